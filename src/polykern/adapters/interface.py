@@ -1,0 +1,142 @@
+"""What a backend supplies. Validation, pooling and lifetimes are the runtime's, not an adapter's.
+
+Queues, events and programs are opaque integers. A failed operation raises a `polykern.Error`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from polykern.compiler.plan import Target, Variant
+from polykern.spec import DeviceType, MemoryKind
+
+
+class DeviceInfo(NamedTuple):
+    """A device's identity and limits."""
+
+    name: str
+    type: DeviceType
+    target: Target
+    compute_units: int
+    memory_bytes: int
+    max_local_size: int  # work-items in one group
+    max_local_shape: tuple[int, int, int]  # the same along each dimension, the fastest-varying last
+    local_memory_bytes: int
+    is_host: bool  # kernels run on the host's own memory, so host arrays need no staging
+    dlpack_type: int  # the DLDeviceType of its device memory
+
+
+class Memory(NamedTuple):
+    """An allocation. `handle` means something only to the adapter; see `Context.word`."""
+
+    handle: int
+    host_address: int | None  # set if the host may read and write it directly
+
+
+class Place(NamedTuple):
+    """One end of a copy: a byte offset into an allocation, or with no allocation a host address."""
+
+    memory: Memory | None
+    offset: int
+
+
+class Submitter(NamedTuple):
+    """A native `int32 submit(void *state, void *queue, int64 *words)` that launches one variant.
+
+    It is called from any thread, with the GIL held, for a launch of at least one work-item. It may change
+    `Word.GROUP_ORIGIN`. It returns 0, or `PYTHON_ERROR`, or a status for `Context.error`. A work-item's
+    fault is no failure of `submit`: the runtime finds it in the fault record.
+    """
+
+    function: int
+    state: int
+
+
+PYTHON_ERROR = -1
+"""The status with which a submit function says that it has set a Python exception, as for Ctrl-C."""
+
+
+class Context(ABC):
+    """An open device. Every operation may be called from any thread."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
+        """At least one byte, aligned to 64 or more; else `OutOfMemoryError`."""
+
+    @abstractmethod
+    def free(self, memory: Memory, kind: MemoryKind) -> None:
+        """Give back an allocation that no queued work uses."""
+
+    def word(self, memory: Memory, offset: int) -> int:
+        """The launch word by which a kernel finds this byte of an allocation."""
+        return memory.handle + offset
+
+    @abstractmethod
+    def copy(self, queue: int, destination: Place, source: Place, nbytes: int) -> None:
+        """Queue a copy of contiguous bytes that do not overlap."""
+
+    @abstractmethod
+    def load(self, variant: Variant) -> int:
+        """Load an image, giving a program."""
+
+    @abstractmethod
+    def prepare(self, program: int) -> Submitter:
+        """How to launch a program; valid until it is released."""
+
+    @abstractmethod
+    def release_program(self, program: int) -> None:
+        """Unload a program that no queued work uses."""
+
+    @abstractmethod
+    def error(self, status: int) -> Exception:
+        """What a submit function's status means."""
+
+    @abstractmethod
+    def make_queue(self) -> int:
+        """An in-order queue. Where the driver has streams, this is the stream's own handle."""
+
+    @abstractmethod
+    def release_queue(self, queue: int) -> None:
+        """Destroy a queue once its work is done."""
+
+    @abstractmethod
+    def record(self, queue: int, timed: bool) -> int:
+        """An event that is done when all that the queue holds now is."""
+
+    @abstractmethod
+    def release_event(self, event: int) -> None:
+        """Destroy an event, done or not."""
+
+    @abstractmethod
+    def is_done(self, event: int) -> bool:
+        """Whether an event is done, without waiting."""
+
+    @abstractmethod
+    def seconds_between(self, start: int, end: int) -> float:
+        """The device's time between two timed events that are done."""
+
+    @abstractmethod
+    def order_after(self, queue: int, event: int) -> None:
+        """Make the queue's later work wait for an event of this device."""
+
+    @abstractmethod
+    def wait(self, queue: int) -> None:
+        """Block until the queue is empty. Other threads run meanwhile, and Ctrl-C interrupts it."""
+
+    @abstractmethod
+    def wait_event(self, event: int) -> None:
+        """Block until the event is done, in the same way."""
+
+
+class Adapter(ABC):
+    """A backend. Importing its module and creating it touch no driver."""
+
+    @abstractmethod
+    def devices(self) -> Sequence[DeviceInfo]:
+        """Load the driver and list its devices; `DriverError` says why that is impossible."""
+
+    @abstractmethod
+    def open(self, index: int) -> Context:
+        """Open one of those devices."""

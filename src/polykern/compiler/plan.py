@@ -1,0 +1,102 @@
+"""What the compiler hands to the runtime: an image, and a serializable plan for launching it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from polykern import errors
+from polykern.compiler.guards import Condition
+from polykern.errors import Location
+from polykern.spec import FaultKind, ImageFormat, Record
+
+
+class Target(NamedTuple):
+    """The exact machine that an image is compiled for."""
+
+    name: str  # a module of `compiler.targets`: "cpu", "ptx"
+    processor: str  # "znver3", "sm_90"
+    features: str = ""  # LLVM's feature string
+    triple: str = ""  # for "cpu"
+
+
+_FAULT_ERRORS: dict[FaultKind, type[errors.Error]] = {
+    FaultKind.INDEX: errors.OutOfBoundsError,
+    FaultKind.OVERFLOW: errors.IntegerOverflowError,
+    FaultKind.ZERO_DIVISION: errors.DivisionByZeroError,
+    FaultKind.VALUE: errors.KernelValueError,
+    FaultKind.ASSERTION: errors.KernelAssertionError,
+}
+
+
+class Site(NamedTuple):
+    """A place where a work-item can fault. The recorded values go between the pieces of `message`."""
+
+    kind: FaultKind
+    message: tuple[str, ...]
+    location: Location
+    unsigned: tuple[int, ...] = ()  # which of the values to read as unsigned
+
+    @staticmethod
+    def from_json(data: Any) -> Site:
+        kind, message, location, unsigned = data
+        return Site(FaultKind(kind), tuple(message), _location_from_json(location), tuple(unsigned))
+
+
+def _location_from_json(data: Any) -> Location:
+    *own, caller = data
+    return Location._make((*own, caller and _location_from_json(caller)))
+
+
+class Plan(NamedTuple):
+    """How to launch one variant of a kernel. `json.dumps` writes it, and `from_json` reads it back.
+
+    A CPU image exports `int64 <entry>_units(words)`, the number of independent units in a launch, and
+    `int32 <entry>(words, int64 begin, int64 end, context)`, which runs those from `begin` up to `end` and
+    returns nonzero if it stopped early, for a fault or a poll. `context` points at the address of
+    `int32 poll(context)`, which loops call now and then; a nonzero result stops the kernel.
+
+    A GPU image has one entry whose parameters are the words. The launch's last dimension is x, the one
+    before it y. A thread runs `items_per_unit` work-items along x, and does nothing if it lies outside
+    the global size. Any shape of block is right unless `local_size` is set.
+    """
+
+    format: ImageFormat
+    entry: str
+    kernel_name: str
+    rank: int
+    words: int
+    guard: Condition  # the variant runs only launches for which this holds
+    sites: tuple[Site, ...]
+    items_per_unit: int  # work-items in a CPU unit or a GPU thread
+    cost: int  # roughly, machine instructions per unit; each loop's body counts once
+    has_loops: bool  # whether a unit may cost far more than that
+    local_size: tuple[int, ...] | None = None  # set if a block must be exactly one work-group
+
+    def fault(self, record: Sequence[int]) -> errors.Error:
+        """The error that a fault record, read as signed words, stands for."""
+        site = self.sites[record[Record.SITE] - 1]
+        values = [v % 2**64 if n in site.unsigned else v for n, v in enumerate(record[Record.VALUES :])]
+        shown = "".join(f"{value}{piece}" for value, piece in zip(values, site.message[1:], strict=False))
+        ids = tuple(record[Record.WORK_ITEM : Record.WORK_ITEM + self.rank])
+        return _FAULT_ERRORS[site.kind](
+            f"{site.message[0]}{shown} (kernel {self.kernel_name}, work-item "
+            f"{ids if self.rank > 1 else ids[0]})\n{site.location.render()}"
+        )
+
+    @staticmethod
+    def from_json(data: Any) -> Plan:
+        plan = Plan._make(data)
+        return plan._replace(
+            format=ImageFormat(plan.format),
+            guard=Condition.from_json(plan.guard),
+            sites=tuple(map(Site.from_json, plan.sites)),
+            local_size=plan.local_size and tuple(plan.local_size),
+        )
+
+
+class Variant(NamedTuple):
+    """One compiled form of a kernel."""
+
+    image: bytes
+    plan: Plan

@@ -1,0 +1,43 @@
+"""The frontend's result: a kernel's IR, and what the runtime must know about it before compiling."""
+
+from __future__ import annotations
+
+from types import CellType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from polykern.compiler.signature import Options, Signature
+
+if TYPE_CHECKING:
+    from polykern.compiler import ir
+
+ABSENT: Any = object()
+"""The value of a watched name that is not bound, such as a global that would hide a built-in."""
+
+
+class Watch(NamedTuple):
+    """A binding that was compiled in. The trace is stale once it no longer holds the very same object."""
+
+    holder: object  # a dict (`name` is a key), a closure cell, or any other object (`name` is an attribute)
+    name: str
+    value: object
+
+    def holds(self) -> bool:
+        if type(self.holder) is dict:
+            return self.holder.get(self.name, ABSENT) is self.value
+        name = "cell_contents" if isinstance(self.holder, CellType) else self.name
+        try:
+            return getattr(self.holder, name) is self.value
+        except (AttributeError, ValueError):
+            return self.value is ABSENT
+
+
+class Trace(NamedTuple):
+    """A kernel, read for one signature."""
+
+    kernel: ir.Kernel
+    signature: Signature
+    options: Options
+    digest: str  # of everything above: equal digests compile to equal variants
+    watches: tuple[Watch, ...]
+    written: frozenset[int]  # the arrays that it may write, each as the index of its first word
+    uses_groups: bool

@@ -1,0 +1,89 @@
+"""The errors that users see. Each derives from `Error` and from the built-in that Python would raise."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A span of one line of the user's source, with the calls that led to it."""
+
+    file: str
+    line: int
+    function: str
+    text: str
+    start: int
+    end: int
+    caller: Location | None = None
+
+    def render(self) -> str:
+        """The location as a Python traceback shows it: outermost call first, with carets."""
+        code = self.text.lstrip()
+        indent = len(self.text) - len(code)
+        margin = "".join(c if c == "\t" else " " for c in self.text[indent : self.start])
+        own = (
+            f'  File "{self.file}", line {self.line}, in {self.function}\n'
+            f"    {code}\n"
+            f"    {margin}{'^' * max(self.end - self.start, 1)}"
+        )
+        return f"{self.caller.render()}\n{own}" if self.caller else own
+
+
+class Error(Exception):
+    """The base of every polykern error."""
+
+
+class CompileError(Error):
+    """A kernel uses something that cannot be compiled."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message, location)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.location.render()}" if self.location else self.message
+
+
+class InternalError(Error):
+    """A bug in polykern, never in the user's program."""
+
+
+class DeviceNotFoundError(Error, LookupError):
+    """No device matches a selector."""
+
+
+class DriverError(Error, RuntimeError):
+    """A driver is missing, or refused a call."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A device has no memory left for an allocation."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """A call has the wrong number of arguments, or one of the wrong type."""
+
+
+class ArgumentValueError(Error, ValueError):
+    """An argument has the right type and a value that cannot be used."""
+
+
+class OutOfBoundsError(Error, IndexError):
+    """An index lies outside its array."""
+
+
+class IntegerOverflowError(Error, OverflowError):
+    """A Python int does not fit in 64 bits, or in the type that it meets."""
+
+
+class DivisionByZeroError(Error, ZeroDivisionError):
+    """A kernel divided an integer by zero."""
+
+
+class KernelValueError(Error, ValueError):
+    """A kernel gave an operation a value for which Python raises `ValueError`."""
+
+
+class KernelAssertionError(Error, AssertionError):
+    """An `assert` in a kernel failed."""

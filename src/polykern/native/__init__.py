@@ -1,0 +1,1 @@
+"""Writing, compiling and loading LLVM IR: shared by the compiler's targets, the launcher and adapters."""

@@ -1,0 +1,1 @@
+"""Devices, queues, arrays and launches. Nothing here knows a backend by name."""

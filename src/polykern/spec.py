@@ -1,0 +1,62 @@
+"""Every number that is stored or crosses the adapter boundary. A number is never reused or shifted."""
+
+from enum import IntEnum
+
+
+class Word(IntEnum):
+    """The head of a launch's block of 64-bit words. The arguments follow it (see `compiler.signature`)."""
+
+    FAULT_CLAIM = 0  # address of an int32 in device memory: the first faulting work-item turns 0 into 1
+    FAULT_RECORD = 1  # address of the record that it then fills, which the host can read (see `Record`)
+    TAG = 2  # chosen by the runtime and copied into the record, to tell which variant faulted
+    GLOBAL_SIZE = 3  # three words, in the kernel's order; those past the launch's rank hold 1
+    GROUP_ORIGIN = 6  # three words: the index of the grid's first block along x, y and z; 0 unless split
+    ARGUMENTS = 9
+
+
+class Record(IntEnum):
+    """The 64-bit words of a fault record."""
+
+    SITE = 0  # 1 + an index into the plan's sites; written last, so nonzero means that the rest is there
+    TAG = 1
+    WORK_ITEM = 2  # three words
+    VALUES = 5  # what the site's message shows
+    LENGTH = 32
+
+
+class FaultKind(IntEnum):
+    """What a work-item did wrong."""
+
+    INDEX = 1
+    OVERFLOW = 2
+    ZERO_DIVISION = 3
+    VALUE = 4
+    ASSERTION = 5
+
+
+class ImageFormat(IntEnum):
+    """What the bytes of an image are."""
+
+    CPU_OBJECT = 1
+    PTX = 2
+
+
+class MemoryKind(IntEnum):
+    """Where an allocation lives."""
+
+    DEVICE = 1
+    HOST = 2  # on the host, and accessible to the device
+    SHARED = 3  # migrates between them
+
+
+class DeviceType(IntEnum):
+    """The device types of `ONEAPI_DEVICE_SELECTOR`."""
+
+    CPU = 1
+    GPU = 2
+    FPGA = 3
+
+
+MAX_RANK = 3
+MAX_ARRAY_DIMENSIONS = 12  # an index and a shape must fit in a fault record together
+MAX_WORDS = 500  # a GPU takes 4 KiB of parameters
