@@ -53,8 +53,9 @@ class Plan(NamedTuple):
 
     A CPU image exports `int64 <entry>_units(words)`, the number of independent units in a launch, and
     `int32 <entry>(words, int64 begin, int64 end, context)`, which runs those from `begin` up to `end` and
-    returns nonzero if it stopped early, for a fault or a poll. `context` points at the address of
-    `int32 poll(context)`, which loops call now and then; a nonzero result stops the kernel.
+    returns nonzero if it stopped early, for a fault or a poll. `context` points at two words: the
+    address of `int32 poll(context)`, and that of `scratch_bytes` bytes, aligned to 64, that are this thread's
+    alone. Loops call `poll` now and then, counting trips across units; a nonzero result stops the kernel.
 
     A GPU image has one entry whose parameters are the words. The launch's last dimension is x, the one
     before it y. A thread runs `items_per_unit` work-items along x, and does nothing if it lies outside
@@ -72,6 +73,7 @@ class Plan(NamedTuple):
     cost: int  # roughly, machine instructions per unit; each loop's body counts once
     has_loops: bool  # whether a unit may cost far more than that
     local_size: tuple[int, ...] | None = None  # set if a block must be exactly one work-group
+    scratch_bytes: int = 0  # memory that a CPU thread needs while it runs units
 
     def fault(self, record: Sequence[int]) -> errors.Error:
         """The error that a fault record, read as signed words, stands for."""
