@@ -1,1 +1,15 @@
 """From image to execution: one module or package for each backend. Adapters never see IR."""
+
+from collections.abc import Callable
+
+from polykern.adapters.interface import Adapter
+
+
+def _native_cpu() -> Adapter:
+    from polykern.adapters.native_cpu.adapter import CpuAdapter
+
+    return CpuAdapter()
+
+
+BACKENDS: dict[str, Callable[[], Adapter]] = {"native_cpu": _native_cpu}
+"""The built-in backends, the most preferred first. Each is imported when it is first asked for."""

@@ -41,6 +41,11 @@ class Place(NamedTuple):
     memory: Memory | None
     offset: int
 
+    @property
+    def address(self) -> int:
+        """For an adapter whose handles are addresses."""
+        return self.offset + (self.memory.handle if self.memory else 0)
+
 
 class Submitter(NamedTuple):
     """A native `int32 submit(void *state, void *queue, int64 *words)` that launches one variant.
