@@ -1,0 +1,37 @@
+"""fmod and remainder, both exact."""
+
+import numpy as np
+
+from polykern.language.intrinsics import bitcast, fma
+from polykern.language.maths.formats import Format, Real, times_sign
+
+
+def _short_modulo(a: Real, b: Real) -> Real:
+    """a modulo b, for a quotient that the format holds as an integer. Rounding may make it one too large."""
+    rest = fma(-np.trunc(a / b), b, a)
+    return rest + b if rest < 0 else rest
+
+
+def _modulo(a: Real, b: Real, form: Format) -> Real:
+    """a modulo b, neither negative."""
+    # Each trip takes off most of a significand. A zero b or an infinite a ends the loop through NaN.
+    while a > b * 2.0**form.fraction:
+        normal = b * 2.0**form.width if b < form.tiny else b
+        fraction = bitcast(normal, form.unsigned) & ((1 << form.fraction) - 1)
+        exponent = bitcast(a, form.unsigned) & ((2 * form.bias + 1) << form.fraction)
+        a = _short_modulo(a, bitcast(exponent | fraction, form.real) * 0.5 ** (form.fraction - 1))
+    return a if a < b else _short_modulo(a, b)
+
+
+def fmod(x: Real, y: Real, form: Format) -> Real:
+    return times_sign(_modulo(abs(x), abs(y), form), x, form)
+
+
+def remainder(x: Real, y: Real, form: Format) -> Real:
+    """IEEE's: the quotient is rounded to nearest, ties to even."""
+    b = abs(y)
+    rest = _modulo(abs(x), b + b, form)
+    if rest + rest > b:
+        rest = rest - b
+        rest = rest - b if rest + rest >= b else rest
+    return times_sign(rest, x, form)
