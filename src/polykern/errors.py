@@ -87,3 +87,7 @@ class KernelValueError(Error, ValueError):
 
 class KernelAssertionError(Error, AssertionError):
     """An `assert` in a kernel failed."""
+
+
+class ExchangeError(Error, BufferError):
+    """An array cannot be handed to another library in the way that it asks."""
