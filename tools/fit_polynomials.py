@@ -119,7 +119,8 @@ FITS = {
         erf_seed,
         (0, 4),
         (9, 25),
-        weight=lambda a: a * mp.erfc(a) ** 0.75 / mp.erf(a),
+        # The last factor holds the far end tighter, so that erf reaches exactly 1.
+        weight=lambda a: a * mp.erfc(a) ** 0.75 / mp.erf(a) * (1 + (a / 3) ** 6),
         wide_interval=(0, 6),
     ),
     "ERFC": Fit(
@@ -205,7 +206,7 @@ def solve(fit: Fit, wide: bool) -> tuple[list[Any], float]:
 def main() -> None:
 
     lines = [
-        '"""Written by tools/fit_polynomials.py. Each pair is for float32, then float64; high powers first."""',
+        '"""Written by tools/fit_polynomials.py. Pairs for float32 and float64, high powers first."""',
         "",
         "# fmt: off",
     ]

@@ -54,3 +54,8 @@ def unscaled_exp(high: Real, low: Real, form: Format) -> tuple[Real, Bits]:
     biased, k, r = split_multiple(clamp(high, -limit, limit, form), 2 * form.bias, form)
     r = r + fma(k, -LN2_REST[form.wide], low)
     return fma(fma(polynomial(r, EXPM1[form.wide]), r, 1.0), r, 1.0), bitcast(biased, form.unsigned)
+
+
+def precise_exp(high: Real, low: Real, form: Format) -> Real:
+    value, exponent = unscaled_exp(high, low, form)
+    return scale(value, exponent, form)

@@ -10,6 +10,8 @@ Real: TypeAlias = Any
 """A NumPy scalar of the format at hand."""
 Bits: TypeAlias = Any
 """A NumPy integer as wide as the format at hand."""
+Pair: TypeAlias = tuple[Real, Real]
+"""A number, and a far smaller correction to it."""
 
 
 class Format(NamedTuple):
@@ -42,6 +44,12 @@ def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
     for coefficient in coefficients[1:]:
         total = fma(total, x, coefficient)
     return total
+
+
+def exact_sum(a: Real, b: Real) -> Pair:
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
 
 
 def clamp(x: Real, low: float, high: float, form: Format) -> Real:

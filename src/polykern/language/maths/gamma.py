@@ -4,12 +4,9 @@ import numpy as np
 
 from polykern.language.intrinsics import fma
 from polykern.language.maths.coefficients import LGAMMA, REFLECTION, STIRLING
-from polykern.language.maths.exponential import unscaled_exp
-from polykern.language.maths.formats import Format, Real, polynomial, scale
+from polykern.language.maths.exponential import precise_exp
+from polykern.language.maths.formats import Format, Pair, Real, exact_sum, polynomial
 from polykern.language.maths.power import precise_log
-
-Pair = tuple[Real, Real]
-"""A number, and a far smaller correction to it."""
 
 STIRLING_FROM = 8.0
 STIRLING_CONSTANT = ((0.41893855, -1.4168145e-08), (0.4189385332046727, 1.6728209650585413e-17))
@@ -17,9 +14,8 @@ STIRLING_CONSTANT = ((0.41893855, -1.4168145e-08), (0.4189385332046727, 1.672820
 
 
 def _add(a: Pair, b: Pair) -> Pair:
-    total = a[0] + b[0]
-    share = total - a[0]
-    return total, ((a[0] - (total - share)) + (b[0] - share)) + (a[1] + b[1])
+    total, rest = exact_sum(a[0], b[0])
+    return total, rest + (a[1] + b[1])
 
 
 def _multiply(a: Pair, b: Real) -> Pair:
@@ -57,7 +53,7 @@ def _unreflected(x: Real, form: Format) -> Pair:
             product = _multiply(product, term)
             term = term - 1.0
         if nearest < 2:
-            product = (x, zero) if nearest == 1 else _multiply((x + 1.0, x - ((x + 1.0) - 1.0)), x)
+            product = (x, zero) if nearest == 1 else _multiply(exact_sum(x, one), x)
             factor = -one
     high, low = _log(product, form)
     return _add(_multiply((high - offset, low), factor), base)
@@ -83,8 +79,7 @@ def lgamma(x: Real, form: Format) -> Real:
 def gamma(x: Real, form: Format) -> Real:
     high, low = _log_gamma(min(x, form.real(200)), form)
     total = high + low
-    value, exponent = unscaled_exp(total, low - (total - high), form)
-    result = scale(value, exponent, form)
+    result = precise_exp(total, low - (total - high), form)
     half = np.floor(x) * 0.5
     result = -result if x < 0 and np.floor(half) != half else result
     return 1.0 / x if abs(x) < form.tiny else result

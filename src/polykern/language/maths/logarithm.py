@@ -4,8 +4,8 @@ import numpy as np
 
 from polykern.language.intrinsics import bitcast, fma
 from polykern.language.maths.coefficients import LOG
-from polykern.language.maths.exponential import LN2, LOG2_E, exp, exp2
-from polykern.language.maths.formats import Format, Real, polynomial
+from polykern.language.maths.exponential import LN2, LN2_REST, LOG2_E, precise_exp
+from polykern.language.maths.formats import Format, Real, exact_sum, polynomial
 
 SQRT_HALF_BITS = (0x3F3504F3, 0x3FE6A09E667F3BCD)
 LOG10_E = 0.4342944819032518
@@ -65,10 +65,13 @@ def log1p(x: Real, form: Format) -> Real:
 
 
 def logaddexp(x: Real, y: Real, form: Format) -> Real:
-    total = max(x, y) + log1p(exp(-abs(x - y), form), form)
+    gap, rest = exact_sum(min(y, x), -max(x, y))
+    total = max(x, y) + log1p(precise_exp(gap, rest, form), form)
     return x + LN2 if x == y else total
 
 
 def logaddexp2(x: Real, y: Real, form: Format) -> Real:
-    total = fma(log1p(exp2(-abs(x - y), form), form), LOG2_E, max(x, y))
+    gap, rest = exact_sum(min(y, x), -max(x, y))
+    rest = fma(rest, LN2, fma(gap, LN2_REST[form.wide], fma(gap, LN2, -(gap * LN2))))
+    total = fma(log1p(precise_exp(gap * LN2, rest, form), form), LOG2_E, max(x, y))
     return x + 1.0 if x == y else total

@@ -4,8 +4,8 @@ import numpy as np
 
 from polykern.language.intrinsics import fma
 from polykern.language.maths.coefficients import CBRT, LOG_TAIL
-from polykern.language.maths.exponential import unscaled_exp
-from polykern.language.maths.formats import Format, Real, polynomial, power_of_two, scale, times_sign
+from polykern.language.maths.exponential import precise_exp
+from polykern.language.maths.formats import Format, Pair, Real, polynomial, power_of_two, times_sign
 from polykern.language.maths.logarithm import split
 
 LN2_SHORT = (0.693145751953125, 0.6931471805598903)
@@ -14,7 +14,7 @@ LN2_SHORT_REST = (1.4286068e-06, 5.497923018708371e-14)
 CBRT_2 = 1.2599210498948732
 
 
-def precise_log(x: Real, form: Format) -> tuple[Real, Real]:
+def precise_log(x: Real, form: Format) -> Pair:
     """log(x) as a sum of two numbers, about ten bits beyond the format, for finite positive x.
 
     With s = (m - 1) / (m + 1), log(m) = 2s/3 * (3 + s**2 + 3/5 s**4 + ...), and fma recovers the rounding
@@ -43,8 +43,7 @@ def pow(x: Real, y: Real, form: Format) -> Real:
     size = abs(x)
     high, low = precise_log(size, form)
     product = y * high
-    value, exponent = unscaled_exp(product, fma(y, low, fma(y, high, -product)), form)
-    result = scale(value, exponent, form)
+    result = precise_exp(product, fma(y, low, fma(y, high, -product)), form)
     # The logarithm of zero or infinity came out as NaN, so one test finds every special case.
     if not (x > 0 and abs(product) < np.inf):
         if not abs(product) < np.inf:
