@@ -5,11 +5,18 @@ from collections.abc import Callable
 from polykern.adapters.interface import Adapter
 
 
+def _cuda() -> Adapter:
+    from polykern.adapters.cuda import CUDA
+    from polykern.adapters.cuda_like.adapter import CudaLikeAdapter
+
+    return CudaLikeAdapter(CUDA)
+
+
 def _native_cpu() -> Adapter:
     from polykern.adapters.native_cpu.adapter import CpuAdapter
 
     return CpuAdapter()
 
 
-BACKENDS: dict[str, Callable[[], Adapter]] = {"native_cpu": _native_cpu}
+BACKENDS: dict[str, Callable[[], Adapter]] = {"cuda": _cuda, "native_cpu": _native_cpu}
 """The built-in backends, the most preferred first. Each is imported when it is first asked for."""

@@ -1,4 +1,4 @@
-"""The native_cpu backend. All its work is finished when the call returns, so queues and events are trivial."""
+"""The native_cpu backend. Work is finished when a call returns, so queues and events are trivial."""
 
 from __future__ import annotations
 
@@ -103,7 +103,9 @@ class CpuContext(Context):
         return ctypes.addressof(program)
 
     def prepare(self, program: int) -> Submitter:
-        return Submitter(routines.load("cpu_submit", _generate_submit, ["submit"])["submit"], program)
+        return Submitter(
+            routines.load("cpu_submit", _generate_submit, ["submit"], level=0)["submit"], program
+        )
 
     def release_program(self, program: int) -> None:
         del self._programs[program]

@@ -28,7 +28,7 @@ def start(process: Process) -> None:
     if wanted == 1:
         process.threads = 1
         return
-    code = routines.load("cpu_pool", _generate, ["share", "finish", "work"])
+    code = routines.load("cpu_pool", _generate, ["share", "finish", "work"], level=0)
     memory = immortal(ctypes.create_string_buffer(LINE + sizeof(Pool) + wanted * sizeof(Slot)))
     pool = Pool.from_buffer(memory, -addressof(memory) % LINE)
     slots = (Slot * wanted).from_address(addressof(pool) + sizeof(Pool))

@@ -1,0 +1,238 @@
+"""The adapter's operations, over any `Api`."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from ctypes import CFUNCTYPE, addressof, byref, c_float, c_int, c_void_p, create_string_buffer
+from functools import cached_property
+
+from polykern.adapters.cuda_like.api import Api
+from polykern.adapters.cuda_like.driver import Driver, padded
+from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, Device, Program
+from polykern.adapters.fields import immortal
+from polykern.adapters.interface import Adapter, Context, DeviceInfo, Memory, Place, Submitter
+from polykern.compiler.plan import Plan, Variant
+from polykern.errors import ArgumentValueError, DriverError
+from polykern.native import routines
+from polykern.native.builder import Module
+from polykern.spec import MemoryKind
+
+_CALL = CFUNCTYPE(c_int, *[c_void_p] * (2 + CALL_ARGUMENTS))
+_LOG_BYTES = 8192
+_BUFFERED_COPY_BYTES = 64 << 10  # the driver sends this much pageable memory without waiting for the stream
+_SPIN_SECONDS = 0.005
+_NAP_FRACTION = 0.01  # of the time already waited, which bounds what sleeping adds to a wait
+_LONGEST_NAP_SECONDS = 0.002
+
+
+class CudaLikeContext(Context):
+    """A device's primary context, which is the one that PyTorch and CuPy use. It is never released."""
+
+    def __init__(self, driver: Driver, index: int) -> None:
+        self._driver = driver
+        self._symbols = symbols = driver.api.symbols
+        self._numbers = numbers = driver.api.numbers
+        self._programs: dict[int, Program] = {}
+        context = c_void_p()
+        driver.call(symbols.retain_context, byref(context), driver.device(index))
+        device = Device(
+            context=context,
+            current_context=driver.addresses[symbols.current_context],
+            push_context=driver.addresses[symbols.push_context],
+            pop_context=driver.addresses[symbols.pop_context],
+            launch=driver.addresses[symbols.launch],
+            multiprocessors=driver.attribute(index, numbers.device_attribute_multiprocessor_count),
+            most_blocks_x=driver.attribute(index, numbers.device_attribute_max_grid_dim_x),
+            most_blocks_y=driver.attribute(index, numbers.device_attribute_max_grid_dim_y),
+            most_blocks_z=driver.attribute(index, numbers.device_attribute_max_grid_dim_z),
+        )
+        os.register_at_fork(after_in_child=lambda: setattr(device, "context", None))
+        self._device = addressof(immortal(device))
+        self._code = routines.load("cuda_like", self._generate, ["call", "submit"], driver.api.name)
+        self._call_in_context = _CALL(self._code["call"])
+
+    def _generate(self) -> Module:
+        from polykern.adapters.cuda_like import submit
+
+        return submit.generate(self._numbers)
+
+    def _status(self, symbol: str, *arguments: object) -> int:
+        return int(self._call_in_context(self._device, self._driver.addresses[symbol], *padded(arguments)))
+
+    def _call(self, symbol: str, *arguments: object) -> None:
+        if status := self._status(symbol, *arguments):
+            raise self._driver.error(status, f"{symbol} failed")
+
+    def _create(self, symbol: str, *arguments: object) -> int:
+        """The handle that an entry point writes through its first parameter."""
+        handle = c_void_p()
+        self._call(symbol, byref(handle), *arguments)
+        return handle.value or 0
+
+    def _destroy(self, symbol: str, handle: int) -> None:
+        """This fails only once the context is lost (to a crash, a fork or exit), and the object with it."""
+        self._status(symbol, handle)
+
+    def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
+        symbols, numbers = self._symbols, self._numbers
+        symbol, flags = {
+            MemoryKind.DEVICE: (symbols.allocate, 0),
+            MemoryKind.HOST: (
+                symbols.allocate_host,
+                numbers.memhostalloc_portable | numbers.memhostalloc_devicemap,
+            ),
+            MemoryKind.SHARED: (symbols.allocate_shared, numbers.mem_attach_global),
+        }[kind]
+        address = c_void_p()
+        # A size that fits no size_t must fail as too large, not wrap round.
+        if status := self._status(symbol, byref(address), min(max(nbytes, 1), 1 << 60), flags):
+            raise self._driver.error(
+                status, f"cannot allocate {nbytes:,} bytes of {kind.name.lower()} memory"
+            )
+        return Memory(address.value or 0, None if kind == MemoryKind.DEVICE else address.value)
+
+    def free(self, memory: Memory, kind: MemoryKind) -> None:
+        self._destroy(
+            self._symbols.free_host if kind == MemoryKind.HOST else self._symbols.free, memory.handle
+        )
+
+    def copy(self, queue: int, destination: Place, source: Place, nbytes: int) -> None:
+        if destination.memory is None or (source.memory is None and nbytes > _BUFFERED_COPY_BYTES):
+            self.wait(queue)  # or the driver would, deaf to Ctrl-C
+        self._call(self._symbols.copy, destination.address, source.address, nbytes, queue)
+
+    def load(self, variant: Variant) -> int:
+        plan = variant.plan
+        module = self._load_module(variant)
+        try:
+            function = self._create(self._symbols.get_function, module, plan.entry.encode())
+            most_threads = c_int()
+            attribute = self._numbers.func_attribute_max_threads_per_block
+            self._call(self._symbols.function_attribute, byref(most_threads), attribute, function)
+            x, y, z = _fixed_block(plan, most_threads.value)
+        except BaseException:
+            self._destroy(self._symbols.unload_module, module)
+            raise
+        program = Program(
+            device=self._device,
+            module=module,
+            function=function,
+            parameter_bytes=8 * plan.words,
+            rank=plan.rank,
+            items_per_thread=plan.items_per_unit,
+            most_threads=most_threads.value,
+            block_x=x,
+            block_y=y,
+            block_z=z,
+        )
+        self._programs[addressof(program)] = program
+        return addressof(program)
+
+    def _load_module(self, variant: Variant) -> int:
+        api, numbers, plan = self._driver.api, self._numbers, variant.plan
+        if plan.format != api.image_format:
+            raise DriverError(f"{api.name} cannot load a {plan.format.name} image")
+        module, log = c_void_p(), create_string_buffer(_LOG_BYTES)
+        options = (c_int * 2)(numbers.jit_error_log_buffer, numbers.jit_error_log_buffer_size_bytes)
+        values = (c_void_p * 2)(addressof(log), len(log))
+        status = self._status(self._symbols.load_module, byref(module), variant.image, 2, options, values)
+        if status:
+            too_old = status == numbers.error_unsupported_ptx_version
+            what = f"the {api.name} driver {'is too old to' if too_old else 'cannot'} load {plan.kernel_name}"
+            error = self._driver.error(status, what)
+            raise type(error)(f"{error}\n{log.value.decode(errors='replace')}".strip())
+        return module.value or 0
+
+    def prepare(self, program: int) -> Submitter:
+        return Submitter(self._code["submit"], program)
+
+    def release_program(self, program: int) -> None:
+        self._destroy(self._symbols.unload_module, self._programs.pop(program).module)
+
+    def error(self, status: int) -> Exception:
+        return self._driver.error(status, "the launch failed")
+
+    def make_queue(self) -> int:
+        return self._create(self._symbols.create_stream, self._numbers.stream_non_blocking)
+
+    def release_queue(self, queue: int) -> None:
+        self._destroy(self._symbols.destroy_stream, queue)
+
+    def record(self, queue: int, timed: bool) -> int:
+        event = self._create(self._symbols.create_event, 0 if timed else self._numbers.event_disable_timing)
+        try:
+            self._call(self._symbols.record_event, event, queue)
+        except BaseException:
+            self.release_event(event)
+            raise
+        return event
+
+    def release_event(self, event: int) -> None:
+        self._destroy(self._symbols.destroy_event, event)
+
+    def is_done(self, event: int) -> bool:
+        return self._is_ready(self._symbols.query_event, event)
+
+    def seconds_between(self, start: int, end: int) -> float:
+        milliseconds = c_float()
+        self._call(self._symbols.elapsed_time, byref(milliseconds), start, end)
+        return milliseconds.value / 1e3
+
+    def order_after(self, queue: int, event: int) -> None:
+        self._call(self._symbols.stream_wait_event, queue, event, 0)
+
+    def wait(self, queue: int) -> None:
+        self._wait_until_ready(self._symbols.query_stream, queue)
+
+    def wait_event(self, event: int) -> None:
+        self._wait_until_ready(self._symbols.query_event, event)
+
+    def _is_ready(self, query: str, handle: int) -> bool:
+        status = self._status(query, handle)
+        if status and status != self._numbers.error_not_ready:
+            raise self._driver.error(status, "queued work failed")
+        return not status
+
+    def _wait_until_ready(self, query: str, handle: int) -> None:
+        """Ask again and again, because no signal interrupts the driver's own waits."""
+        start = time.perf_counter()
+        while not self._is_ready(query, handle):
+            if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
+                time.sleep(min(waited * _NAP_FRACTION, _LONGEST_NAP_SECONDS))
+
+
+def _fixed_block(plan: Plan, most_threads: int) -> tuple[int, int, int]:
+    """The block of a kernel that has a local size, as x, y and z; zeros for any other."""
+    if plan.local_size is None:
+        return 0, 0, 0
+    *_, z, y, items = 1, 1, *plan.local_size
+    block = -(-items // plan.items_per_unit), y, z
+    if math.prod(block) > most_threads:
+        raise ArgumentValueError(
+            f"local_size {plan.local_size} is too large: on this device a group of kernel "
+            f"{plan.kernel_name} can have at most {most_threads * plan.items_per_unit} work-items"
+        )
+    return block
+
+
+class CudaLikeAdapter(Adapter):
+    """Devices are in the driver's order, which is PyTorch's."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    @cached_property
+    def _driver(self) -> Driver:
+        return Driver(self._api)
+
+    def devices(self) -> Sequence[DeviceInfo]:
+        count = self._driver.integer(self._api.symbols.count_devices)
+        if not count:
+            raise DriverError(f"the {self._api.name} driver finds no device")
+        return [self._driver.describe(index) for index in range(count)]
+
+    def open(self, index: int) -> Context:
+        return CudaLikeContext(self._driver, index)

@@ -1,0 +1,42 @@
+"""The memory that the generated code and Python share."""
+
+from ctypes import Structure, c_int64, c_void_p
+
+FORKED = -2
+"""The status of any call in a process forked from the one that opened the driver."""
+
+CALL_ARGUMENTS = 5
+"""The most arguments of any entry point but the launch."""
+
+
+class Device(Structure):
+    """An open device."""
+
+    _fields_ = (
+        ("context", c_void_p),  # its primary context; null after a fork
+        ("current_context", c_void_p),  # these four are the driver's entry points
+        ("push_context", c_void_p),
+        ("pop_context", c_void_p),
+        ("launch", c_void_p),
+        ("multiprocessors", c_int64),
+        ("most_blocks_x", c_int64),
+        ("most_blocks_y", c_int64),
+        ("most_blocks_z", c_int64),
+    )
+
+
+class Program(Structure):
+    """The state of a `Submitter`."""
+
+    _fields_ = (
+        ("device", c_void_p),
+        ("module", c_void_p),
+        ("function", c_void_p),
+        ("parameter_bytes", c_int64),
+        ("rank", c_int64),
+        ("items_per_thread", c_int64),
+        ("most_threads", c_int64),  # in a block, given the registers that the kernel uses
+        ("block_x", c_int64),  # all 0 if any shape will do
+        ("block_y", c_int64),
+        ("block_z", c_int64),
+    )

@@ -1,0 +1,111 @@
+"""The generated code through which every call that needs a context reaches the driver.
+
+It makes the device's primary context current for that one call, so another library's stays as it was. Being
+native, it cannot be parted from its clean-up by a `KeyboardInterrupt`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from polykern.adapters.cuda_like import geometry
+from polykern.adapters.cuda_like.api import Numbers
+from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, FORKED, Device, Program
+from polykern.adapters.fields import Fields
+from polykern.native.builder import I32, I64, PTR, VOID, Function, Module, Value, Variable, constant
+from polykern.spec import Word
+
+
+def generate(numbers: Numbers) -> Module:
+    module = Module()
+    _define_call(module)
+    _define_submit(module, numbers)
+    return module
+
+
+@contextmanager
+def _in_context(f: Function, device: Fields) -> Iterator[Variable]:
+    """Run the body with the device's context current, if that can be done. Gives the status."""
+    status = f.variable(I32, FORKED)
+    with f.if_(device.is_set("context"), likely=True):
+        current = f.variable(PTR, 0)
+        f.call(device["current_context"], I32, current.address)
+        foreign = f.compare("ne", current.get(), device["context"])
+        status.set(0)
+        with f.if_(foreign):
+            status.set(f.call(device["push_context"], I32, device["context"]))
+        with f.if_(f.compare("eq", status.get(), 0), likely=True):
+            yield status
+            with f.if_(foreign):
+                f.call(device["pop_context"], I32, current.address)
+
+
+def _define_call(module: Module) -> None:
+    """`int32 call(device, entry point, arguments...)`."""
+    f = module.function("call", I32, [PTR] * (2 + CALL_ARGUMENTS))
+    device, entry_point, *arguments = f.parameters
+    with _in_context(f, Fields(f, Device, device)) as status:
+        status.set(f.call(entry_point, I32, *arguments))
+    f.ret(status.get())
+
+
+def _define_submit(module: Module, numbers: Numbers) -> None:
+    f = module.function("submit", I32, [PTR, PTR, PTR])
+    program, (stream, words) = Fields(f, Program, f.parameters[0]), f.parameters[1:]
+    device = Fields(f, Device, program["device"])
+    extent = geometry.threads(f, program, words)
+    block = geometry.block(f, device, program, extent)
+    grid = [geometry.ceiling(f, count, size) for count, size in zip(extent, block, strict=True)]
+    parameters = _parameter_buffer(f, numbers, words, program.address("parameter_bytes"))
+    # The driver blocks when a stream is full.
+    thread_state = f.call("PyEval_SaveThread", PTR)
+    with _in_context(f, device) as status, _parts(f, device, grid, words, status) as part:
+        sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
+        no_local_memory, no_list = constant(I32, 0), constant(PTR, 0)
+        status.set(
+            f.call(
+                device["launch"],
+                I32,
+                program["function"],
+                *sizes,
+                no_local_memory,
+                stream,
+                no_list,
+                parameters,
+            )
+        )
+    f.call("PyEval_RestoreThread", VOID, thread_state)
+    f.ret(status.get())
+
+
+def _parameter_buffer(f: Function, numbers: Numbers, words: Value, size: Value) -> Value:
+    """The launch's `extra` argument: the words are already laid out as the kernel's parameters are."""
+    items = (
+        constant(PTR, numbers.launch_param_buffer_pointer),
+        words,
+        constant(PTR, numbers.launch_param_buffer_size),
+        size,
+        constant(PTR, numbers.launch_param_end),
+    )
+    extra = f.allocate(PTR, len(items))
+    for index, item in enumerate(items):
+        f.store(item, f.offset(extra, index, PTR))
+    return extra
+
+
+@contextmanager
+def _parts(
+    f: Function, device: Fields, grid: list[Value], words: Value, status: Variable
+) -> Iterator[list[Value]]:
+    """Loop over parts of the grid that are within the device's limits, until one fails."""
+    done, part = f.block(), []
+    with ExitStack() as loops:
+        for number, (axis, blocks) in enumerate(zip(geometry.AXES, grid, strict=True)):
+            most = device[f"most_blocks_{axis}"]
+            origin = loops.enter_context(f.for_range(0, blocks, most))
+            f.store(origin, f.offset(words, Word.GROUP_ORIGIN + number, I64))
+            part.append(f.intrinsic("smin", f.sub(blocks, origin), most))
+        yield part
+        f.jump_if(f.compare("ne", status.get(), 0), done, likely=False)
+    f.start(done)
