@@ -1,0 +1,301 @@
+"""How each library takes arrays, runs a twin and is timed. An object here exists only in its own process."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from benchmarks.kernels.case import Twin
+
+Run = Callable[[], object]
+Size = tuple[int, ...]
+
+
+class Library:
+    """What a library that works on NumPy arrays and returns when it has finished needs."""
+
+    description: str
+
+    def upload(self, array: np.ndarray) -> Any:
+        return array
+
+    def download(self, array: Any) -> np.ndarray:
+        return array
+
+    def scalar(self, value: Any) -> Any:
+        """Peers get 32-bit scalars, as a Python float would make their arithmetic float64."""
+        return np.int32(value) if isinstance(value, int) else np.float32(value)
+
+    def place(self, arguments: Sequence[Any]) -> list[Any]:
+        return [self.upload(a) if isinstance(a, np.ndarray) else self.scalar(a) for a in arguments]
+
+    def bind(self, twin: Twin, size: Size, arguments: Sequence[Any]) -> Run:
+        """A call that runs the twin once on placed arguments."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Wait for what has been launched."""
+
+    def seconds(self, run: Run, count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            run()
+        return time.perf_counter() - start
+
+
+class Polykern(Library):
+    def __init__(self, selector: str, own_arrays: bool = False) -> None:
+        import polykern
+
+        self.pk, self.own_arrays = polykern, own_arrays
+        self.device = polykern.device(selector)
+        self.description = f"on {self.device.name}"
+
+    def upload(self, array):
+        return self.pk.asarray(array, device=self.device) if self.own_arrays else array
+
+    def download(self, array):
+        return array.numpy() if self.own_arrays else array
+
+    def scalar(self, value):
+        return value
+
+    def bind(self, twin, size, arguments):
+        groups = {"local_size": twin.local_size} if twin.local_size else {}
+        return partial(twin.code.launch, twin.global_size(size), *arguments, **groups)
+
+    def finish(self):
+        self.device.default_queue.wait()
+
+
+class PolykernCuda(Polykern):
+    def __init__(self) -> None:
+        super().__init__("cuda", own_arrays=True)
+
+    def seconds(self, run, count):
+        queue = self.device.default_queue
+        run()  # so that the clock starts on a busy device
+        start = queue.record()
+        for _ in range(count):
+            run()
+        end = queue.record()
+        end.wait()
+        return end.seconds_since(start)
+
+
+class Torch(Library):
+    """A twin is a function of `torch` and the arguments."""
+
+    def __init__(self, device: str = "cuda") -> None:
+        import torch
+
+        self.torch, self.device = torch, device
+        torch.zeros(1, device=device)
+        self.description = f"{torch.__version__} on {device}"
+
+    def upload(self, array):
+        return self.torch.from_numpy(array).to(self.device)
+
+    def download(self, array):
+        return array.cpu().numpy()
+
+    def scalar(self, value):
+        return value
+
+    def bind(self, twin, size, arguments):
+        return partial(twin.code, self.torch, *arguments)
+
+    def finish(self):
+        if self.device == "cuda":
+            self.torch.cuda.synchronize()
+
+    def seconds(self, run, count):
+        start, end = (self.torch.cuda.Event(enable_timing=True) for _ in range(2))
+        run()
+        start.record()
+        for _ in range(count):
+            run()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1000
+
+
+class PolykernOnTensors(Torch):
+    def __init__(self, device: str) -> None:
+        Polykern(device)
+        super().__init__(device)
+        self.description = f"with PyTorch {self.description}"
+
+
+class Triton(Torch):
+    def __init__(self) -> None:
+        import triton
+
+        super().__init__()
+        self.description = triton.__version__
+
+
+class Numba(Library):
+    """A twin is a function of `numba` that returns the function to compile."""
+
+    def __init__(self) -> None:
+        import numba
+
+        self.description = numba.__version__
+        self.compiled = cache(lambda code, **options: numba.njit(code(numba), error_model="numpy", **options))
+
+    def bind(self, twin, size, arguments):
+        return partial(self.compiled(twin.code, **twin.options), *arguments)
+
+
+class Taichi(Library):
+    """A twin is a function of `taichi` that returns a kernel. On the CPU it uses NumPy's arrays in place."""
+
+    def __init__(self) -> None:
+        import taichi
+
+        taichi.init(arch=taichi.cpu, offline_cache=False, cpu_max_num_threads=cores())
+        self.taichi, self.finish = taichi, taichi.sync
+        self.description = ".".join(map(str, taichi.__version__))
+
+    def bind(self, twin, size, arguments):
+        return partial(twin.code(self.taichi), *arguments)
+
+
+class Warp(Library):
+    """A twin is a function of `warp` that returns a kernel."""
+
+    def __init__(self) -> None:
+        import warp
+
+        warp.config.enable_backward = False
+        self.warp, self.description = warp, warp.__version__
+
+    def upload(self, array):
+        return self.warp.array(array, device="cpu", copy=False)
+
+    def download(self, array):
+        return array.numpy()
+
+    def bind(self, twin, size, arguments):
+        kernel, shape = twin.code(self.warp), twin.global_size(size)
+        return self.warp.launch(kernel, shape, arguments, device="cpu", record_cmd=True).launch
+
+
+class OpenCL(Library):
+    """A twin is the source of a kernel named `run`. It takes the arguments, then the size as ints."""
+
+    def __init__(self, platform_name: str) -> None:
+        import pyopencl as cl
+
+        platforms = [platform for platform in cl.get_platforms() if platform_name in platform.name]
+        devices = [d for platform in platforms for d in platform.get_devices() if d.type & cl.device_type.CPU]
+        if not devices:
+            raise LookupError(f"no CPU device on an OpenCL platform named {platform_name}")
+        self.cl, self.context = cl, cl.Context(devices[:1])
+        self.queue = cl.CommandQueue(self.context)
+        self.description = f"{devices[0].driver_version} through PyOpenCL {cl.VERSION_TEXT}"
+
+    def upload(self, array):
+        """NumPy's memory, with its huge pages, on a page boundary so that the driver need not copy it."""
+        room = np.empty(array.nbytes + 4096, np.uint8)
+        host = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 4096)
+        host[...] = array
+        return self.cl.Buffer(self.context, self.cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+
+    def download(self, array):
+        result = np.empty_like(array.hostbuf)
+        self.cl.enqueue_copy(self.queue, result, array)
+        return result
+
+    def bind(self, twin, size, arguments):
+        program = self.cl.Program(self.context, twin.code).build(["-w", *twin.options.get("flags", [])])
+        kernel = self.cl.Kernel(program, "run")
+        kernel.set_args(*arguments, *map(np.int32, size))
+        sizes = twin.global_size(size)[::-1], twin.local_size and twin.local_size[::-1]
+
+        def run(alive=arguments):
+            self.cl.enqueue_nd_range_kernel(self.queue, kernel, *sizes)
+            self.queue.finish()
+
+        return run
+
+
+class CuPy(Library):
+    """A twin is CUDA C, called as an OpenCL one is, and compiled by NVRTC with CuPy's default flags."""
+
+    def __init__(self) -> None:
+        import cupy
+
+        self.cupy, self.upload, self.download = cupy, cupy.asarray, cupy.asnumpy
+        self.finish = cupy.cuda.runtime.deviceSynchronize
+        name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        nvrtc, driver = cupy.cuda.nvrtc.getVersion(), cupy.cuda.runtime.driverGetVersion()
+        self.description = f"{cupy.__version__} on {name}, NVRTC {nvrtc[0]}.{nvrtc[1]}, driver API {driver}"
+
+    def bind(self, twin, size, arguments):
+        block = twin.local_size[::-1]
+        grid = tuple(-(-n // b) for n, b in zip(twin.global_size(size)[::-1], block, strict=True))
+        kernel = self.cupy.RawKernel(f'extern "C" {{{twin.code}}}', "run")
+        return partial(kernel, grid, block, (*arguments, *map(np.int32, size)))
+
+    def seconds(self, run, count):
+        start, end = self.cupy.cuda.Event(), self.cupy.cuda.Event()
+        run()
+        start.record()
+        for _ in range(count):
+            run()
+        end.record()
+        end.synchronize()
+        return self.cupy.cuda.get_elapsed_time(start, end) / 1000
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+
+
+class Peer(NamedTuple):
+    """A process: the library in it, and its environment. `--peers` picks by the name before any colon."""
+
+    open: Callable[[], Library]
+    environment: Mapping[str, str] = {}
+
+
+# The .icd file in Intel's wheel names a path that does not exist.
+_INTEL_WHEEL = Path(sys.prefix, "lib", "libintelocl.so")
+
+PEERS = {
+    "polykern": Peer(partial(Polykern, "cpu")),
+    "polykern:1-thread": Peer(partial(Polykern, "cpu"), {"POLYKERN_NUM_THREADS": "1"}),
+    "polykern:arrays": Peer(partial(Polykern, "cpu", own_arrays=True)),
+    "polykern:tensors": Peer(partial(PolykernOnTensors, "cpu")),
+    "polykern:cuda": Peer(PolykernCuda),
+    "polykern:cuda-tensors": Peer(partial(PolykernOnTensors, "cuda")),
+    "numba": Peer(Numba),
+    "intel": Peer(
+        partial(OpenCL, "Intel"), {"OCL_ICD_VENDORS": str(_INTEL_WHEEL)} if _INTEL_WHEEL.exists() else {}
+    ),
+    "pocl": Peer(partial(OpenCL, "Portable Computing Language"), {"POCL_AFFINITY": "1"}),
+    "taichi": Peer(Taichi, {"TI_SKIP_VERSION_CHECK": "ON"}),
+    "warp": Peer(Warp),
+    "cupy": Peer(CuPy),
+    "torch": Peer(Torch),
+    "triton": Peer(Triton),
+}
+
+
+def cold_caches(folder: str) -> dict[str, str]:
+    """The environment that keeps every library's cache in one folder, and turns the CUDA driver's off."""
+    names = (
+        "POLYKERN_CACHE_DIR NUMBA_CACHE_DIR CUPY_CACHE_DIR TRITON_CACHE_DIR POCL_CACHE_DIR WARP_CACHE_PATH"
+    )
+    folders = {name: os.path.join(folder, name) for name in names.split()}
+    return {**folders, "CUDA_CACHE_DISABLE": "1", "PYOPENCL_NO_CACHE": "1"}

@@ -1,0 +1,18 @@
+"""Each suite is a function from a scale ("quick", "small" or "large") to rows."""
+
+from functools import partial
+
+from benchmarks.suites import compiling, kernels, launching
+
+SUITES = {
+    "cpu": partial(kernels.rows, "cpu"),
+    "cpu-scaling": kernels.scaling,
+    "cpu-launch": partial(launching.rows, "cpu"),
+    "cpu-memory": partial(launching.memory, "cpu"),
+    "cpu-compile": partial(compiling.rows, "cpu"),
+    "cpu-startup": compiling.startup,
+    "cuda": partial(kernels.rows, "cuda"),
+    "cuda-launch": partial(launching.rows, "cuda"),
+    "cuda-memory": partial(launching.memory, "cuda"),
+    "cuda-compile": partial(compiling.rows, "cuda"),
+}

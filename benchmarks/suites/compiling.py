@@ -1,0 +1,144 @@
+"""The time from a small kernel's source to its first result: in a process that is warm, and in a new one."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.kernels.case import Problem
+from benchmarks.peers import Library, cold_caches
+from benchmarks.rows import Contender, Measure, Row, WrongResultError, faster
+
+# Each defines a kernel, and `launch(x, y)`, which runs it. A new salt makes a kernel that no cache has seen.
+POLYKERN = """
+import polykern as pk
+
+@pk.kernel
+def kernel_{salt}(x, y):
+    i = pk.global_id(0)
+    y[i] += {salt}.0 * x[i]
+
+def launch(x, y):
+    kernel_{salt}.launch(x.size, x, y)
+"""
+
+NUMBA = """
+import numba
+import numpy as np
+
+@numba.njit(parallel=PARALLEL, cache=True)
+def launch(x, y):
+    for i in numba.prange(x.size):
+        y[i] += np.float32({salt}) * x[i]
+"""
+
+TAICHI = """
+import taichi as ti
+
+@ti.kernel
+def launch(x: ti.types.ndarray(), y: ti.types.ndarray()):
+    for i in x:
+        y[i] = y[i] + {salt}.0 * x[i]
+"""
+
+CUPY = '''
+import cupy
+
+kernel = cupy.RawKernel("""
+extern "C" __global__ void kernel_{salt}(const float* x, float* y, int n) {{
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] += {salt}.0f * x[i];
+}}""", "kernel_{salt}")
+
+def launch(x, y):
+    kernel((x.size // 256,), (256,), (x, y, x.size))
+'''
+
+MAIN = """
+import numpy as np
+
+x, y = np.arange(1024, dtype=np.float32), np.ones(1024, np.float32)
+launch(x, y)
+print(int(y.sum()), flush=True)
+"""
+
+_salts = itertools.count(2)
+
+
+def _write(source: str) -> str:
+    """The harness removes the folder that this is in."""
+    path = Path(tempfile.mkdtemp(), "program.py")
+    path.write_text(source)
+    return str(path)
+
+
+def _compile(template: str, library: Library) -> Measure:
+    def measure() -> float:
+        salt = next(_salts)
+        path = _write(template.format(salt=salt))
+        x, y = library.place([np.arange(1024, dtype=np.float32), np.ones(1024, np.float32)])
+        library.finish()
+        start = time.perf_counter()
+        runpy.run_path(path)["launch"](x, y)
+        library.finish()
+        seconds = time.perf_counter() - start
+        Problem((), salt * np.arange(1024) + 1).check(library.download(y))
+        return seconds
+
+    measure()  # a process's first kernel also pays for setting the compiler up
+    return measure
+
+
+def _first_result(template: str, warm: bool, library: Library) -> Measure:
+    path, kept = _write(template.format(salt=2) + MAIN), tempfile.mkdtemp()
+
+    def measure() -> float:
+        environment = os.environ | cold_caches(kept if warm else tempfile.mkdtemp())
+        start = time.perf_counter()
+        with subprocess.Popen([sys.executable, path], stdout=subprocess.PIPE, env=environment) as process:
+            answer = process.stdout.readline()
+            seconds = time.perf_counter() - start
+        if process.returncode or int(answer) != 1024 * 1024:
+            raise WrongResultError(f"the program printed {answer!r} and gave status {process.returncode}")
+        return seconds
+
+    measure()  # fills the warm cache, and for both the system's cache of files
+    return measure
+
+
+def rows(device: str, scale: str) -> list[Row]:
+    own, rival, template = {"cpu": ("polykern", "taichi", TAICHI), "cuda": ("polykern:cuda", "cupy", CUPY)}[
+        device
+    ]
+    contenders = [
+        Contender("polykern", own, partial(_compile, POLYKERN)),
+        Contender(rival, rival, partial(_compile, template)),
+    ]
+    return [] if scale == "small" else [Row("compile", "saxpy", contenders, [faster(2, rival)])]
+
+
+def startup(scale: str) -> list[Row]:
+    programs = [
+        ("polykern", "polykern", POLYKERN),
+        ("numba", "numba", NUMBA.replace("PARALLEL", "True")),
+        ("numba serial", "numba", NUMBA.replace("PARALLEL", "False")),
+    ]
+    return [
+        Row(
+            "first_result",
+            "warm cache" if warm else "cold cache",
+            [Contender(label, peer, partial(_first_result, text, warm)) for label, peer, text in programs],
+            [faster(2, "numba")],
+        )
+        for warm in (False, True)
+        if scale != "small"
+    ]
