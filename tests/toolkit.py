@@ -1,10 +1,9 @@
 """NVIDIA's assembler and headers, with which tests check PTX and driver bindings without a GPU.
 
-They come from NVIDIA's wheels (the `test` extra), or else from a CUDA toolkit on the PATH.
+They come from NVIDIA's wheels (the `test` extra), or else from an installed CUDA toolkit.
 """
 
 import os
-import shutil
 import sysconfig
 from pathlib import Path
 
@@ -17,10 +16,8 @@ def missing(reason):
 
 
 def _find(relative: str) -> Path:
-    roots = sorted(Path(sysconfig.get_path("platlib"), "nvidia").glob("*"))
-    if compiler := shutil.which("nvcc"):
-        roots.append(Path(compiler).resolve().parents[1])
-    for root in roots:
+    wheels = sorted(Path(sysconfig.get_path("platlib"), "nvidia").glob("*"))
+    for root in *wheels, Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")):
         if (root / relative).is_file():
             return root / relative
     return missing(f"NVIDIA's {relative} is not installed: pip install -e '.[test]'")
