@@ -1,0 +1,80 @@
+"""The benchmarks run, notice wrong results and dead peers, and judge targets rightly."""
+
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import report
+from benchmarks.harness import Address, Failure, Harness
+from benchmarks.kernels import CASES
+from benchmarks.rows import Row, Target, WrongResultError, faster, within
+from benchmarks.suites import SUITES
+
+# These use groups or atomics, which the compiler does not have. Each must be reported as failed.
+UNSUPPORTED = {"softmax_groups", "atomic_sum", "tree_sum", "tree_sum_long", "histogram", "matmul_tiled"}
+
+
+def benchmarks(*arguments):
+    command = [sys.executable, "-m", "benchmarks", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
+def test_quick_mode_runs_and_checks_every_case():
+    result = benchmarks("--quick", "--peers", "polykern")
+    lines = [line for line in result.stdout.splitlines() if line.startswith("| c")]
+    table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    expected = {(suite, row.case) for suite in SUITES if "cpu" in suite for row in SUITES[suite]("quick")}
+    assert {(line[0], line[1]) for line in table} >= expected, result.stdout + result.stderr
+    assert {line[1] for line in table if line[-1] == "FAILED"} == UNSUPPORTED, result.stdout
+    failures = [line for line in result.stdout.splitlines() if "FAILED" in line and line[0] != "|"]
+    assert all("CompileError" in line for line in failures), result.stdout
+    assert result.returncode == bool(UNSUPPORTED)
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    result = benchmarks("--cases", "sapxy")
+    assert result.returncode == 2 and "nothing matches 'sapxy'; choose from saxpy" in result.stderr
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_the_check_refuses_an_untouched_or_slightly_wrong_output(case):
+    problem = case.problem(np.random.default_rng(0), *case.sizes["quick"])
+    output = problem.arguments[-1]
+    with pytest.raises(WrongResultError):
+        problem.check(output)
+    output[...] = 0
+    output[problem.where] = problem.expected.reshape(output[problem.where].shape)
+    problem.check(output)
+    with pytest.raises(WrongResultError):
+        problem.check(output * 1.001)
+
+
+def test_a_dead_peer_fails_one_row_only(tmp_path):
+    address, row = Address("cpu", "quick", 0), SUITES["cpu"]("quick")[0]
+    with closing(Harness(["polykern"], str(tmp_path))) as harness:
+        harness.workers["polykern"].stop()
+        assert harness.measure(address, row, 1) == {"polykern": Failure("its process ended with status -9")}
+        assert harness.measure(address, row, 1)["polykern"] > 0
+
+
+@pytest.mark.parametrize(
+    "target, rival, verdict",
+    [
+        (faster(2, "intel"), "intel", "met"),
+        (faster(3, "intel"), "intel", "MISSED"),
+        (faster(1, "numba*"), "numba fastmath", "MISSED"),
+        (within(5, "*"), "numba fastmath", "met"),
+        (within(2, "*"), "numba fastmath", "MISSED"),
+        (Target("near", "numba fastmath", slack=0.05), "numba fastmath", "met"),
+        (Target("under", "", slack=0.9), "", "MISSED"),
+        (faster(1, "pocl"), "", "no rival ran"),
+    ],
+)
+def test_verdicts(target, rival, verdict):
+    results = {"polykern": 1.0, "polykern, tensors": 0.5, "intel": 2.5, "numba": 3.0, "numba fastmath": 0.96}
+    [line] = report.verdicts("cpu", Row("case", "1", [], [target]), results | {"pocl": Failure("wrong")})
+    assert (line[4], line[-1]) == (rival, verdict)
