@@ -1,0 +1,106 @@
+"""PyTorch tensors as arguments. Everything here is called with a tensor, so PyTorch is already imported."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from polykern.errors import ArgumentTypeError, ArgumentValueError
+from polykern.interop import dlpack
+from polykern.runtime.layout import Layout, strided
+
+if TYPE_CHECKING:
+    from polykern.runtime.streams import Stream
+
+
+def _torch() -> Any:
+    return sys.modules["torch"]
+
+
+def _flaw(tensor: Any) -> str | None:
+    """Why a tensor's memory does not simply hold its values."""
+    if tensor.is_neg():
+        return "a negated view: pass .resolve_neg() of it"
+    if tensor.is_conj():
+        return "a conjugate view: pass .resolve_conj() of it"
+    if tensor.is_nested or tensor.is_quantized or tensor.layout is not _torch().strided:
+        return "a sparse, nested or quantized tensor: pass a dense one"
+    if not (tensor.is_cpu or tensor.is_cuda):
+        return f"on PyTorch's {tensor.device.type!r} device, where kernels cannot run"
+    try:
+        if tensor.untyped_storage().data_ptr() or not tensor.numel():
+            return None
+    except RuntimeError:
+        pass
+    return "a tensor with no memory of its own"
+
+
+def describe(tensor: Any, name: str) -> tuple[Layout, int, tuple[int, int] | None]:
+    """A tensor's layout, address and DLPack device; `None` stands for the host."""
+    torch = _torch()
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise ArgumentTypeError(f"{name} is a {type(tensor).__name__}, whose meaning a kernel would lose")
+    if flaw := _flaw(tensor):
+        raise ArgumentValueError(f"{name} is {flaw}")
+    dtype = dlpack.named_dtype(str(tensor.dtype).removeprefix("torch."), name)
+    layout = strided(dtype, tensor.shape, [dtype.itemsize * stride for stride in tensor.stride()])
+    place = (
+        None if tensor.is_cpu else (dlpack.ROCM if torch.version.hip else dlpack.CUDA, tensor.get_device())
+    )
+    return layout, tensor.data_ptr(), place
+
+
+def current_stream(tensor: Any) -> int:
+    return int(_torch().cuda.current_stream(tensor.get_device()).cuda_stream)
+
+
+def mark_written(tensors: Sequence[Any]) -> None:
+    """Let autograd see that these tensors have changed."""
+    for tensor in tensors:
+        _torch().autograd.graph.increment_version(tensor)
+
+
+def version_bumper() -> Callable[[Sequence[Any]], None]:
+    """The C function behind `mark_written`, in the versions of PyTorch that the launcher can read."""
+    bump: Callable[[Sequence[Any]], None] = _torch()._C._increment_version
+    return bump
+
+
+class Lease(weakref.ref[Any]):
+    """Says that a tensor at this address is fit for launches on this stream, and will outlast them.
+
+    The native launcher finds it among the tensor's weak references.
+    """
+
+    __slots__ = ("address", "key", "stream")
+    address: int
+    key: int
+    stream: Stream
+
+
+_leases: dict[int, Lease] = {}
+_torch_streams: dict[Stream, Any] = {}
+
+
+def _expire(lease: Lease, leases: dict[int, Lease] = _leases) -> None:
+    leases.pop(lease.key, None)
+
+
+def lease(tensor: Any, stream: Stream) -> bool:
+    """Lease a tensor to PyTorch's current stream, unless it is unfit for a kernel.
+
+    PyTorch's allocator then keeps the memory for that stream's work. A reference held here would stop it
+    from reusing a temporary's memory in stream order, and take an event to let go.
+    """
+    if _flaw(tensor):
+        return False
+    if not stream.opened.is_host:
+        if stream not in _torch_streams:
+            _torch_streams[stream] = _torch().cuda.current_stream(tensor.get_device())
+        tensor.record_stream(_torch_streams[stream])
+    granted = Lease(tensor, _expire)
+    granted.key, granted.address, granted.stream = id(tensor), tensor.data_ptr(), stream
+    _leases[granted.key] = granted
+    return True

@@ -1,0 +1,154 @@
+"""Making and copying arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from polykern.adapters.interface import Memory
+from polykern.errors import ArgumentTypeError, ArgumentValueError
+from polykern.runtime import devices
+from polykern.runtime.array import Array, allocate, over
+from polykern.runtime.devices import Device
+from polykern.runtime.layout import contiguous, integers
+from polykern.runtime.pool import Block, Loan
+from polykern.runtime.queues import Queue, stream_of
+from polykern.runtime.views import View, check_addressable, converted, host_view, view_of
+from polykern.spec import MemoryKind
+
+_KINDS = {kind.name.lower(): kind for kind in MemoryKind}
+
+
+def _device(device: Device | str | None) -> Device:
+    if isinstance(device, Device):
+        return device
+    return devices.host_device() if device is None else devices.device(device)
+
+
+def _kind(memory: str) -> MemoryKind:
+    if not isinstance(memory, str) or memory not in _KINDS:
+        raise ArgumentValueError(f"memory must be one of {', '.join(map(repr, _KINDS))}, not {memory!r}")
+    return _KINDS[memory]
+
+
+def _dtype(dtype: Any) -> np.dtype[Any]:
+    try:
+        result: np.dtype[Any] = np.dtype(dtype)
+    except TypeError:
+        raise ArgumentTypeError(f"{dtype!r} is not a NumPy dtype") from None
+    if (
+        result.hasobject
+        or result.kind in "SUT"
+        or result.subdtype
+        or not result.itemsize
+        or not result.isnative
+    ):
+        raise ArgumentTypeError(f"a pk.Array cannot hold dtype {result}")
+    return result
+
+
+def empty(
+    shape: int | tuple[int, ...],
+    dtype: DTypeLike = np.float64,
+    *,
+    device: Device | str | None = None,
+    memory: str = "device",
+) -> Array[Any]:
+    """An array whose values are unspecified. With no `device` it is on the CPU."""
+    lengths = integers(shape, "shape")
+    if lengths and min(lengths) < 0:
+        raise ArgumentValueError(f"shape {lengths} has a negative length")
+    return allocate(_device(device), _kind(memory), contiguous(_dtype(dtype), lengths))
+
+
+def zeros(
+    shape: int | tuple[int, ...],
+    dtype: DTypeLike = np.float64,
+    *,
+    device: Device | str | None = None,
+    memory: str = "device",
+) -> Array[Any]:
+    """An array of zeros."""
+    return full(shape, np.zeros((), _dtype(dtype)), device=device, memory=memory)
+
+
+def full(
+    shape: int | tuple[int, ...],
+    value: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | str | None = None,
+    memory: str = "device",
+) -> Array[Any]:
+    """An array with one value throughout. With no `dtype` it has the one that NumPy gives the value."""
+    result = empty(
+        shape, converted(value, None).dtype if dtype is None else dtype, device=device, memory=memory
+    )
+    result.fill(value)
+    return result
+
+
+def asarray(
+    x: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | str | None = None,
+    memory: str | None = None,
+    copy: bool | None = None,
+) -> Array[Any]:
+    """`x` as a `pk.Array`, sharing its memory if it is already where it is wanted.
+
+    A host array that is given a `device` is copied even for the CPU, so that a program means the same on
+    every device; `copy=False` shares it instead, and raises where that is impossible.
+    """
+    from polykern.runtime import transfers
+
+    wanted = None if dtype is None else _dtype(dtype)
+    view = view_of(x, "x") or host_view(converted(x, wanted))
+    if wanted is None:
+        own = view.layout.dtype
+        wanted = _dtype(own if own.isnative else own.newbyteorder("="))
+    home = view.device if device is None and view.device else _device(device)
+    own_kind = view.block.kind if view.block and view.device is home else MemoryKind.DEVICE
+    kind = own_kind if memory is None else _kind(memory)
+    in_place = view.device is home if view.device else home.info.is_host and (device is None or copy is False)
+    if in_place and not copy and kind is own_kind and wanted == view.layout.dtype:
+        return x if isinstance(x, Array) else _borrow(view, home)
+    if copy is False:
+        raise ArgumentValueError(f"x cannot become a {wanted} array on {home} without a copy")
+    if wanted != view.layout.dtype:
+        view = host_view(converted(transfers.on_host(view, None).numpy(), wanted))
+    result = allocate(home, kind, contiguous(wanted, view.layout.shape))
+    transfers.copy(result._polykern_view(), view, None)
+    return result
+
+
+def _borrow(view: View, device: Device) -> Array[Any]:
+    check_addressable(view, "x")
+    opened, low = device.open(), view.address + view.layout.low
+    memory = Memory(low, low if opened.is_host else None)
+    block = Block(opened, MemoryKind.DEVICE, memory, view.layout.high - view.layout.low)
+    if not opened.is_host:
+        block.writer = view.stream or opened.streams.default
+        block.users = (block.writer,)
+        if block.writer.transient:
+            block.writer.tail = block.writer.record()
+    owner = view.owner if view.tensor is None else view.tensor.detach()
+    return over(block, Loan(block, owner), view.layout, -view.layout.low, view.writable)
+
+
+def copy(dst: Any, src: Any, queue: Queue | None = None) -> None:
+    """Copy between arrays of one shape and dtype, wherever they are. They may overlap.
+
+    A copy within one device is queued; one to or from the host, or another device, is finished on return.
+    """
+    from polykern.runtime import transfers
+
+    target, source = view_of(dst, "dst"), view_of(src, "src")
+    if target is None or source is None:
+        name, value = ("src", src) if target else ("dst", dst)
+        raise ArgumentTypeError(f"{name} must be an array, not {type(value).__name__}")
+    _dtype(target.layout.dtype)
+    transfers.copy(target, source, stream_of(queue))

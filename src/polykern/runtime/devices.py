@@ -1,0 +1,208 @@
+"""Finding devices. A backend is loaded when a selector first allows it, and a device opened when used."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from polykern import adapters
+from polykern.errors import ArgumentTypeError, DeviceNotFoundError, DriverError, Error
+from polykern.runtime.locks import SETUP
+from polykern.runtime.pool import Pool
+from polykern.runtime.queues import Queue
+from polykern.runtime.selector import BACKEND_NAMES, parse
+from polykern.runtime.streams import Streams
+from polykern.spec import MemoryKind
+
+if TYPE_CHECKING:
+    from polykern.adapters.interface import Adapter, Context, DeviceInfo
+
+_FILTER = "ONEAPI_DEVICE_SELECTOR"
+
+
+class OpenDevice:
+    """What the runtime holds for a device that is in use."""
+
+    def __init__(self, device: Device, context: Context) -> None:
+        self.device = device
+        self.context = context
+        self.is_host = device.info.is_host
+        self.abandoned = False  # at exit or after a fork: finalizers must leave the driver alone
+        self.pools = {kind: Pool(self, kind) for kind in MemoryKind}
+        self.streams = Streams(self)
+        self.default_queue = Queue(self.streams.default)
+
+    def release_memory(self) -> None:
+        self.streams.release_finished()
+        for pool in self.pools.values():
+            pool.shrink(0)
+
+
+class Device:
+    """A processor that runs kernels. `pk.device` and `pk.devices` give the one object that stands for it."""
+
+    def __init__(self, backend: str, index: int, info: DeviceInfo, adapter: Adapter) -> None:
+        self.backend = backend
+        self.index = index
+        self.info = info
+        self._adapter = adapter
+        self._opened: OpenDevice | None = None
+        self._inherited = False
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def default_queue(self) -> Queue:
+        """Where work goes if no queue is given. It is the driver's default stream, if there is one."""
+        return self.open().default_queue
+
+    def queue(self) -> Queue:
+        """A new in-order queue, whose work may run beside that of the others."""
+        return Queue(self.open().streams.create())
+
+    def wait(self) -> None:
+        """Wait for all that polykern has queued on the device, on other libraries' streams too."""
+        for stream in self.open().streams.all():
+            stream.wait()
+
+    def release_memory(self) -> None:
+        """Give the driver back the memory that is pooled and unused."""
+        self.open().release_memory()
+
+    def open(self) -> OpenDevice:
+        """The runtime's own state for the device."""
+        if self._opened is None:
+            with SETUP:
+                if self._inherited:
+                    raise DriverError(
+                        f"{self} was opened before this process was forked, and cannot be used in it: "
+                        "start processes with 'spawn' or 'forkserver'"
+                    )
+                if self._opened is None:
+                    self._opened = OpenDevice(self, self._adapter.open(self.index))
+                    _opened.append(self._opened)
+        return self._opened
+
+    def __str__(self) -> str:
+        return f"{self.backend}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"<pk.Device {self} {self.name!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+
+class _Backend(NamedTuple):
+    devices: tuple[Device, ...]
+    absence: str  # why there are none
+
+
+_backends: dict[str, _Backend] = {}
+_opened: list[OpenDevice] = []
+
+
+def _load(name: str) -> _Backend:
+    if name not in _backends:
+        with SETUP:
+            if name not in _backends:
+                _backends[name] = _discover(name)
+    return _backends[name]
+
+
+def _discover(name: str) -> _Backend:
+    if name not in adapters.BACKENDS:
+        return _Backend((), "this version of polykern has no adapter for it")
+    try:
+        adapter = adapters.BACKENDS[name]()
+        found = tuple(Device(name, index, info, adapter) for index, info in enumerate(adapter.devices()))
+    except DriverError as error:
+        return _Backend((), str(error))
+    return _Backend(found, "its driver lists no device")
+
+
+def _search(selector: str | None) -> tuple[list[Device], dict[str, str]]:
+    """The devices that match, and for each backend that the selector allows why it may have none."""
+    if not isinstance(selector, str | None):
+        raise ArgumentTypeError(f"a device selector is a string such as 'gpu' or 'cuda:0', not {selector!r}")
+    names = tuple(dict.fromkeys((*adapters.BACKENDS, *BACKEND_NAMES)))
+    setting = os.environ.get(_FILTER) or "*:*"
+    allowed, wanted = parse(setting, names, _FILTER), parse("*:*" if selector is None else selector, names)
+    found, reasons = [], {}
+    for name in filter(wanted.may_select, names):
+        reasons[name] = f"excluded by {_FILTER}={setting}"
+        if allowed.may_select(name):
+            backend = _load(name)
+            matching = [d for d in backend.devices if wanted.selects(name, d.index, d.info.type)]
+            found += [d for d in matching if allowed.selects(name, d.index, d.info.type)]
+            if not matching:
+                listed = ", ".join(f"{d} ({d.info.type.name}, {d.name})" for d in backend.devices)
+                reasons[name] = f"it has only {listed}" if listed else backend.absence
+    return found, reasons
+
+
+def devices(selector: str | None = None) -> list[Device]:
+    """All the devices that match a selector such as "gpu", "cuda:0" or "*:*;!hip:*", best first."""
+    return _search(selector)[0]
+
+
+def device(selector: str | None = None) -> Device:
+    """The best device that matches a selector, else `DeviceNotFoundError`."""
+    found, reasons = _search(selector)
+    if not found:
+        wanted = "is available" if selector is None else f"matches {selector!r}"
+        raise DeviceNotFoundError(
+            f"no device {wanted}" + "".join(f"\n  {n}: {r}" for n, r in reasons.items())
+        )
+    return found[0]
+
+
+_host: list[Device] = []
+
+
+def host_device() -> Device:
+    """The device on which work runs when nothing names another."""
+    if not _host:
+        _host.append(device("cpu"))
+    return _host[0]
+
+
+def dlpack_device(type: int, index: int) -> Device:
+    """The device that DLPack knows by these numbers."""
+    known = (d for backend in list(_backends.values()) for d in backend.devices)
+    for search in (lambda: known, devices):
+        for candidate in search():
+            if candidate.info.dlpack_type == type and candidate.index == index:
+                return candidate
+    raise DeviceNotFoundError(f"no available device is DLPack's device {index} of type {type}")
+
+
+@atexit.register
+def _report_faults() -> None:
+    for opened in _opened:
+        try:
+            for fault in opened.streams.last_faults():
+                name = type(fault).__name__
+                print(
+                    f"polykern: a fault on {opened.device} was never raised\n{name}: {fault}", file=sys.stderr
+                )
+        except Error as error:
+            print(f"polykern: work queued on {opened.device} failed: {error}", file=sys.stderr)
+        finally:
+            opened.abandoned = True
+
+
+def _abandon_drivers() -> None:
+    """In a forked child. Even the host memory that a driver had mapped may be gone."""
+    for opened in [opened for opened in _opened if not opened.is_host]:
+        _opened.remove(opened)
+        opened.abandoned = opened.device._inherited = True
+        opened.device._opened = None
+        opened.streams.disable()
+
+
+os.register_at_fork(after_in_child=_abandon_drivers)

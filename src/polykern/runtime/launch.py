@@ -1,0 +1,169 @@
+"""The launch in Python. It takes every case and owns every error; the native launcher copies its results."""
+
+from __future__ import annotations
+
+import types
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from polykern.compiler.signature import Options, Signature
+from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError, Error, InternalError
+from polykern.runtime import launcher, ordering
+from polykern.runtime.arguments import Arguments, checked_global_size, checked_local_size
+from polykern.runtime.locks import SETUP
+from polykern.runtime.parameters import Parameter, enclosing_names, parameters_of
+from polykern.runtime.queues import stream_of
+from polykern.runtime.variants import Family, family_of
+from polykern.spec import MAX_RANK, Word
+
+if TYPE_CHECKING:
+    from polykern.compiler.plan import Target
+    from polykern.compiler.trace import Trace
+    from polykern.runtime.streams import Stream
+
+_MOST_TRACES = 256
+
+
+class _Traced(NamedTuple):
+    trace: Trace
+    families: dict[Target, Family]
+
+
+class Launch(NamedTuple):
+    """A call of `kernel.launch` that has been checked."""
+
+    given: tuple[Any, ...]  # the global size and the arguments
+    keywords: dict[str, Any]
+    arguments: Arguments
+    local_size: tuple[int, ...] | None
+    stream: Stream
+    trace: Trace
+    family: Family
+
+
+class Dispatcher(launcher.Table):
+    """Launches one kernel. It is the `self` of `kernel.launch`, which calls it for all that is not native."""
+
+    def __init__(self, function: types.FunctionType, options: Options) -> None:
+        super().__init__()
+        self.function = function
+        self.options = options
+        self._defaults = function.__defaults__ or ()
+        self._enclosing = enclosing_names(function)
+        self._parameters: tuple[Parameter, ...] | None = None
+        self._traces: dict[Signature, _Traced] = {}
+
+    def __call__(self, *given: Any, **keywords: Any) -> None:
+        try:
+            self._launch(given, keywords)
+        except InternalError:
+            raise
+        except Error as error:
+            raise error.with_traceback(None) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It comes back as its kernel, which is what a pickled `kernel.launch` needs."""
+        from polykern.runtime.kernel import reduced
+
+        return reduced(self.function, self.options)
+
+    def _launch(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        if not given or keywords.keys() - {"local_size", "queue"}:
+            raise ArgumentTypeError(
+                f"call {self.function.__name__}.launch(global_size, *args, local_size=None, queue=None), "
+                "with the size and the kernel's arguments by position"
+                + "".join(f"; {name}= is unknown" for name in keywords if name not in ("local_size", "queue"))
+            )
+        size = checked_global_size(given[0])
+        arguments = self._bind(given[1:])
+        arguments.set_size(size)
+        stream = ordering.choose_stream(arguments.named_views(), stream_of(keywords.get("queue")))
+        info = stream.opened.device.info
+        local_size = checked_local_size(keywords.get("local_size"), size, info)
+        trace, families = self._trace(Signature(len(size), arguments.types, local_size))
+        for first in sorted(trace.written):
+            if not arguments.views[first].writable:
+                raise ArgumentValueError(
+                    f"{arguments.names[first]} is read-only, and kernel {self.function.__name__} writes to it"
+                )
+        if 0 in size:
+            return
+        if info.target not in families:
+            families[info.target] = family_of(trace, info.target)
+        launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
+        on_host = {first: view for first, view in arguments.views.items() if view.device is None}
+        if info.is_host or not on_host:
+            self.learn(launch, repeated=_run(launch))
+            return
+
+        from polykern.runtime import staging
+
+        staged = staging.upload(stream, on_host)
+        for first, view in staged.items():
+            arguments.place(first, view)
+        _run(launch)
+        staging.download(stream, on_host, staged, trace.written)
+
+    def explain(self, given: tuple[Any, ...], target: str | None, global_size: Any, local_size: Any) -> str:
+        from polykern.compiler import build
+
+        arguments = self._bind(given)
+        size = None if global_size is None else checked_global_size(global_size)
+        local = checked_local_size(local_size, size, None)
+        known = size or local
+        failures = []
+        for rank in [len(known)] if known else range(1, MAX_RANK + 1):
+            try:
+                trace = self._trace(Signature(rank, arguments.types, local)).trace
+                break
+            except CompileError as error:
+                failures.append(error)
+        else:
+            # A rank that is too low fails at the first id, and so before any real mistake.
+            raise max(failures, key=lambda error: _position(error.location))
+        arguments.set_size(size or (1,) * rank)
+        words: list[int | None] = list(arguments.words)
+        if size is None:
+            words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + rank] = [None] * rank
+        device = ordering.common_device(arguments.named_views(), None) if target is None else None
+        return build.explain(
+            trace, device.info.target if device else build.named_target(target or "cpu"), words
+        )
+
+    def _bind(self, given: tuple[Any, ...]) -> Arguments:
+        if self._parameters is None:
+            self._parameters = parameters_of(self.function, self._enclosing)
+        return Arguments(self.function.__name__, self._parameters, self._defaults, given)
+
+    def _trace(self, signature: Signature) -> _Traced:
+        """The kernel as it reads now. The local size is part of its signature only if it uses groups."""
+        plain = signature._replace(local_size=None)
+        traced = self._traces.get(plain) or self._traces.get(signature)
+        if traced and all(watch.holds() for watch in traced.trace.watches):
+            return traced
+
+        from polykern.compiler import frontend
+
+        with SETUP:
+            if traced:
+                self._traces.pop(traced.trace.signature, None)
+                self.forget(traced.trace)
+            trace = frontend.trace(self.function, signature, self.options)
+            key = signature if trace.uses_groups else plain
+            traced = self._traces[key] = _Traced(trace._replace(signature=key), {})
+            if len(self._traces) > _MOST_TRACES:
+                self.forget(self._traces.pop(next(iter(self._traces))).trace)
+        return traced
+
+
+def _position(location: Any) -> tuple[int, ...]:
+    return (*_position(location.caller), location.line, location.start) if location else ()
+
+
+def _run(launch: Launch) -> bool:
+    """Queue a launch whose arrays are all on its device, and say whether its program had run before."""
+    stream, words, views = launch.stream, launch.arguments.words, launch.arguments.views
+    loaded = launch.family.loaded(stream.opened, words)
+    program = loaded or launch.family.load(launch.trace, stream.opened, words)
+    written = [views[first] for first in launch.trace.written]
+    ordering.enqueue(stream, list(views.values()), written, lambda: program.submit(stream, words))
+    return loaded is not None

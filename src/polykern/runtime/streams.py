@@ -1,0 +1,285 @@
+"""What lies behind a queue: the adapter's handle, its fault record, and what its work keeps alive."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import IntEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from polykern.adapters.interface import Place
+from polykern.errors import Error
+from polykern.interop.dlpack import DEFAULT_STREAMS
+from polykern.spec import MemoryKind, Record
+
+if TYPE_CHECKING:
+    from polykern.adapters.interface import Context
+    from polykern.compiler.plan import Plan
+    from polykern.runtime.devices import OpenDevice
+
+PROGRAM_BITS = 24
+"""A launch's tag is its number within its stream, above this many bits that tell the program."""
+
+FaultRecord = ctypes.c_int64 * Record.LENGTH
+
+_SLOT_BYTES = ctypes.sizeof(FaultRecord)
+_SLOTS_PER_SLAB = 128
+_MOST_HELD = 256  # launches by which the host may run ahead while it keeps their arguments alive
+_ALWAYS_FAULTED = FaultRecord(1)
+
+
+class State(IntEnum):
+    """The words of `Stream.state`, which the native launcher shares."""
+
+    HANDLE = 0
+    CLAIM = 1
+    RECORD = 2
+    RECORD_ON_HOST = 3
+    LAUNCHES = 4
+
+
+class _Slot(NamedTuple):
+    """A stream's fault claim and record, and zeros with which to reset the claim."""
+
+    claim: Place
+    record: Place
+    zeros: Place
+
+
+class Marker:
+    """An adapter's event, released with this object."""
+
+    __slots__ = ("handle", "opened")
+
+    def __init__(self, opened: OpenDevice, handle: int) -> None:
+        self.opened = opened
+        self.handle = handle
+
+    def __del__(self) -> None:
+        if not self.opened.abandoned:
+            with suppress(Error):
+                self.opened.context.release_event(self.handle)
+
+
+class Stream:
+    """An in-order queue of one device, polykern's own or another library's.
+
+    A transient one may be destroyed by its library at any time. Its handle is used only during a call that
+    was given one of that library's arrays; at other times `tail`, the end of our work on it, stands in.
+    """
+
+    __slots__ = (
+        "__weakref__", "covered", "handle", "held", "interrupted", "opened", "owned", "slot", "state", "tail",
+        "transient",
+    )  # fmt: skip
+
+    def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None, *, owned: bool) -> None:
+        self.owned = owned
+        self.opened = opened
+        self.handle = handle
+        self.slot = slot
+        self.transient = False
+        self.interrupted = False
+        self.tail: Marker | None = None
+        self.held: deque[tuple[Marker, object]] = deque()
+        self.covered: dict[Stream, int] = {}  # the launches of other streams that a wait on this one covers
+        self.state = np.zeros(len(State), np.int64)
+        self.state[State.HANDLE] = handle
+        if slot:
+            assert slot.claim.memory and slot.record.memory and slot.record.memory.host_address
+            self.state[State.CLAIM] = opened.context.word(slot.claim.memory, slot.claim.offset)
+            self.state[State.RECORD] = opened.context.word(slot.record.memory, slot.record.offset)
+            self.state[State.RECORD_ON_HOST] = slot.record.memory.host_address + slot.record.offset
+
+    def __del__(self) -> None:
+        if self.owned and not self.opened.abandoned:
+            self.opened.streams.dropped.append(self)
+
+    @property
+    def context(self) -> Context:
+        """The adapter's context; it raises in a process that inherited the device."""
+        return self.opened.device.open().context
+
+    @property
+    def launches(self) -> int:
+        return int(self.state[State.LAUNCHES])
+
+    def record(self, *, timed: bool = False) -> Marker:
+        return Marker(self.opened, self.context.record(self.handle, timed))
+
+    def end(self) -> Marker | None:
+        """An event that is done when our work on the stream is."""
+        return self.tail if self.transient else self.record()
+
+    def order_after(self, marker: Marker | None) -> None:
+        if marker:
+            self.context.order_after(self.handle, marker.handle)
+
+    def coverage(self, launches: int) -> dict[Stream, int]:
+        """What a wait for this many of the stream's launches covers."""
+        return {**self.covered, self: launches}
+
+    def cover(self, coverage: Mapping[Stream, int]) -> None:
+        for stream, launches in coverage.items():
+            if stream is not self:
+                self.covered[stream] = max(launches, self.covered.get(stream, 0))
+
+    def hold(self, kept: object, until: Marker | None) -> None:
+        """Keep something alive until an event of this stream is done."""
+        if until:
+            self.held.append((until, kept))
+        self.release_finished()
+
+    def release_finished(self) -> None:
+        with suppress(IndexError):  # Another thread, or a finalizer, may empty the deque at any point.
+            while self.held:
+                oldest = self.held[0]
+                if len(self.held) > _MOST_HELD:
+                    self.context.wait_event(oldest[0].handle)
+                elif not self.context.is_done(oldest[0].handle):
+                    return
+                if self.held[0] is oldest and (taken := self.held.popleft()) is not oldest:
+                    self.held.appendleft(taken)
+
+    def drain(self) -> None:
+        """Wait, without raising any fault."""
+        try:
+            if not self.transient:
+                self.context.wait(self.handle)
+            elif tail := self.tail:
+                self.context.wait_event(tail.handle)
+        except KeyboardInterrupt:
+            self.interrupted = True
+            raise
+        self.interrupted = False
+        self.release_finished()
+
+    def wait(self) -> None:
+        """Wait, and raise the first fault among the launches that this covers."""
+        covered = dict(self.covered)
+        self.drain()
+        for stream, launches in covered.items():
+            stream.raise_fault(launches)
+            if self.covered.get(stream) == launches:
+                self.covered.pop(stream, None)
+        self.raise_fault()
+
+    def fault_record(self) -> ctypes.Array[ctypes.c_int64]:
+        return FaultRecord.from_address(int(self.state[State.RECORD_ON_HOST]))
+
+    def raise_fault(self, launches: int | None = None) -> None:
+        if fault := self.take_fault(launches):
+            raise fault
+
+    def take_fault(self, launches: int | None = None) -> Error | None:
+        """The fault that the stream has recorded, if it is among the first `launches`; given out once."""
+        if not self.slot or not (record := self.fault_record())[Record.SITE]:
+            return None
+        context, streams = self.context, self.opened.streams
+        with streams.lock:
+            number, program = divmod(record[Record.TAG], 1 << PROGRAM_BITS)
+            if not record[Record.SITE] or (launches is not None and number > launches):
+                return None
+            fault = streams.plans[program].fault(list(record))
+            # No launch is queued while the record is set, so none can fall between these two resets.
+            if self.transient:
+                streams.default.order_after(self.tail)
+                context.copy(streams.default.handle, self.slot.claim, self.slot.zeros, 4)
+                streams.default.drain()
+            else:
+                context.copy(self.handle, self.slot.claim, self.slot.zeros, 4)
+            record[Record.SITE] = 0
+        return fault
+
+
+class Streams:
+    """All the streams of one device."""
+
+    def __init__(self, opened: OpenDevice) -> None:
+        self.opened = opened
+        self.lock = threading.RLock()  # held from ordering a command until it is queued
+        self.plans: dict[int, Plan] = {}  # of the loaded programs, by the low bits of a tag
+        self.dropped: list[Stream] = []
+        self._by_handle: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+        self._borrowed: list[Stream] = []
+        self._free_slots: list[_Slot] = []
+        shared = opened.device.info.dlpack_type in DEFAULT_STREAMS
+        self.default = self._add(0 if shared else opened.context.make_queue(), owned=False)
+
+    def all(self) -> list[Stream]:
+        with self.lock:
+            return [*self._by_handle.values(), *self.dropped]
+
+    def create(self) -> Stream:
+        if self.opened.is_host:
+            return self.default  # Its work is done on return, so all its queues are alike.
+        with self.lock:
+            self._destroy_dropped()
+            return self._add(self.opened.context.make_queue(), owned=True)
+
+    def borrow(self, handle: int, *, transient: bool) -> Stream:
+        """The stream for another library's handle."""
+        with self.lock:
+            stream = self._by_handle.get(handle)
+            if stream is None:
+                self._borrowed.append(stream := self._add(handle, owned=False))
+                stream.transient = transient
+            stream.transient &= transient
+            return stream
+
+    def release_finished(self) -> None:
+        for stream in self.all():
+            stream.release_finished()
+
+    def last_faults(self) -> Iterator[Error]:
+        """The faults that nobody has raised. Work that the user has interrupted is not waited for again."""
+        streams = [] if self.opened.is_host else self.all()
+        for stream in streams:
+            if stream.launches and not any(other.interrupted for other in streams):
+                stream.drain()
+            if fault := stream.take_fault():
+                yield fault
+
+    def disable(self) -> None:
+        """Send every launch and wait to `Stream.context`, which raises."""
+        self.lock = threading.RLock()
+        for stream in self.all():
+            stream.state[State.RECORD_ON_HOST] = ctypes.addressof(_ALWAYS_FAULTED)
+
+    def _add(self, handle: int, *, owned: bool) -> Stream:
+        if not self.opened.is_host and not self._free_slots:
+            self._add_slab(handle)
+        slot = None if self.opened.is_host else self._free_slots.pop()
+        stream = self._by_handle[handle] = Stream(self.opened, handle, slot, owned=owned)
+        return stream
+
+    def _add_slab(self, handle: int) -> None:
+        """Slots come many at a time, so that meeting a new stream calls no driver: it may be capturing."""
+        context, size = self.opened.context, _SLOT_BYTES * (_SLOTS_PER_SLAB + 1)
+        claims, records = context.allocate(size, MemoryKind.DEVICE), context.allocate(size, MemoryKind.HOST)
+        assert records.host_address
+        ctypes.memset(records.host_address, 0, size)
+        context.copy(handle, Place(claims, 0), Place(records, 0), size)
+        context.wait(handle)
+        self._free_slots += [
+            _Slot(Place(claims, offset), Place(records, offset), Place(records, 0))
+            for offset in range(_SLOT_BYTES, size, _SLOT_BYTES)
+        ]
+
+    def _destroy_dropped(self) -> None:
+        """Destroy the dropped streams that have finished. One with a fault stays, to be reported."""
+        for stream in list(self.dropped):
+            stream.tail = stream.tail or stream.record()
+            if stream.context.is_done(stream.tail.handle) and not stream.fault_record()[Record.SITE]:
+                assert stream.slot
+                self.dropped.remove(stream)
+                self._by_handle.pop(stream.handle, None)
+                stream.context.release_queue(stream.handle)
+                self._free_slots.append(stream.slot)
+                stream.slot, stream.transient = None, True

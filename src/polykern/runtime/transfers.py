@@ -1,0 +1,172 @@
+"""Copies and fills. An adapter copies only contiguous bytes; anything strided is one of the kernels here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from polykern.errors import ArgumentTypeError, ArgumentValueError
+from polykern.interop import pytorch
+from polykern.language.intrinsics import global_id
+from polykern.runtime import ordering
+from polykern.runtime.array import allocate, over
+from polykern.runtime.kernel import kernel
+from polykern.runtime.layout import contiguous, merged, strided
+from polykern.runtime.queues import Queue
+from polykern.runtime.views import View, converted, host_view, view_of
+from polykern.spec import MAX_RANK, MemoryKind
+
+if TYPE_CHECKING:
+    from polykern.runtime.streams import Stream
+
+
+@kernel
+def copy_elements(target: Any, source: Any) -> None:
+    index = global_id()
+    target[index] = source[index]
+
+
+@kernel
+def fill_elements(target: Any, value: Any) -> None:
+    target[global_id()] = value
+
+
+def copy(target: View, source: View, stream: Stream | None) -> None:
+    """Copy between any two arrays of one shape and dtype."""
+    _check_writable(target)
+    if target.layout.dtype != source.layout.dtype:
+        raise ArgumentTypeError(f"cannot copy {source.layout.dtype} into {target.layout.dtype}")
+    if target.layout.shape != source.layout.shape:
+        raise ArgumentValueError(f"cannot copy shape {source.layout.shape} into shape {target.layout.shape}")
+    remote = [(name, view) for name, view in (("dst", target), ("src", source)) if not view.is_on_host]
+    if stream and remote and all(view.device is not stream.opened.device for _, view in remote):
+        ordering.common_device(remote, stream)
+    if not remote:
+        if stream:
+            stream.wait()
+        pytorch.mark_written([target.tensor] if target.tensor is not None else [])
+        np.copyto(target.numpy(), source.numpy())
+    elif len(remote) == 2 and target.device is not source.device:
+        own = {stream.opened.device: stream} if stream else {}
+        assert target.device and source.device
+        copy(target, on_host(source, own.get(source.device)), own.get(target.device))
+    else:
+        writer = source.block and source.block.writer
+        if not stream and target.is_on_host and writer and not writer.transient:
+            stream = writer  # A read-back then waits for no other queue.
+        _copy_on(ordering.choose_stream(remote, stream), target, source)
+
+
+def on_host(view: View, stream: Stream | None) -> View:
+    """The array itself if it is on the host, else a copy of it there."""
+    if view.is_on_host:
+        return view
+    result = host_view(np.empty(view.layout.shape, view.layout.dtype))
+    copy(result, view, stream)
+    return result
+
+
+def _copy_on(stream: Stream, target: View, source: View) -> None:
+    """Copy arrays of which one at least is on the stream's device, and the other there or on the host."""
+    layout = contiguous(target.layout.dtype, target.layout.shape)
+    within = not target.is_on_host and not source.is_on_host
+    overlapping = target.overlaps(source) and within
+    if not layout.size:
+        return
+    if target.layout.strides == source.layout.strides and target.layout.is_dense and not overlapping:
+        copy_bytes(stream, target, source)
+        if not within:
+            ordering.finish(stream, (target, source))
+    elif within and not overlapping:
+        for size, arrays in _as_launches([target, source]):
+            copy_elements.launch(size, *arrays, queue=Queue(stream))
+    else:
+        # Go by way of a contiguous array, on the host if the array there is not contiguous itself.
+        if any(view.is_on_host and not view.layout.is_contiguous for view in (target, source)):
+            between = host_view(np.empty(layout.shape, layout.dtype))
+        else:
+            between = allocate(stream.opened.device, MemoryKind.DEVICE, layout)._polykern_view()
+        copy(between, source, None if source.is_on_host and between.is_on_host else stream)
+        copy(target, between, stream)
+
+
+def copy_bytes(stream: Stream, target: View, source: View) -> None:
+    """Queue a copy of all the bytes that the source covers."""
+    count = source.layout.high - source.layout.low
+    read, written = ([v._replace(device=None, block=None) if v.is_on_host else v] for v in (source, target))
+    ordering.enqueue(
+        stream,
+        read,
+        written,
+        lambda: stream.context.copy(stream.handle, target.place(), source.place(), count),
+    )
+
+
+def fill(target: View, value: Any) -> None:
+    """Set every element of an array to one value."""
+    _check_writable(target)
+    element = converted(value, target.layout.dtype)
+    if element.ndim:
+        raise ArgumentValueError(f"an array is filled with one value, not with shape {element.shape}")
+    if target.is_on_host:
+        np.copyto(target.numpy(), element)
+    elif target.layout.size:
+        unit = _unit([target])
+        part = strided(unit, target.layout.shape, target.layout.strides)
+        for number, bits in enumerate(np.frombuffer(element.tobytes(), unit)):
+            for size, (array,) in _as_launches([target.moved(part, number * unit.itemsize)]):
+                fill_elements.launch(size, array, bits)
+
+
+def assign(target: View, value: Any) -> None:
+    """`target[...] = value`: the value is broadcast, and converted if it is on the host."""
+    source = view_of(value, "the value")
+    if source is None or source.is_on_host:
+        values = converted(source.numpy() if source else value, target.layout.dtype)
+        if not values.ndim:
+            fill(target, values)
+            return
+        source = host_view(values)
+    shape, strides = target.layout.shape, source.layout.strides
+    padding = len(shape) - len(strides)
+    lengths = (1,) * padding + source.layout.shape
+    if padding >= 0 and all(own in (1, length) for own, length in zip(lengths, shape, strict=True)):
+        steps = [s if n > 1 else 0 for n, s in zip(lengths, (0,) * padding + strides, strict=True)]
+        source = source.moved(strided(source.layout.dtype, shape, steps))
+    copy(target, source, None)
+
+
+def _check_writable(target: View) -> None:
+    if not target.writable:
+        raise ArgumentValueError("the destination is read-only")
+
+
+def _unit(views: Sequence[View]) -> np.dtype[Any]:
+    """The widest unsigned integer of which the elements of these arrays are made, aligned."""
+    numbers = [n for view in views for n in (view.address, view.layout.dtype.itemsize, *view.layout.strides)]
+    return np.dtype(f"u{math.gcd(8, *numbers)}")
+
+
+def _as_launches(views: Sequence[View]) -> list[tuple[tuple[int, ...], list[Any]]]:
+    """Launches that cover arrays of one shape: each a global size, and parts of them as unsigned integers."""
+    unit, first = _unit(views), views[0].layout
+    order = sorted(range(len(first.shape)), key=lambda d: -abs(first.strides[d]))
+    runs = merged(
+        [*(first.shape[d] for d in order), first.dtype.itemsize // unit.itemsize],
+        *([*(view.layout.strides[d] for d in order), unit.itemsize] for view in views),
+    ) or [(1, (0,) * len(views))]
+    longest = sorted(range(len(runs)), key=lambda d: runs[d][0])[-MAX_RANK:]
+    inner = [run for d, run in enumerate(runs) if d in longest]
+    outer = [run for d, run in enumerate(runs) if d not in longest]
+    size = tuple(length for length, _ in inner)
+
+    def part(number: int, index: tuple[int, ...]) -> Any:
+        offset = sum(i * strides[number] for i, (_, strides) in zip(index, outer, strict=True))
+        view = views[number].moved(strided(unit, size, [strides[number] for _, strides in inner]), offset)
+        return over(view.block, view.owner, view.layout, view.offset) if view.block else view
+
+    indices = np.ndindex(*(length for length, _ in outer))
+    return [(size, [part(number, index) for number in range(len(views))]) for index in indices]

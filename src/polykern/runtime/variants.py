@@ -1,0 +1,134 @@
+"""The compiled variants of a trace, shared by the whole process, and the programs that devices load."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from polykern.errors import InternalError
+from polykern.runtime.locks import SETUP
+from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
+from polykern.spec import Record, Word
+
+if TYPE_CHECKING:
+    from polykern.compiler.plan import Target, Variant
+    from polykern.compiler.trace import Trace
+    from polykern.runtime.devices import OpenDevice
+
+MOST_SPECIALIZED = 8
+_MOST_FAMILIES = 256  # kept beyond those that living kernels hold
+_UNLOAD_BATCH = 32  # Unloading waits for the device, so it is done seldom.
+
+_Submit = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_numbers = itertools.count()
+_families: OrderedDict[tuple[str, Target], Family] = OrderedDict()
+_unused: deque[tuple[OpenDevice, int, int]] = deque()
+
+
+class Program:
+    """A variant, loaded on a device."""
+
+    def __init__(self, opened: OpenDevice, variant: Variant) -> None:
+        self.unused: deque[tuple[OpenDevice, int, int]] | None = None
+        self.opened = opened
+        self.plan = variant.plan
+        self.number = next(_numbers) % (1 << PROGRAM_BITS)
+        self.handle = opened.context.load(variant)
+        self.unused = _unused
+        self.submitter = opened.context.prepare(self.handle)
+        self._submit = _Submit(self.submitter.function)
+        opened.streams.plans[self.number] = self.plan
+
+    def __del__(self) -> None:
+        if self.unused is not None:
+            self.unused.append((self.opened, self.handle, self.number))
+
+    def submit(self, stream: Stream, words: Sequence[int]) -> None:
+        """Launch it. On the host, where many threads launch at once, each launch has its own fault record."""
+        block = (ctypes.c_int64 * len(words))(*words)
+        claim, record = ctypes.c_int64(), FaultRecord()
+        if self.opened.is_host:
+            block[Word.FAULT_CLAIM], block[Word.FAULT_RECORD] = map(ctypes.addressof, (claim, record))
+        else:
+            block[Word.FAULT_CLAIM], block[Word.FAULT_RECORD] = stream.state[
+                [State.CLAIM, State.RECORD]
+            ].tolist()
+            stream.state[State.LAUNCHES] += 1
+        block[Word.TAG] = stream.launches << PROGRAM_BITS | self.number
+        status = self._submit(self.submitter.state, stream.handle, block)
+        if status or record[Record.SITE]:
+            raise self.failure(status, ctypes.addressof(record))
+
+    def failure(self, status: int, record: int) -> Exception:
+        """The error for a submit function's status or, if that is 0, for the fault record at an address."""
+        if status:
+            return self.opened.context.error(status)
+        return self.plan.fault(list(FaultRecord.from_address(record)))
+
+
+class Family:
+    """The variants of one trace for one target. A launch runs the first whose guard holds."""
+
+    def __init__(self, digest: str, target: Target) -> None:
+        from polykern.runtime import cache
+
+        self.target = target
+        self.variants = list(cache.load_variants(digest, target))
+        self.programs: dict[tuple[OpenDevice, int], Program] = {}
+
+    def find(self, words: Sequence[int]) -> int | None:
+        return next((n for n, variant in enumerate(self.variants) if variant.plan.guard.holds(words)), None)
+
+    def loaded(self, opened: OpenDevice, words: Sequence[int]) -> Program | None:
+        index = self.find(words)
+        return None if index is None else self.programs.get((opened, index))
+
+    def load(self, trace: Trace, opened: OpenDevice, words: Sequence[int]) -> Program:
+        """The program for a launch, compiled first if no variant serves."""
+        with SETUP:
+            index = self.find(words)
+            if index is None:
+                index = self._compile(trace, words)
+            if (opened, index) not in self.programs:
+                self.programs[opened, index] = Program(opened, self.variants[index])
+            program = self.programs[opened, index]
+        if len(_unused) >= _UNLOAD_BATCH:
+            _unload()
+        return program
+
+    def _compile(self, trace: Trace, words: Sequence[int]) -> int:
+        from polykern.compiler import build
+        from polykern.runtime import cache
+
+        variant = build.build(trace, self.target, words if len(self.variants) < MOST_SPECIALIZED else None)
+        if not variant.plan.guard.holds(words):
+            raise InternalError(f"kernel {variant.plan.kernel_name} was compiled with a guard that fails")
+        self.variants.append(variant)
+        cache.store_variants(trace.digest, self.target, self.variants)
+        return len(self.variants) - 1
+
+
+def family_of(trace: Trace, target: Target) -> Family:
+    key = trace.digest, target
+    with SETUP:
+        family = _families[key] = _families.pop(key) if key in _families else Family(*key)
+        if len(_families) > _MOST_FAMILIES:
+            _families.popitem(last=False)
+    return family
+
+
+def _unload() -> None:
+    """Unload the programs that nothing holds. One's plan stays if a fault of its has yet to be raised."""
+    with SETUP:
+        unused = [_unused.popleft() for _ in range(len(_unused))]
+    for opened, handle, number in unused:
+        if not opened.abandoned:
+            streams = [stream for stream in opened.streams.all() if stream.slot]
+            for stream in streams:
+                stream.drain()
+            opened.context.release_program(handle)
+            if not any(stream.fault_record()[Record.SITE] for stream in streams):
+                del opened.streams.plans[number]

@@ -1,0 +1,147 @@
+"""Any array that a launch or a copy accepts, described in one way."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polykern.adapters.interface import Memory, Place
+from polykern.errors import ArgumentTypeError, ArgumentValueError, IntegerOverflowError
+from polykern.interop import dlpack, pytorch
+from polykern.runtime.devices import Device, dlpack_device
+from polykern.runtime.layout import Layout, strided
+
+if TYPE_CHECKING:
+    from polykern.runtime.pool import Block
+    from polykern.runtime.streams import Stream
+
+# Subclasses that add nothing which a kernel would lose.
+_PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray)
+
+
+class View(NamedTuple):
+    """An array: a host array if it has no device, polykern's if it has a block, else another library's."""
+
+    layout: Layout
+    address: int  # the launch word for element (0, ..., 0)
+    writable: bool
+    owner: object  # keeps the memory alive
+    device: Device | None = None
+    block: Block | None = None
+    offset: int = 0  # within the block
+    stream: Stream | None = None  # its library's current stream, if the library tells
+    tensor: Any = None  # set for a PyTorch tensor
+
+    def moved(self, layout: Layout, offset: int = 0) -> View:
+        """Another view of the same memory, which starts `offset` bytes further on."""
+        return self._replace(layout=layout, address=self.address + offset, offset=self.offset + offset)
+
+    @property
+    def is_on_host(self) -> bool:
+        return self.device is None or self.device.info.is_host
+
+    def place(self) -> Place:
+        """Where its lowest byte is, for a copy."""
+        if self.is_on_host:
+            return Place(None, self.address + self.layout.low)
+        if self.block:
+            return Place(self.block.memory, self.offset + self.layout.low)
+        return Place(Memory(self.address + self.layout.low, None), 0)
+
+    def numpy(self) -> NDArray[Any]:
+        """A NumPy array over memory that the host can reach."""
+        start = self.block and self.block.memory.host_address
+        return self.layout.over(start + self.offset if start else self.address, self.owner, self.writable)
+
+    def overlaps(self, other: View) -> bool:
+        return (
+            self.address + self.layout.low < other.address + other.layout.high
+            and other.address + other.layout.low < self.address + self.layout.high
+        )
+
+
+def host_view(array: NDArray[Any]) -> View:
+    address, read_only = array.__array_interface__["data"]
+    return View(strided(array.dtype, array.shape, array.strides), address, not read_only, array)
+
+
+def view_of(value: Any, name: str) -> View | None:
+    """Describe a value if it is an array. `name` is what errors call it."""
+    if type(value) in _PLAIN_ARRAYS:
+        return host_view(value)
+    if isinstance(value, View):
+        return value
+    if hasattr(type(value), "_polykern_view"):
+        view: View = value._polykern_view()
+        return view
+    if isinstance(value, np.ndarray):
+        raise ArgumentTypeError(
+            f"{name} is a {type(value).__name__}, whose meaning a kernel would lose: "
+            "pass np.asarray(...) of it to use the bare elements"
+        )
+    if isinstance(value, np.generic | type):
+        return None
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _tensor_view(value, name)
+    if (buffer := _buffer(value, name)) is not None:
+        return host_view(buffer)
+    return _dlpack_view(value, name) if hasattr(value, "__dlpack__") else None
+
+
+def _buffer(value: Any, name: str) -> NDArray[Any] | None:
+    try:
+        memory = memoryview(value)
+    except (TypeError, ValueError, BufferError, RuntimeError):  # Device arrays refuse in all these ways.
+        return None
+    try:
+        return np.asarray(memory)
+    except (ValueError, RuntimeError):
+        raise ArgumentTypeError(
+            f"{name} is a buffer of format {memory.format!r}, which is no dtype"
+        ) from None
+
+
+def _tensor_view(tensor: Any, name: str) -> View:
+    layout, address, place = pytorch.describe(tensor, name)
+    if place is None:
+        return View(layout, address, True, tensor, tensor=tensor)
+    device = dlpack_device(*place)
+    stream = device.open().streams.borrow(pytorch.current_stream(tensor), transient=False)
+    return View(layout, address, True, tensor, device, stream=stream, tensor=tensor)
+
+
+def _dlpack_view(value: Any, name: str) -> View:
+    place = dlpack.device_of(value)
+    if place is None:
+        return View(*dlpack.consume(value, name, None))
+    device = dlpack_device(*place)
+    streams = device.open().streams
+    handle = dlpack.current_stream(value, *place)
+    stream = None if handle is None else streams.borrow(handle, transient=True)
+    number = dlpack.stream_number(place[0], (stream or streams.default).handle)
+    return View(*dlpack.consume(value, name, number), device, stream=stream)
+
+
+def check_addressable(view: View, name: str) -> None:
+    """Refuse an array whose elements a kernel cannot load and store."""
+    dtype = view.layout.dtype
+    if not dtype.isnative:
+        raise ArgumentValueError(f"{name} is byte-swapped ({dtype.str}): convert it with .astype(...)")
+    if not dtype.itemsize:
+        raise ArgumentTypeError(f"{name} has dtype {dtype}, whose elements are empty")
+    if view.layout.size and (
+        view.address % dtype.alignment or any(stride % dtype.itemsize for stride in view.layout.strides)
+    ):
+        raise ArgumentValueError(f"{name} is misaligned for {dtype}: pass a copy of it")
+
+
+def converted(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    """`np.asarray`, with polykern's errors."""
+    try:
+        return np.asarray(value, dtype)
+    except (OverflowError, ValueError, TypeError) as error:
+        errors = {OverflowError: IntegerOverflowError, ValueError: ArgumentValueError}
+        raise errors.get(type(error), ArgumentTypeError)(str(error)) from None
