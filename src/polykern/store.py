@@ -61,12 +61,13 @@ def write(content: bytes, *key: object) -> None:
 
 def location() -> str:
     """The folder of entries. It is this user's own, whoever else shares the cache folder around it."""
-    if not (root := os.environ.get("POLYKERN_CACHE_DIR")):
+    root = os.path.expanduser(os.environ.get("POLYKERN_CACHE_DIR", ""))
+    if not root:
         import platformdirs
 
-        root = platformdirs.user_cache_dir("polykern")
-    root = os.path.expanduser(root)
-    if root.startswith("~"):
+        with suppress(RuntimeError):
+            root = platformdirs.user_cache_dir("polykern")
+    if not root or root.startswith("~"):
         raise OSError("there is no home folder")
     return os.path.join(root, f"user-{os.geteuid()}")
 
@@ -95,7 +96,8 @@ def _publish(folder: int, name: str, content: bytes) -> None:
     try:
         with _open(folder, draft, "xb") as file:
             file.write(_checksum(name, content) + content)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        with suppress(FileNotFoundError):  # another process has trimmed it away already
+            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=folder)
