@@ -34,7 +34,7 @@ def isolated(*thread_counts):
             environment = os.environ | {"POLYKERN_NUM_THREADS": str(threads), "PYTHONPATH": path}
             command = [sys.executable, "-X", "faulthandler", "-W", "ignore::DeprecationWarning", "-c", code]
             done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-            assert (done.returncode, done.stderr) == (0, "")
+            assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
         test.scenario = scenario
         return test
@@ -241,18 +241,18 @@ def test_all_threads_compute_in_the_default_floating_point_mode(threads):
 
 @isolated(THREADS)
 def test_workers_do_not_inherit_a_pinned_launchers_core(threads):
-    allowed, before = os.sched_getaffinity(0), native_threads()
+    allowed, found = os.sched_getaffinity(0), []
 
     def launch():
-        before.add(threading.get_native_id())
+        before = native_threads()
         os.sched_setaffinity(0, {min(allowed)})
         assert_all_threads_work(threads)
-        assert os.sched_getaffinity(0) == {min(allowed)}
+        found.extend(map(os.sched_getaffinity, [0, *native_threads() - before]))
 
     launcher = threading.Thread(target=launch)
     launcher.start()
     launcher.join()
-    assert [os.sched_getaffinity(worker) for worker in native_threads() - before] == [allowed] * (threads - 1)
+    assert found == [{min(allowed)}] + [allowed] * (threads - 1)
 
 
 def start_endless_launch():

@@ -12,6 +12,7 @@ WARP = 32
 MOST_THREADS = 256
 BLOCKS_PER_MULTIPROCESSOR = 4  # blocks shrink, down to a warp, until there are this many
 NARROW_ROW = 128  # a block takes a row of up to this many threads whole
+WIDE_ROW = 1024  # from here on, a tile that is two warps wide wastes little
 MOST_THREADS_Z = 64
 
 
@@ -51,12 +52,13 @@ def _budget(f: Function, device: Fields, program: Fields, extent: list[Value]) -
 
 
 def _choose(f: Function, budget: Value, extent: list[Value]) -> list[Value]:
-    """A tile one warp wide, since neighbouring rows often share data, or as wide as a narrow row.
+    """A tile a warp or two wide, since neighbouring rows often share data, or as wide as a narrow row.
 
     What the other axes are too short to use goes back to x.
     """
     narrow = f.compare("ule", extent[0], f.intrinsic("umin", budget, NARROW_ROW))
-    x = f.select(narrow, extent[0], f.intrinsic("umin", budget, WARP))
+    tile = f.select(f.compare("uge", extent[0], WIDE_ROW), constant(I64, 2 * WARP), WARP)
+    x = f.select(narrow, extent[0], f.intrinsic("umin", budget, tile))
     y = _even_part(f, extent[1], f.binary("udiv", budget, x))
     z = _even_part(f, extent[2], f.intrinsic("umin", f.binary("udiv", budget, f.mul(x, y)), MOST_THREADS_Z))
     widest = f.intrinsic("umin", f.binary("udiv", budget, f.mul(y, z)), f.add(extent[0], WARP - 1))

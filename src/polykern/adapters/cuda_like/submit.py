@@ -13,7 +13,7 @@ from polykern.adapters.cuda_like import geometry
 from polykern.adapters.cuda_like.api import Numbers
 from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, FORKED, Device, Program
 from polykern.adapters.fields import Fields
-from polykern.native.builder import I32, I64, PTR, VOID, Function, Module, Value, Variable, constant
+from polykern.native.builder import I32, I64, PTR, Function, Module, Value, Variable, constant
 from polykern.spec import Word
 
 
@@ -51,6 +51,7 @@ def _define_call(module: Module) -> None:
 
 
 def _define_submit(module: Module, numbers: Numbers) -> None:
+    """It keeps the GIL, so that launches reach the driver in the order in which the runtime noted them."""
     f = module.function("submit", I32, [PTR, PTR, PTR])
     program, (stream, words) = Fields(f, Program, f.parameters[0]), f.parameters[1:]
     device = Fields(f, Device, program["device"])
@@ -58,8 +59,6 @@ def _define_submit(module: Module, numbers: Numbers) -> None:
     block = geometry.block(f, device, program, extent)
     grid = [geometry.ceiling(f, count, size) for count, size in zip(extent, block, strict=True)]
     parameters = _parameter_buffer(f, numbers, words, program.address("parameter_bytes"))
-    # The driver blocks when a stream is full.
-    thread_state = f.call("PyEval_SaveThread", PTR)
     with _in_context(f, device) as status, _parts(f, device, grid, words, status) as part:
         sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
         no_local_memory, no_list = constant(I32, 0), constant(PTR, 0)
@@ -75,7 +74,6 @@ def _define_submit(module: Module, numbers: Numbers) -> None:
                 parameters,
             )
         )
-    f.call("PyEval_RestoreThread", VOID, thread_state)
     f.ret(status.get())
 
 

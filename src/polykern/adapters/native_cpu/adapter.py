@@ -28,29 +28,32 @@ _MAX_LOCAL_SIZE = 1024  # as on GPUs, so that a kernel that runs here runs there
 _LOCAL_MEMORY_BYTES = 1 << 20
 _DLPACK_CPU = 1
 
-_starting = threading.Lock()
+_starting = threading.RLock()
 
 
 def _start_pool() -> None:
     """Called by the first long launch. One that comes while that is at it runs alone for the time being."""
-    if _starting.locked():
-        return
-    with _starting:
-        if not _process.threads:
+    if _starting.acquire(blocking=False):
+        try:
             from polykern.adapters.native_cpu import threads
 
-            threads.start(_process)
+            if not _process.threads:
+                threads.start(_process)
+        finally:
+            _starting.release()
 
 
 def _forget_threads() -> None:
     """A child of `fork` has one thread, which is now its main thread, and starts a pool of its own."""
-    global _starting
-    _starting = threading.Lock()
+    _starting.release()
     _process.threads, _process.pool, _process.main_thread = 0, None, threading.get_ident()
 
 
 _process = immortal(Process(start_pool=_start_pool, main_thread=threading.main_thread().ident))
-os.register_at_fork(after_in_child=_forget_threads)
+# A fork waits for the pool to have started, or the child could inherit LLVM's lock held for ever.
+os.register_at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_forget_threads
+)
 
 
 def _generate_submit() -> Module:

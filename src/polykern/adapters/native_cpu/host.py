@@ -64,6 +64,12 @@ def pause(f: Function) -> None:
         f.call("llvm.aarch64.isb", VOID, constant(I32, 15))
 
 
+def prefetch_to_write(f: Function, address: Value) -> None:
+    """Start taking a cache line from other cores, which stores would do one after another."""
+    write, keep, data = (constant(I32, number) for number in (1, 3, 1))
+    f.call("llvm.prefetch.p0", VOID, address, write, keep, data)
+
+
 def float_mode(f: Function) -> tuple[Value, Value]:
     """The thread's floating-point control register, and whether it differs from the default."""
     if _is_x86():

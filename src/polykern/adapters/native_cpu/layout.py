@@ -101,5 +101,6 @@ class Pool(Structure):
         ("threads", c_int64),
         ("ticket", c_int64),
         ("issued", c_int64),  # the steps of all jobs so far; the slots' `finished` add up to it when idle
-        ("after_owner", c_char * (LINE - 32)),
+        ("launcher_ns", c_int64),  # the time that the launching thread has spent in this job's units
+        ("after_owner", c_char * (LINE - 40)),
     )

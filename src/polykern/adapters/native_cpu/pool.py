@@ -10,16 +10,20 @@ fields. Nobody therefore waits for a thread that is asleep or late: its range is
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import sizeof
 
 from polykern.adapters.fields import Fields
 from polykern.adapters.native_cpu import host
 from polykern.adapters.native_cpu.layout import OUT_OF_MEMORY, Launch, Pool, Program, Slot, Worker
-from polykern.native.builder import I1, I32, I64, PTR, VOID, Function, Module, Operand, Value, constant
+from polykern.native.builder import I1, I32, I64, PTR, VOID, Function, Module, Value, constant
 
 THREAD_NS = 1_000  # the least work for which a thread is brought in
 LEAST_PIECE_NS = 1_500
 MOST_PIECE_NS = 200_000
+STEAL_AFTER_NS = 3_000  # a short job ends sooner without stealing, which moves data between cores
+OVERHEAD_NS = 20_000  # more than sharing a job costs
 WAKE_NS = 60_000  # a lone launch that is shorter is over before a sleeping thread can help
 YIELD_AFTER_NS = 50_000  # a thread that has spun this long lets others have its core
 LONGEST_NAP_MICROSECONDS = 2_000
@@ -38,7 +42,6 @@ def generate() -> Module:
         _define_wake,
         _define_run_piece,
         _define_take_part,
-        _define_relax,
         _define_finish,
         _define_poll,
         _define_work,
@@ -53,6 +56,10 @@ def _slot(f: Function, pool: Fields, index: Value) -> Fields:
 
 def _pack(f: Function, low: Value, high: Value) -> Value:
     return f.or_(low, f.binary("shl", high, _HALF))
+
+
+def _team(f: Function, ticket: Value) -> Value:
+    return f.and_(ticket, _LOW_HALF)
 
 
 def _define_share(module: Module) -> None:
@@ -70,12 +77,14 @@ def _define_share(module: Module) -> None:
 
     # A power of two, so that noise in the estimate seldom moves data from one core to another.
     wanted = f.intrinsic("smax", host.count_within(f, work_ns, THREAD_NS), 2)
-    rounded = f.binary("lshr", constant(I64, 1 << 63), _leading_zeros(f, wanted))
+    rounded = f.binary("lshr", constant(I64, 1 << 63), f.intrinsic("ctlz", wanted, constant(I1, 0)))
     team = f.select(f.compare("sge", wanted, pool["threads"]), pool["threads"], rounded)
     team = f.intrinsic("smin", team, launch["units"])
     steps = _describe_job(f, pool, launch, remaining, team)
     pool["issued"] = f.add(pool["issued"], steps)
     serial = pool["ticket"] = f.add(pool["ticket"], 1)
+    with f.for_range(1, team) as index:
+        host.prefetch_to_write(f, _slot(f, pool, index).base)
     # Downwards, so that a thread that sees its ticket can rely on the tickets of those that it wakes.
     with f.for_range(0, team) as count:
         after = f.sub(team, count)
@@ -85,10 +94,6 @@ def _define_share(module: Module) -> None:
         slot.store("range", _pack(f, begin, end), "release")
         slot.store("ticket", _pack(f, team, serial), "release")
     f.call("wake", VOID, pool.base, constant(I64, 0), team)
-
-
-def _leading_zeros(f: Function, value: Value) -> Value:
-    return f.call("llvm.ctlz.i64", I64, value, constant(I1, 0))
 
 
 def _describe_job(f: Function, pool: Fields, launch: Fields, remaining: Value, team: Value) -> Value:
@@ -132,11 +137,8 @@ def _define_wake(module: Module) -> None:
 
 
 def _define_run_piece(module: Module) -> None:
-    """`int64 run_piece(pool, own slot, slot, context)` takes a piece of a slot's range and runs it.
-
-    It gives the number of steps, which is zero if the range is empty.
-    """
-    f = module.function("run_piece", I64, [PTR, PTR, PTR, PTR], prefix="internal")
+    """`bool run_piece(pool, own slot, slot, context)` runs a piece of a slot's range, if any is left."""
+    f = module.function("run_piece", I1, [PTR, PTR, PTR, PTR], prefix="internal")
     pool, own, slot, context = (
         Fields(f, layout, base) for layout, base in zip((Pool, Slot, Slot, Worker), f.parameters, strict=True)
     )
@@ -160,10 +162,21 @@ def _define_run_piece(module: Module) -> None:
     with f.if_(f.not_(pool.is_set("stop", "monotonic"))):
         first = f.add(pool["first"], f.mul(begin, pool["step"]))
         end = f.intrinsic("umin", f.add(first, f.mul(count, pool["step"])), pool["units"])
-        _stop_if(f, pool, f.call(pool["entry"], I32, pool["words"], first, end, context.base))
+        with _timed_if(f, pool, f.not_(own.is_set("index"))):
+            _stop_if(f, pool, f.call(pool["entry"], I32, pool["words"], first, end, context.base))
         _stop_if(f, pool, f.call(context["poll"], I32, context.base))
     own.store("finished", f.add(own.load("finished", "monotonic"), count), "release")
-    f.ret(count)
+    f.ret(1)
+
+
+@contextmanager
+def _timed_if(f: Function, pool: Fields, is_launcher: Value) -> Iterator[None]:
+    start = f.variable(I64, 0)
+    with f.if_(is_launcher):
+        start.set(f.call("now", I64))
+    yield
+    with f.if_(is_launcher):
+        pool["launcher_ns"] = f.add(pool["launcher_ns"], f.sub(f.call("now", I64), start.get()))
 
 
 def _piece_size(f: Function, pool: Fields, remaining: Value) -> Value:
@@ -180,33 +193,39 @@ def _stop_if(f: Function, pool: Fields, result: Value) -> None:
 
 
 def _define_take_part(module: Module) -> None:
-    """`int64 take_part(pool, own slot, ticket, context)` runs pieces while any is left, and counts steps."""
-    f = module.function("take_part", I64, [PTR, PTR, I64, PTR], prefix="internal")
+    """`void take_part(pool, own slot, ticket, context, count)` empties that many ranges, its own first."""
+    f = module.function("take_part", VOID, [PTR, PTR, I64, PTR, I64], prefix="internal")
     pool, own = Fields(f, Pool, f.parameters[0]), Fields(f, Slot, f.parameters[1])
-    ticket, context = f.parameters[2:]
-    team, steps = f.and_(ticket, _LOW_HALF), f.variable(I64, 0)
-    with f.for_range(own["index"], f.add(own["index"], team)) as turn:
+    ticket, context, count = f.parameters[2:]
+    team = _team(f, ticket)
+    with f.for_range(own["index"], f.add(own["index"], count)) as turn:
         slot = _slot(f, pool, f.select(f.compare("slt", turn, team), turn, f.sub(turn, team)))
         with f.loop() as loop:
             # A worker that is still looking when the next job comes starts that one at its own range.
             with f.if_(f.compare("ne", own.load("ticket", "monotonic"), ticket)):
-                f.ret(steps.get())
-            count = f.call("run_piece", I64, pool.base, own.base, slot.base, context)
-            f.jump_if(f.compare("eq", count, 0), loop.exit)
-            steps.set(f.add(steps.get(), count))
-    f.ret(steps.get())
+                f.ret()
+            f.jump_if(f.not_(f.call("run_piece", I1, pool.base, own.base, slot.base, context)), loop.exit)
 
 
-def _define_relax(module: Module) -> None:
-    """`int64 relax(since)` is one turn of a spinning wait, and gives the time waited."""
-    f = module.function("relax", I64, [I64], prefix="internal")
-    waited = f.sub(f.call("now", I64), f.parameters[0])
-    for polite in f.if_else(f.compare("sgt", waited, YIELD_AFTER_NS)):
-        if polite:
+@contextmanager
+def _taking_part(f: Function, own: Fields, ticket: Value, context: Value) -> Iterator[tuple[Value, str]]:
+    """Run a thread's own range, then spin, stealing once that has gone on for a while.
+
+    The body is the rest of each turn. It gets the time since the stealing, and the block to leave by.
+    """
+    f.call("take_part", VOID, own["pool"], own.base, ticket, context, constant(I64, 1))
+    since, stolen = f.variable(I64, f.call("now", I64)), f.variable(I1, 0)
+    with f.loop() as loop:
+        spun = f.sub(f.call("now", I64), since.get())
+        idle = f.select(stolen.get(), spun, 0)
+        yield idle, loop.exit
+        with f.if_(f.and_(f.not_(stolen.get()), f.compare("sgt", spun, STEAL_AFTER_NS))):
+            f.call("take_part", VOID, own["pool"], own.base, ticket, context, _team(f, ticket))
+            stolen.set(1)
+            since.set(f.call("now", I64))
+        with f.if_(f.compare("sgt", idle, YIELD_AFTER_NS)):
             f.call("sched_yield", I32)
-        else:
-            host.pause(f)
-    f.ret(waited)
+        host.pause(f)
 
 
 def _define_finish(module: Module) -> None:
@@ -215,25 +234,23 @@ def _define_finish(module: Module) -> None:
     pool, launch = Fields(f, Pool, f.parameters[0]), Fields(f, Launch, f.parameters[1])
     _stop_if(f, pool, f.parameters[2])
     own = _slot(f, pool, constant(I64, 0))
-    start = f.call("now", I64)
-    steps = f.call("take_part", I64, pool.base, own.base, own["ticket"], launch.base)
-    idle_since = f.call("now", I64)
-    end = f.variable(I64, idle_since)
-    with f.loop() as loop:
-        f.jump_if(f.compare("eq", _count_finished(f, pool), pool["issued"]), loop.exit)
-        waited = f.call("relax", I64, idle_since)
-        end.set(f.add(idle_since, waited))
-        with f.if_(f.compare("sgt", waited, 2 * host.SPIN_NS)):
+    start, finished_before = f.call("now", I64), own["finished"]
+    pool["launcher_ns"] = 0
+    with _taking_part(f, own, own["ticket"], launch.base) as (idle, done):
+        f.jump_if(f.compare("eq", _count_finished(f, pool), pool["issued"]), done)
+        with f.if_(f.compare("sgt", idle, 2 * host.SPIN_NS)):
             _stop_if(f, pool, f.call(launch["poll"], I32, launch.base))
-            nap = f.intrinsic("smin", f.binary("lshr", waited, 16), LONGEST_NAP_MICROSECONDS)  # 1.5% of it
+            nap = f.intrinsic("smin", f.binary("lshr", idle, 16), LONGEST_NAP_MICROSECONDS)  # 1.5% of it
             f.call("usleep", I32, f.resize(nap, I32, signed=False))
 
-    # This thread's own pace leaves out the cost of sharing; but the whole job's time is a lower bound.
-    pace = host.time_per_unit(f, f.sub(idle_since, start), f.mul(steps, pool["step"]))
-    bound = host.time_per_unit(f, f.sub(end.get(), start), f.sub(pool["units"], pool["first"]))
-    measured = f.select(f.compare("ogt", pace, bound), pace, bound)
+    # The cost of sharing must stay out of the estimate, or a launch that became tiny would be shared for
+    # ever. So it is this thread's own pace, unless the wait for the others shows that they had more to do.
+    steps = f.sub(own["finished"], finished_before)
+    pace = host.time_per_unit(f, pool["launcher_ns"], f.mul(steps, pool["step"]))
+    elapsed = f.sub(f.sub(f.call("now", I64), start), OVERHEAD_NS)
+    bound = host.time_per_unit(f, elapsed, f.sub(pool["units"], pool["first"]))
     with f.if_(f.and_(f.compare("ne", steps, 0), f.not_(pool.is_set("stop", "monotonic")))):
-        launch["unit_ns"] = measured
+        launch["unit_ns"] = f.select(f.compare("ogt", pace, bound), pace, bound)
     with f.if_(f.and_(pool.is_set("out_of_memory"), f.not_(launch.is_set("status")))):
         launch["status"] = OUT_OF_MEMORY
     pool.store("busy", 0, "release")
@@ -261,23 +278,20 @@ def _define_work(module: Module) -> None:
     context["poll"] = module.declare("poll_worker", I32, [PTR])
     context["scratch"] = 0
     context["pool"] = own["pool"]
-    ticket = f.variable(I64, 0)
     with f.loop():
-        _await_ticket(f, own, ticket.get())
-        ticket.set(own.load("ticket", "acquire"))
-        f.call("wake", VOID, own["pool"], own["index"], f.and_(ticket.get(), _LOW_HALF))
-        f.call("take_part", I64, own["pool"], own.base, ticket.get(), context.base)
+        ticket = own.load("ticket", "acquire")
+        f.call("wake", VOID, own["pool"], own["index"], _team(f, ticket))
+        with _taking_part(f, own, ticket, context.base) as (idle, done):
+            f.jump_if(f.compare("ne", own.load("ticket", "monotonic"), ticket), done)
+            with f.if_(f.compare("sgt", idle, host.SPIN_NS)):
+                _sleep(f, own, ticket)
 
 
-def _await_ticket(f: Function, own: Fields, last: Operand) -> None:
-    """Spin, then sleep, until the slot's ticket is another."""
-    since = f.call("now", I64)
-    with f.loop() as loop:
-        f.jump_if(f.compare("ne", own.load("ticket", "monotonic"), last), loop.exit)
-        f.jump_if(f.compare("slt", f.call("relax", I64, since), host.SPIN_NS), loop.next)
-        f.call("pthread_mutex_lock", I32, own.address("mutex"))
-        own.store("asleep", 1, "seq_cst")
-        with f.if_(f.compare("eq", own.load("ticket", "seq_cst"), last)):
-            f.call("pthread_cond_wait", I32, own.address("condition"), own.address("mutex"))
-        own.store("asleep", 0, "monotonic")
-        f.call("pthread_mutex_unlock", I32, own.address("mutex"))
+def _sleep(f: Function, own: Fields, ticket: Value) -> None:
+    """Sleep until woken, unless the slot has a new ticket already."""
+    f.call("pthread_mutex_lock", I32, own.address("mutex"))
+    own.store("asleep", 1, "seq_cst")
+    with f.if_(f.compare("eq", own.load("ticket", "seq_cst"), ticket)):
+        f.call("pthread_cond_wait", I32, own.address("condition"), own.address("mutex"))
+    own.store("asleep", 0, "monotonic")
+    f.call("pthread_mutex_unlock", I32, own.address("mutex"))

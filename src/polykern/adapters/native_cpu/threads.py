@@ -32,7 +32,7 @@ def start(process: Process) -> None:
     memory = immortal(ctypes.create_string_buffer(LINE + sizeof(Pool) + wanted * sizeof(Slot)))
     pool = Pool.from_buffer(memory, -addressof(memory) % LINE)
     slots = (Slot * wanted).from_address(addressof(pool) + sizeof(Pool))
-    pool.threads = 1
+    pool.threads, slots[0].pool = 1, addressof(pool)
     with _inheritance(), _thread_attributes() as attributes:
         for index in range(1, wanted):
             slot = slots[index]
