@@ -46,6 +46,7 @@ class Arguments:
                 f"kernel {kernel}({', '.join(p.name for p in parameters)}) takes {least}{len(parameters)} "
                 f"argument{'' if len(parameters) == 1 else 's'} after the global size, and got {len(given)}"
             )
+        self.defaults = defaults
         self.values = (*given, *defaults[len(defaults) - missing :])
         self.words = [0] * Word.ARGUMENTS
         self.views: dict[int, View] = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import sys
 import types
@@ -14,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from polykern.compiler.signature import ConstType
-from polykern.errors import ArgumentTypeError, ArgumentValueError, IntegerOverflowError
+from polykern.errors import ArgumentTypeError, Error, IntegerOverflowError
 from polykern.language.intrinsics import Const
 from polykern.runtime.array import Array
 from polykern.runtime.views import View, view_of
@@ -194,13 +193,16 @@ def _either(rules: list[Rule | None]) -> Rule | None:
     """The first member of a union that takes the argument as it is, else the first that can convert it."""
 
     def check(value: Any, name: str) -> Any:
-        results = []
+        outcomes = []
         for rule in filter(None, rules):
-            with contextlib.suppress(ArgumentTypeError, ArgumentValueError, IntegerOverflowError):
-                results.append(rule(value, name))
-        if not results:
-            assert rules[0]
-            return rules[0](value, name)
-        return next((result for result in results if type(result) is type(value)), results[0])
+            try:
+                outcomes.append(rule(value, name))
+            except Error as error:
+                outcomes.append(error)
+        # Only the argument's type decides, never its value.
+        best = min(outcomes, key=lambda o: (isinstance(o, ArgumentTypeError), type(o) is not type(value)))
+        if isinstance(best, Error):
+            raise best
+        return best
 
     return check if all(rules) else None

@@ -1,16 +1,94 @@
-"""The generated fast path of `kernel.launch`."""
+"""The native fast path of `kernel.launch`: one generated routine, driven by tables.
+
+After a launch in Python, `recipe` writes down what was checked and how the words were made, as an `Entry`
+of `records`. The routine (`routine`, with `unpacking` and `conditions`) replays the first entry that fits
+a call. It raises nothing of its own: a call that fits none goes to Python, untouched.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import ctypes
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from polykern.runtime.locks import SETUP
+
+if TYPE_CHECKING:
+    from polykern.compiler.trace import Trace
+    from polykern.native.builder import Module
+    from polykern.runtime.launch import Launch
+    from polykern.runtime.launcher.recipe import Learned
+
+_MOST_ENTRIES = 64
+_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
+_DOCUMENTATION = b"""launch($self, global_size, /, *args, local_size=None, queue=None)
+--
+
+Run the kernel once for each work-item of `global_size`, an integer or a tuple of up to three.
+
+The device is the queue's, else that of the arrays, else the CPU. A launch with a host array is finished on
+return; any other is queued."""
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("documentation", ctypes.c_char_p),
+    )
+
+
+# Every `kernel.launch` shares this definition. Until the routine is loaded its function is one that simply
+# calls `self`, so a `launch` that was saved earlier becomes fast with all the others.
+_CALL_SELF = ctypes.cast(ctypes.pythonapi.PyObject_Vectorcall, ctypes.c_void_p).value
+_method = _MethodDefinition(b"launch", _CALL_SELF, _FASTCALL_WITH_KEYWORDS, _DOCUMENTATION)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_method))  # It must outlive this module, at exit.
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+# The routine relies on the GIL, and on the object header of the builds that have it.
+_SUPPORTED = object.__basicsize__ == 16
 
 
 class Table:
+    """A kernel's entries, the newest first. A subclass's `__call__` is the launch in Python."""
+
+    __slots__ = ("entries",)
+
+    def __init__(self) -> None:
+        self.entries: tuple[Learned, ...] = ()  # replaced, never changed: the routine may be reading it
+
     def builtin(self) -> Any:
-        return self
+        """`kernel.launch`."""
+        return _new_builtin(ctypes.addressof(_method), self, None)
 
-    def learn(self, launch: Any, *, repeated: bool) -> None:
-        """Nothing is native yet."""
+    def learn(self, launch: Launch, *, repeated: bool) -> None:
+        """Make launches like this one native. The routine is loaded once some program runs a second time."""
+        if not _SUPPORTED or (_method.function == _CALL_SELF and not repeated):
+            return
+        from polykern.runtime.launcher import recipe
 
-    def forget(self, trace: Any) -> None:
-        """Nothing is native yet."""
+        load_routine()
+        if learned := recipe.learn(launch, self.entries):
+            others = (entry for entry in self.entries if entry.key != learned.key)
+            self.entries = (learned, *others)[:_MOST_ENTRIES]
+
+    def forget(self, trace: Trace) -> None:
+        self.entries = tuple(entry for entry in self.entries if entry.trace is not trace)
+
+
+def _generate() -> Module:
+    from polykern.runtime.launcher import routine
+
+    return routine.generate()
+
+
+@cache
+def load_routine() -> None:
+    from polykern.native import routines
+
+    with SETUP:
+        _method.function = routines.load("launcher", _generate, ["launch"], level=2)["launch"]

@@ -1,0 +1,240 @@
+"""The routine behind `kernel.launch`, from finding an entry to calling the adapter."""
+
+from __future__ import annotations
+
+from polykern.interop.pytorch import Lease
+from polykern.native.builder import I1, I32, I64, PTR, VOID, Function, Module, Value, constant
+from polykern.runtime.launcher import Table, conditions, unpacking
+from polykern.runtime.launcher.code import (
+    NEXT_WEAK_REFERENCE,
+    NULL,
+    PAYLOAD,
+    TUPLE_ITEMS,
+    TYPE,
+    TYPE_WEAK_LIST,
+    Code,
+    Frame,
+    Record,
+    Use,
+    slot_offset,
+)
+from polykern.runtime.launcher.records import SPARE_WORD, Choice, Entry, Keyword, Tensors
+from polykern.runtime.pool import Block
+from polykern.runtime.streams import PROGRAM_BITS, State, Stream
+from polykern.spec import MAX_RANK, MAX_WORDS, Word
+from polykern.spec import Record as Fault
+
+# What `run` gives.
+_IN_PYTHON, _DONE, _RAISED = 0, 1, 2
+
+
+def generate() -> Module:
+    """`PyObject *launch(table, arguments, count, keywords)`, a METH_FASTCALL | METH_KEYWORDS function."""
+    module = Module()
+    fits, run = _define_fits(module), _define_run(module)
+    code = Code(module, "launch", PTR, [PTR, PTR, I64, PTR], prefix="")
+    f = code.f
+    table, arguments, count, keywords = f.parameters
+    words = f.allocate(I64, SPARE_WORD + 1, align=64)
+    frame = code.record(Frame, f.allocate(I64, len(Frame._fields)))
+    for name in "blocks", "tensors":
+        frame.set(name, f.allocate(I64, 1 + MAX_WORDS))  # An array takes at least as many words as a `Use`.
+
+    # Other threads may replace the entries while the kernel runs.
+    entries, outcome, decided = code.slot(table, Table, "entries"), f.variable(I32, _IN_PYTHON), f.block()
+    f.call("Py_IncRef", VOID, entries)
+    with f.for_range(0, code.length(entries)) as index:
+        entry = code.at(PTR, code.tuple_item(code.tuple_item(entries, index), 0), PAYLOAD)
+        with f.if_(code.passes(fits, entry, arguments, count, keywords, words, frame.address), likely=True):
+            outcome.set(f.call(run, I32, entry, words, frame.address))
+            f.jump(decided)
+    f.start(decided)
+    f.call("Py_DecRef", VOID, entries)
+
+    with f.if_(f.compare("eq", outcome.get(), _IN_PYTHON), likely=False):
+        f.ret(f.call("PyObject_Vectorcall", PTR, table, arguments, count, keywords))
+    code.require_equal(outcome.get(), _DONE)
+    f.call("Py_IncRef", VOID, none := code.singleton("_Py_NoneStruct"))
+    code.finish(none, NULL)
+    return module
+
+
+def _state(code: Code, frame: Record) -> Value:
+    """The words of the stream's `State`."""
+    return code.at(PTR, code.slot(frame.pointer("stream"), Stream, "state"), PAYLOAD)
+
+
+def _define_fits(module: Module) -> Function:
+    """`bool fits(entry, arguments, count, keywords, words, frame)`, which fills the words and the frame."""
+    unpack = unpacking.define(module)
+    code = Code(module, "fits", I1, [PTR, PTR, I64, PTR, PTR, PTR])
+    f = code.f
+    _, arguments, count, keywords, words, _ = f.parameters
+    entry, frame = code.record(Entry, f.parameters[0]), code.record(Frame, f.parameters[5])
+    code.require_equal(count, entry.word("positional"))
+    for given in f.if_else(f.compare("ne", keywords, NULL)):
+        code.require_equal(entry.length("keywords"), code.length(keywords) if given else 0)
+    with f.for_range(0, entry.length("keywords")) as index:
+        name, wanted = (
+            code.tuple_item(keywords, index),
+            entry.item("keywords", Keyword, index).pointer("name"),
+        )
+        with f.if_(f.compare("ne", name, wanted), likely=False):
+            code.require_equal(f.call("PyUnicode_Compare", I32, name, wanted), 0)
+
+    frame.set("stream", entry.pointer("stream"))
+    for field in "blocks", "tensors":
+        code.put(0, frame.pointer(field), 0)
+    for d in range(MAX_RANK):
+        code.put(1, words, Word.GLOBAL_SIZE + d)
+        code.put(0, words, Word.GROUP_ORIGIN + d)
+    code.require(code.passes(unpack, entry.address, arguments, words, frame.address))
+    conditions.check_sizes(code, entry, words)
+    with entry.each("tensors", Tensors) as tensors, f.if_(f.not_(entry.is_set("is_host"))):
+        _check_current_stream(code, tensors, frame)
+    return code.finish()
+
+
+def _check_current_stream(code: Code, tensors: Record, frame: Record) -> None:
+    f = code.f
+    current, device = f.allocate(I64), tensors.place("device")
+    status = f.call(
+        tensors.pointer("current_stream"), I32, code.at(I32, device, 0), code.at(I32, device, 4), current
+    )
+    with f.if_(f.compare("ne", status, 0), likely=False):
+        f.call("PyErr_Clear", VOID)
+        f.jump(code.refused)
+    code.require_equal(f.load(I64, current), code.element(I64, _state(code, frame), State.HANDLE))
+
+
+def _define_run(module: Module) -> Function:
+    """`int32 run(entry, words, frame)`, for a call that fits.
+
+    No Python code runs between the checks of the stream and the submit, so no other thread does either.
+    """
+    is_current, choose = conditions.define_is_current(module), conditions.define_choose(module)
+    code = Code(module, "run", I32, [PTR] * 3)
+    f = code.f
+    entry, words, frame = (
+        code.record(Entry, f.parameters[0]),
+        f.parameters[1],
+        code.record(Frame, f.parameters[2]),
+    )
+    code.require(code.passes(is_current, entry.address))
+    choice = code.record(Choice, f.call(choose, PTR, entry.address, words))
+    code.require(f.compare("ne", choice.address, NULL))
+    with entry.each("tensors", Tensors) as tensors:
+        _lease_tensors(code, tensors, frame)
+        _bump_versions(code, tensors, frame)
+
+    state = _state(code, frame)
+    claim, record = f.allocate(I64), f.allocate(I64, Fault.LENGTH)
+    code.put(0, record, Fault.SITE)
+    for on_host in f.if_else(entry.is_set("is_host")):
+        if on_host:
+            code.put(0, claim, 0)
+            head = claim, record, choice.word("number")
+        else:
+            head = _join_stream(code, frame, state, choice)
+        for word, value in zip((Word.FAULT_CLAIM, Word.FAULT_RECORD, Word.TAG), head, strict=True):
+            code.put(value, words, word)
+
+    handle = code.element(PTR, state, State.HANDLE)
+    status = f.call(choice.pointer("submit"), I32, choice.pointer("state"), handle, words)
+    failed = f.or_(f.compare("ne", status, 0), f.compare("ne", code.element(I64, record, Fault.SITE), 0))
+    with f.if_(failed, likely=False):
+        _raise_failure(code, choice, status, record)
+    return code.finish(_DONE, _IN_PYTHON)
+
+
+def _checked(code: Code, result: Value) -> Value:
+    """The result of a call into Python, unless it raised."""
+    with code.f.if_(code.f.compare("eq", result, NULL), likely=False):
+        code.f.ret(_RAISED)
+    return result
+
+
+def _call(code: Code, function: Value, *arguments: Value) -> Value:
+    block = code.f.allocate(PTR, len(arguments))
+    for index, argument in enumerate(arguments):
+        code.put(argument, block, index)
+    return code.f.call("PyObject_Vectorcall", PTR, function, block, constant(I64, len(arguments)), NULL)
+
+
+def _lease_tensors(code: Code, tensors: Record, frame: Record) -> None:
+    """Each tensor needs a `Lease` for its address and the stream; Python grants one that is missing."""
+    f, stream = code.f, frame.pointer("stream")
+    with frame.each("tensors", Use) as use:
+        tensor, leased = use.pointer("object"), f.block()
+        weak_list = code.at(I64, code.at(PTR, tensor, TYPE), TYPE_WEAK_LIST)
+        cursor = f.variable(PTR, code.at(PTR, tensor, weak_list))
+        with f.loop() as loop:
+            reference = cursor.get()
+            f.jump_if(f.compare("eq", reference, NULL), loop.exit)
+            cursor.set(code.at(PTR, reference, NEXT_WEAK_REFERENCE))
+            f.jump_if(
+                f.compare("ne", code.at(PTR, reference, TYPE), tensors.pointer("lease_type")), loop.next
+            )
+            f.jump_if(f.compare("ne", code.slot(reference, Lease, "stream"), stream), loop.next)
+            address = code.address_in(code.slot(reference, Lease, "address"))
+            f.jump_if(f.compare("eq", address, use.word("address")), leased, likely=True)
+        granted = _checked(code, _call(code, tensors.pointer("lease"), tensor, stream))
+        f.call("Py_DecRef", VOID, granted)
+        code.require(code.is_true(granted))
+        f.start(leased)
+
+
+def _bump_versions(code: Code, tensors: Record, frame: Record) -> None:
+    f = code.f
+    count = f.variable(I64, 0)
+    with frame.each("tensors", Use) as use:
+        count.set(f.add(count.get(), use.word("written")))
+    with f.if_(f.compare("ne", count.get(), 0)):
+        written = _checked(code, f.call("PyTuple_New", PTR, count.get()))
+        with frame.each("tensors", Use) as use, f.if_(use.is_set("written")):
+            count.set(f.sub(count.get(), 1))
+            f.call("Py_IncRef", VOID, use.pointer("object"))
+            code.put(use.pointer("object"), f.offset(written, TUPLE_ITEMS), count.get())
+        result = _call(code, tensors.pointer("bump_versions"), written)
+        f.call("Py_DecRef", VOID, written)
+        f.call("Py_DecRef", VOID, _checked(code, result))
+
+
+def _join_stream(code: Code, frame: Record, state: Value, choice: Record) -> tuple[Value, Value, Value]:
+    """Number a launch that needs no ordering and follows no fault. Gives its claim, record and tag."""
+    f, stream = code.f, frame.pointer("stream")
+    code.require_equal(code.element(I64, code.element(PTR, state, State.RECORD_ON_HOST), Fault.SITE), 0)
+    with frame.each("blocks", Use) as use:
+        users, ordered = code.slot(use.pointer("object"), Block, "users"), f.block()
+        with f.if_(use.is_set("written")):
+            code.require_equal(code.length(users), 1)
+            code.require_equal(code.slot(use.pointer("object"), Block, "writer"), stream)
+        with f.for_range(0, code.length(users)) as index:
+            f.jump_if(f.compare("eq", code.tuple_item(users, index), stream), ordered, likely=True)
+        f.jump(code.refused)
+        f.start(ordered)
+
+    number = f.add(code.element(I64, state, State.LAUNCHES), 1)
+    code.put(number, state, State.LAUNCHES)
+    with frame.each("blocks", Use) as use, f.if_(use.is_set("written")):
+        slot = f.offset(use.pointer("object"), slot_offset(Block, "written_by"))
+        previous = f.load(PTR, slot)
+        f.store(_checked(code, f.call("PyLong_FromLongLong", PTR, number)), slot)
+        f.call("Py_DecRef", VOID, previous)
+    tag = f.or_(f.binary("shl", number, PROGRAM_BITS), choice.word("number"))
+    return code.element(I64, state, State.CLAIM), code.element(I64, state, State.RECORD), tag
+
+
+def _raise_failure(code: Code, choice: Record, status: Value, record: Value) -> None:
+    f = code.f
+    with f.if_(f.compare("eq", f.call("PyErr_Occurred", PTR), NULL)):
+        numbers = [
+            _checked(code, f.call("PyLong_FromLongLong", PTR, f.resize(status, I64, signed=True))),
+            _checked(code, f.call("PyLong_FromVoidPtr", PTR, record)),
+        ]
+        error = _call(code, choice.pointer("failure"), *numbers)
+        for number in numbers:
+            f.call("Py_DecRef", VOID, number)
+        f.call("PyErr_SetObject", VOID, code.at(PTR, _checked(code, error), TYPE), error)
+        f.call("Py_DecRef", VOID, error)
+    f.ret(_RAISED)
