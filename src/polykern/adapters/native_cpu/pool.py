@@ -22,7 +22,8 @@ from polykern.native.builder import I1, I32, I64, PTR, VOID, Function, Module, V
 THREAD_NS = 1_000  # the least work for which a thread is brought in
 LEAST_PIECE_NS = 1_500
 MOST_PIECE_NS = 200_000
-STEAL_AFTER_NS = 3_000  # a short job ends sooner without stealing, which moves data between cores
+LEAST_PATIENCE_NS = 3_000
+MOST_PATIENCE_NS = 100_000
 OVERHEAD_NS = 20_000  # more than sharing a job costs
 WAKE_NS = 60_000  # a lone launch that is shorter is over before a sleeping thread can help
 YIELD_AFTER_NS = 50_000  # a thread that has spun this long lets others have its core
@@ -213,19 +214,30 @@ def _taking_part(f: Function, own: Fields, ticket: Value, context: Value) -> Ite
 
     The body is the rest of each turn. It gets the time since the stealing, and the block to leave by.
     """
+    start = f.call("now", I64)
     f.call("take_part", VOID, own["pool"], own.base, ticket, context, constant(I64, 1))
     since, stolen = f.variable(I64, f.call("now", I64)), f.variable(I1, 0)
+    patience = _patience(f, Fields(f, Pool, own["pool"]), f.sub(since.get(), start))
     with f.loop() as loop:
         spun = f.sub(f.call("now", I64), since.get())
         idle = f.select(stolen.get(), spun, 0)
         yield idle, loop.exit
-        with f.if_(f.and_(f.not_(stolen.get()), f.compare("sgt", spun, STEAL_AFTER_NS))):
+        with f.if_(f.and_(f.not_(stolen.get()), f.compare("sgt", spun, patience))):
             f.call("take_part", VOID, own["pool"], own.base, ticket, context, _team(f, ticket))
             stolen.set(1)
             since.set(f.call("now", I64))
         with f.if_(f.compare("sgt", idle, YIELD_AFTER_NS)):
             f.call("sched_yield", I32)
         host.pause(f)
+
+
+def _patience(f: Function, pool: Fields, own_ns: Value) -> Value:
+    """How long to wait before stealing: as long again as the own range took, or less where work is uneven.
+
+    Stolen data is in the wrong cache at the next launch, which makes its owner late and has it stolen again.
+    """
+    doubled = f.mul(f.intrinsic("smin", own_ns, MOST_PATIENCE_NS), 2)
+    return f.add(f.binary("lshr", doubled, pool.load("shift", "monotonic")), LEAST_PATIENCE_NS)
 
 
 def _define_finish(module: Module) -> None:

@@ -18,7 +18,7 @@ from polykern.adapters.native_cpu.layout import OUT_OF_MEMORY, Launch, Pool, Pro
 from polykern.native.builder import I1, I32, I64, PTR, VOID, Function, Module, Value, constant
 
 TINY_NS = 1_000  # below this, reading the clock is a noticeable part of a launch
-LONG_NS = 4_000  # above this, sharing a launch pays
+LONG_NS = 5_000  # above this, sharing a launch pays
 START_POOL_NS = 200_000  # the work that must have come up before threads are started
 POLL_NS = 250_000  # what a kernel is taken to have spent when it polls
 CHUNK_NS = 200_000  # how long a launch runs alone before it looks up
