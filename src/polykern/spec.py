@@ -32,6 +32,7 @@ class FaultKind(IntEnum):
     ZERO_DIVISION = 3
     VALUE = 4
     ASSERTION = 5
+    RACE = 6
 
 
 class ImageFormat(IntEnum):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 Term: TypeAlias = tuple[int, tuple[int, ...]]
 """A coefficient, times the product of the words at these indices (read as signed integers)."""
@@ -58,9 +58,43 @@ def any_of(parts: Iterable[Condition]) -> Condition:
 
 
 def _combine(kind: Literal["all", "any"], parts: Iterable[Condition], decisive: Condition) -> Condition:
-    kept: dict[Condition, None] = {}
+    """Of sums that differ only in their constant, one says it all."""
+    kept: dict[object, Condition] = {}
+    pick = min if kind == "all" else max
     for part in parts:
         if part == decisive:
             return decisive
-        kept.update(dict.fromkeys(part.parts if part.kind == kind else (part,)))
-    return next(iter(kept)) if len(kept) == 1 else Condition(kind, parts=tuple(kept))
+        for member in part.parts if part.kind == kind else (part,):
+            key = tuple(term for term in member.terms if term[1]) or member
+            kept[key] = pick(kept.get(key, member), member, key=_constant_term)
+    return next(iter(kept.values())) if len(kept) == 1 else Condition(kind, parts=tuple(kept.values()))
+
+
+def _constant_term(condition: Condition) -> int:
+    return sum(coefficient for coefficient, factors in condition.terms[:1] if not factors)
+
+
+class Assumptions:
+    """What one variant takes for granted. A pass wishes for a condition, and the launch at hand decides.
+
+    A wish that is denied is recorded too, so that a later launch which could grant it gets its own variant
+    and not this slower one. With no launch, every wish is denied; a word that is None grants any wish on it.
+    """
+
+    def __init__(self, words: Sequence[int | None] | None) -> None:
+        self._words = words
+        self._decided: list[Condition] = []
+
+    def wish(self, condition: Condition) -> bool:
+        if condition in (ALWAYS, NEVER) or self._words is None:
+            return condition == ALWAYS
+        try:
+            granted = condition.holds(cast(Sequence[int], self._words))
+        except TypeError:
+            granted = True
+        self._decided.append(condition if granted else condition.negated())
+        return granted
+
+    @property
+    def guard(self) -> Condition:
+        return all_of(self._decided)

@@ -26,6 +26,7 @@ _FAULT_ERRORS: dict[FaultKind, type[errors.Error]] = {
     FaultKind.ZERO_DIVISION: errors.DivisionByZeroError,
     FaultKind.VALUE: errors.KernelValueError,
     FaultKind.ASSERTION: errors.KernelAssertionError,
+    FaultKind.RACE: errors.CompileError,
 }
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from types import CellType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.compiler.signature import Options, Signature
+from polykern.errors import Location
 
 if TYPE_CHECKING:
     from polykern.compiler import ir
@@ -41,3 +43,5 @@ class Trace(NamedTuple):
     watches: tuple[Watch, ...]
     written: frozenset[int]  # the arrays that it may write, each as the index of its first word
     uses_groups: bool
+    parameters: tuple[str, ...]
+    locations: Mapping[ir.Value, Location]  # of its stores and its float64 values

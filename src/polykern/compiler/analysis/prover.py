@@ -1,0 +1,282 @@
+"""Turns a claim about a work-item's integers into a condition on the launch that makes it true.
+
+A claim is `polynomial >= 0`. Its atoms are the launch's words, and after them the values that are no
+polynomial of others, in the order of their definitions. The latest atom is replaced by each of its bounds in
+turn (from its definition, or from a condition on the way), until only words are left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import NamedTuple, TypeAlias
+
+from polykern.compiler import ir
+from polykern.compiler.analysis import intervals
+from polykern.compiler.analysis.intervals import Interval
+from polykern.compiler.analysis.paths import Case, Path
+from polykern.compiler.analysis.polynomials import Polynomial
+from polykern.compiler.analysis.ranges import Ranges
+from polykern.compiler.guards import ALWAYS, NEVER, Condition, all_of, any_of, at_least_zero
+from polykern.compiler.ir.nodes import global_size
+from polykern.compiler.ir.operations import WRAPPING
+from polykern.spec import MAX_WORDS, Word
+
+_STEPS = 120  # for one claim
+_MOST_TERMS = 12
+_MOST_CASES = 6
+_UNLIKELY_SIZE = 2**29  # a condition that needs a size this large is not worth testing
+_FIRST_VALUE = MAX_WORDS + 4  # atoms are words, then global ids, then values
+_ONE = Polynomial.number(1)
+
+
+class _Known(NamedTuple):
+    """That a polynomial is at least zero; or, with `nonzero`, that it is not zero."""
+
+    polynomial: Polynomial
+    nonzero: bool = False
+
+
+class _Bound(NamedTuple):
+    """That `factor * atom + rest >= 0`, if the `provided` polynomial is at least zero too."""
+
+    factor: Polynomial
+    rest: Polynomial
+    provided: Polynomial | None = None
+
+
+Knowledge: TypeAlias = Mapping[int, tuple[_Known, ...]]
+"""What is known on a path, listed under the latest atom of each polynomial."""
+
+
+class Prover:
+    def __init__(self, kernel: ir.Kernel, ranges: Ranges) -> None:
+        self._ranges = ranges
+        self._atoms: dict[int, ir.Value] = {}
+        self._polynomials: dict[ir.Value, Polynomial] = {}
+        self._knowledge: dict[Path | None, Knowledge] = {None: {}}
+        self._steps = 0
+        for dimension in range(kernel.rank):
+            self.polynomial(global_size(dimension))
+
+    def at_least_zero(self, claim: Polynomial, where: ir.Value) -> Condition:
+        """A condition under which the claim holds at an instruction."""
+        self._steps = _STEPS
+        return self._prove(claim, self._known_on(self._ranges.paths.to[where]))
+
+    def holds(self, condition: ir.Value, where: ir.Value) -> Condition:
+        """A condition under which a bool is true at an instruction."""
+        low, high = self._ranges.of(condition)
+        if low == high:
+            return ALWAYS if low else NEVER
+        if condition.op in ("and", "or"):
+            return (all_of if condition.op == "and" else any_of)(
+                self.holds(arg, where) for arg in condition.args
+            )
+        if condition.op not in ("lt", "le", "ne", "eq", "below") or not condition.args[0].type.is_integer:
+            return NEVER
+        left, right = map(self.polynomial, condition.args)
+        claims = {
+            "le": [right - left],
+            "eq": [right - left, left - right],
+            "below": [left, right - left - 1],
+            "lt": [right - left - 1],
+            "ne": [left - right - 1, right - left - 1],
+        }[condition.op]
+        return (any_of if condition.op == "ne" else all_of)(
+            self.at_least_zero(claim, where) for claim in claims
+        )
+
+    # Values as polynomials
+
+    def polynomial(self, value: ir.Value) -> Polynomial:
+        if value not in self._polynomials:
+            expanded = self.expand(value)
+            self._polynomials[value] = (
+                expanded if expanded and len(expanded.terms) <= _MOST_TERMS else self._atom(value)
+            )
+        return self._polynomials[value]
+
+    def expand(self, value: ir.Value) -> Polynomial | None:
+        """A value in terms of its operands; for a Python int, before its own overflow is checked."""
+        if value.op == "constant":
+            return Polynomial.number(value.data)
+        op = WRAPPING.get(value.op, value.op)
+        if value not in self._ranges.faithful or op not in (
+            "add",
+            "saturating_add",
+            "sub",
+            "mul",
+            "neg",
+            "cast",
+            "checked",
+        ):
+            return None
+        first = self.polynomial(value.args[0])
+        if op in ("neg", "cast", "checked"):
+            return -first if op == "neg" else first
+        second = self.polynomial(value.args[1])
+        if op == "mul":
+            product = first * second
+            return product if all(len(atoms) <= 4 for atoms in product.terms) else None
+        return first - second if op == "sub" else first + second
+
+    def _atom(self, value: ir.Value) -> Polynomial:
+        if value.op == "word" and value.type is not ir.U64:
+            atom = value.data.number
+        elif value.op == "global_id":
+            atom = MAX_WORDS + value.data.number
+        else:
+            # A uint64 word is no atom of a condition, which reads words as signed.
+            atom = _FIRST_VALUE + (MAX_WORDS + value.serial if value.serial else value.data.number)
+        self._atoms[atom] = value
+        return Polynomial.atom(atom)
+
+    def _interval(self, polynomial: Polynomial) -> Interval:
+        total = 0, 0
+        for atoms, coefficient in polynomial.terms.items():
+            factors = (self._ranges.of(self._atoms[atom]) for atom in atoms)
+            total = intervals.add(total, reduce(intervals.multiply, factors, (coefficient, coefficient)))
+        return total
+
+    # What is known
+
+    def _known_on(self, path: Path | None) -> Knowledge:
+        missing = []
+        while path not in self._knowledge:
+            assert path
+            missing.append(path)
+            path = path.before
+        known = self._knowledge[path]
+        for step in reversed(missing):
+            known = self._knowledge[step] = self._with(known, step.condition, step.truth)
+        return known
+
+    def _with(self, known: Knowledge, condition: ir.Value, truth: bool) -> Knowledge:
+        extended = dict(known)
+        for op, left, right in self._ranges.paths.implied(condition, truth, self._ranges.of):
+            if left.type is not ir.BOOL:
+                gap = self.polynomial(right) - self.polynomial(left) - (op == "lt")
+                new = (_Known(gap), _Known(-gap)) if op == "eq" else (_Known(gap, op == "ne"),)
+                extended[gap.latest] = (*new, *extended.get(gap.latest, ())[:6])
+        return extended
+
+    def _bounds(self, atom: int, known: Knowledge) -> Iterator[_Bound]:
+        """Lower bounds have a positive factor, and upper bounds a negative one."""
+        value = self._atoms[atom]
+        for polynomial, nonzero in known.get(atom, ()):
+            factor, rest = polynomial.split(atom)
+            if not nonzero:
+                yield _Bound(factor, rest)
+            else:
+                yield from (_Bound(factor, rest - 1, polynomial), _Bound(-factor, -rest - 1, -polynomial))
+        yield from self._bounds_by_definition(value)
+        low, high = self._ranges.of(value)
+        yield from (_Bound(_ONE, Polynomial.number(-low)), _Bound(-_ONE, Polynomial.number(high)))
+
+    def _bounds_by_definition(self, value: ir.Value) -> Iterator[_Bound]:
+        if value.op == "global_id":
+            yield _Bound(-_ONE, Polynomial.atom(Word.GLOBAL_SIZE + value.data.number) - 1)
+        elif step := self._ranges.steps.get(value):
+            start = self.polynomial(self._ranges.initial[value])
+            if step[0] >= 0 or step[1] <= 0:
+                yield _Bound(_ONE, -start) if step[0] >= 0 else _Bound(-_ONE, start)
+        elif (
+            value.op in ("min", "max", "and", "modulo", "floor_divide", "shift_right")
+            and value in self._ranges.faithful
+        ):
+            first, second = map(self.polynomial, value.args)
+            if value.op == "shift_right" and second.constant is None:
+                yield _Bound(-_ONE, first, first)
+            elif value.op in ("floor_divide", "shift_right"):
+                divisor = (
+                    second
+                    if value.op == "floor_divide"
+                    else Polynomial.number(1 << value.args[1].data % value.type.bits)
+                )
+                yield from (_Bound(-divisor, first, divisor), _Bound(divisor, divisor - first - 1, divisor))
+            elif value.op == "modulo":
+                yield from (_Bound(-_ONE, second - 1, second), _Bound(_ONE, Polynomial([]), second))
+            for operand in (first, second) if value.op in ("min", "max", "and") else ():
+                yield (
+                    _Bound(_ONE, -operand)
+                    if value.op == "max"
+                    else _Bound(-_ONE, operand, operand if value.op == "and" else None)
+                )
+                if value.op == "and":
+                    yield _Bound(_ONE, Polynomial([]), operand)
+
+    def _cases(self, value: ir.Value, known: Knowledge) -> list[tuple[Polynomial, Knowledge]]:
+        """The polynomials of which an atom equals one, each with what is known when it does."""
+        if value.op in ("min", "max"):
+            return [(self.polynomial(arg), known) for arg in value.args]
+        if value.op == "abs" and value in self._ranges.faithful:
+            operand = self.polynomial(value.args[0])
+            signed = (operand, -operand)
+            return [(p, {**known, p.latest: (_Known(p), *known.get(p.latest, ()))}) for p in signed]
+        cases = self._ranges.paths.cases.get(value, [])
+        if value.op == "select":
+            cases = [
+                Case(value.args[2 - truth], Path(None, value.args[0], truth), None) for truth in (True, False)
+            ]
+        return [
+            (
+                self.polynomial(case.value),
+                reduce(lambda k, p: self._with(k, p.condition, p.truth), case.conditions(), known),
+            )
+            for case in (cases if len(cases) <= _MOST_CASES else ())
+        ]
+
+    # The search
+
+    def _prove(self, claim: Polynomial, known: Knowledge) -> Condition:
+        low, high = self._interval(claim)
+        self._steps -= 1
+        if low >= 0 or high < 0 or self._steps < 0:
+            return ALWAYS if low >= 0 else NEVER
+        atom = claim.latest
+        if atom < MAX_WORDS:
+            return any_of(self._on_launch(claim, known))
+        factor, rest = claim.split(atom)
+        return any_of(self._without(atom, factor, rest, known))
+
+    def _on_launch(self, claim: Polynomial, known: Knowledge) -> Iterator[Condition]:
+        """The claim itself, or that a condition on the way fails, so that the claim is never needed."""
+        if claim.terms.get((), 0) > -_UNLIKELY_SIZE:
+            yield at_least_zero(claim.listed())
+        for atom in {atom for atoms in claim.terms for atom in atoms}:
+            for polynomial, nonzero in known.get(atom, ()):
+                if not nonzero:
+                    follows = self._interval(claim - polynomial)[0] >= 0
+                    yield ALWAYS if follows else at_least_zero(polynomial.listed()).negated()
+
+    def _without(
+        self, atom: int, factor: Polynomial, rest: Polynomial, known: Knowledge
+    ) -> Iterator[Condition]:
+        """Conditions of which each proves `factor * atom + rest >= 0`."""
+        if factor.latest == atom:
+            return
+        sign, signed = self._sign(factor, known)
+        others = {key: entries for key, entries in known.items() if key != atom} if atom in known else known
+        for bound in self._bounds(atom, known) if signed != NEVER else ():
+            if bound.factor.latest == atom or _likely_sign(bound.factor) != sign:
+                continue
+            scale, size = (bound.factor, factor) if sign > 0 else (-bound.factor, -factor)
+            # Scaled, the claim and the bound differ by no multiple of the atom. Being an integer, the claim
+            # need only exceed -1.
+            proof = self._prove((rest + 1) * scale - bound.rest * size - 1, known)
+            if proof != NEVER:
+                provided = self._prove(bound.provided, others) if bound.provided else ALWAYS
+                yield all_of((signed, provided, self._prove(scale - 1, known), proof))
+        if cases := self._cases(self._atoms[atom], known):
+            yield all_of(self._prove(factor * value + rest, then) for value, then in cases)
+
+    def _sign(self, factor: Polynomial, known: Knowledge) -> tuple[int, Condition]:
+        sign = _likely_sign(factor)
+        return sign, self._prove(factor if sign > 0 else -factor, known)
+
+
+def _likely_sign(polynomial: Polynomial) -> int:
+    """The sign that a polynomial has when its atoms are large, as sizes are."""
+    leading = max(polynomial.terms, key=lambda atoms: (len(atoms), atoms), default=())
+    return 1 if polynomial.terms.get(leading, 0) > 0 else -1

@@ -1,0 +1,28 @@
+"""Whether code is cheap and harmless enough to run even where it was not meant to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from polykern.compiler import ir
+from polykern.compiler.ir.operations import OPERATIONS, Effect
+
+
+def can_speculate(block: Sequence[ir.Statement], budget: int, target: ir.Scope | None = None) -> bool:
+    """Given a `target`, the block may branch, and jump there; else it is straight, and may jump anywhere."""
+    return _left(block, budget, target) >= 0
+
+
+def _left(block: Sequence[ir.Statement], budget: int, target: ir.Scope | None) -> int:
+    for statement in block:
+        if isinstance(statement, ir.Value) and OPERATIONS[statement.op].effect is Effect.PURE:
+            budget -= OPERATIONS[statement.op].cost
+        elif isinstance(statement, ir.If) and target:
+            budget = _left([*statement.then, *statement.otherwise], budget, target)
+        elif isinstance(statement, ir.Scope) and target:
+            budget = _left(statement.body, budget, statement)
+        elif not (isinstance(statement, ir.Jump) and target in (None, statement.scope)):
+            return -1
+        if budget < 0:
+            break
+    return budget

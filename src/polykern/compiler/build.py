@@ -1,0 +1,86 @@
+"""Compiles a traced kernel for a target: the passes, then the target, then the plan."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from polykern.compiler.frontend.tracing import nesting_limit
+from polykern.compiler.guards import Assumptions
+from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.passes import pipeline
+from polykern.compiler.passes.settings import Settings
+from polykern.compiler.plan import Plan, Target, Variant
+from polykern.compiler.targets.interface import ENTRY, Compiled
+from polykern.compiler.trace import Trace
+from polykern.errors import ArgumentValueError
+from polykern.native import toolchain
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_AVX2 = Target("cpu", "x86-64-v3", "+avx2", _X86)
+_AVX512 = Target("cpu", "x86-64-v4", "+avx512f,+avx512bw,+avx512dq,+avx512vl", _X86)
+_NEON = Target("cpu", "generic", "+neon", _ARM)
+_NAMED = {
+    "sse2": Target("cpu", "x86-64", "", _X86),
+    "avx2": _AVX2,
+    "avx512": _AVX512,
+    "neon": _NEON,
+    "cuda": Target("ptx", "sm_80"),
+}
+
+
+def named_target(name: str) -> Target:
+    """The target that a user names, for which no device need be present."""
+    if name in ("cpu", "native_cpu"):
+        triple, processor, features = toolchain.host()
+        return Target("cpu", processor, features, triple)
+    if re.fullmatch(r"sm_\d{2,3}[af]?", name):
+        return Target("ptx", name)
+    if name not in _NAMED:
+        raise ArgumentValueError(
+            f"unknown target {name!r}: use cpu, {', '.join(_NAMED)} or a name such as sm_90"
+        )
+    return _NAMED[name]
+
+
+def _backend(target: Target) -> Any:
+    return importlib.import_module(f"polykern.compiler.targets.{target.name}")
+
+
+def _compile(trace: Trace, target: Target, assumptions: Assumptions) -> Compiled:
+    backend = _backend(target)
+    with nesting_limit():
+        kernel = pipeline.run(trace.kernel, Settings(assumptions, backend.RUNS_GANGS))
+        compiled: Compiled = backend.compile(kernel, target, assumptions)
+    return compiled
+
+
+def build(trace: Trace, target: Target, words: Sequence[int] | None) -> Variant:
+    """The variant for launches like the one with these words; with none, the one that runs any launch."""
+    assumptions = Assumptions(words)
+    compiled = _compile(trace, target, assumptions)
+    kernel = compiled.kernel
+    plan = Plan(
+        _backend(target).FORMAT,
+        ENTRY,
+        kernel.name,
+        kernel.rank,
+        kernel.words,
+        assumptions.guard,
+        compiled.sites,
+        compiled.items_per_unit,
+        compiled.cost,
+        has_loops(kernel.body),
+    )
+    return Variant(compiled.image(), plan)
+
+
+def explain(trace: Trace, target: Target, words: Sequence[int | None] | None) -> str:
+    """What `build` would make, for a reader."""
+    from polykern.compiler.report import report
+
+    assumptions = Assumptions(words)
+    compiled = _compile(trace, target, assumptions)
+    return report(trace, target, compiled, assumptions.guard)

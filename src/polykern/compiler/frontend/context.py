@@ -1,0 +1,179 @@
+"""The state of reading one kernel: the IR so far, the calls in progress, and what was compiled in."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from polykern.compiler import ir
+from polykern.compiler.frontend.source import FunctionNode, Source, is_fixed
+from polykern.compiler.frontend.values import Known, Number, Operand, Tuple, View
+from polykern.compiler.ir.types import from_dtype
+from polykern.compiler.plan import Site
+from polykern.compiler.signature import Options, Signature
+from polykern.compiler.trace import Watch
+from polykern.errors import CompileError, Location
+from polykern.spec import MAX_ARRAY_DIMENSIONS, FaultKind
+
+if TYPE_CHECKING:
+    from polykern.compiler.frontend.merging import Join
+
+MAX_TABLE_BYTES = 16 << 20
+
+
+class Frame:
+    """One call being inlined. `parent` is the frame that defined it, if it is a closure."""
+
+    def __init__(
+        self,
+        function: FunctionType,
+        source: Source,
+        node: FunctionNode,
+        caller: Location | None,
+        parent: Frame | None,
+    ) -> None:
+        self.function = function
+        self.source = source
+        self.node = node
+        self.caller = caller
+        self.parent = parent
+        self.name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
+        self.is_library = is_fixed(function.__module__) and function.__module__.startswith(_LIBRARY)
+        self.local_names: frozenset[str] = frozenset()
+        self.variables: dict[str, Operand] = {}
+        self.exits: dict[str, Join] = {}  # where "return", "break" and "continue" go
+        self.weak_at_loop_entry: frozenset[str] = frozenset()
+
+
+_LIBRARY = ("polykern.language", "polykern.compiler")
+
+
+class Context:
+    """`node` is the syntax being compiled, which errors and faults point at."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        options: Options,
+        call: Callable[[Context, Operand, Sequence[Operand]], Operand],
+    ) -> None:
+        self.signature = signature
+        self.options = options
+        self.float_type = from_dtype(options.float_type) or ir.F64
+        self.builder = ir.Builder()
+        self.frames: list[Frame] = []
+        self.joins: list[Join] = []
+        self.node: ast.AST = ast.Pass()
+        self.watches: dict[tuple[int, str], Watch] = {}
+        self.locations: dict[ir.Value, Location] = {}  # of stores and of float64 values
+        self.uses_groups = False
+        self._tables: dict[int, tuple[object, View]] = {}
+        self._call = call
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def fusable(self) -> bool | None:
+        """The `data` of a float addition or product here. The library's own code rounds as it is written."""
+        return None if self.options.strict or self.frame.is_library else True
+
+    def call(self, function: Callable[..., Any], *arguments: Operand) -> Operand:
+        """Inline a function that is written in the kernel language."""
+        return self._call(self, Known(function), arguments)
+
+    # Errors and faults
+
+    def location(self) -> Location:
+        frame = self.frame
+        if frame.is_library and frame.caller:
+            return frame.caller
+        return frame.source.locate(self.node, frame.name, frame.caller)
+
+    def fail(self, message: str) -> NoReturn:
+        raise CompileError(message, self.location() if self.frames else None)
+
+    def site(self, kind: FaultKind, *message: str | ir.Value) -> tuple[Site, tuple[ir.Value, ...]]:
+        """A fault here, and the integers that its message shows."""
+        pieces, values = [""], []
+        for part in message:
+            if isinstance(part, str) or part.op == "constant":
+                pieces[-1] += part if isinstance(part, str) else str(part.data)
+            else:
+                pieces.append("")
+                values.append(part)
+        unsigned = tuple(n for n, value in enumerate(values) if value.type is ir.U64)
+        return Site(kind, tuple(pieces), self.location(), unsigned), tuple(values)
+
+    def check(self, condition: ir.Value, kind: FaultKind, *message: str | ir.Value) -> None:
+        """Fault unless the condition holds."""
+        if condition is not ir.TRUE:
+            site, values = self.site(kind, *message)
+            self.builder.emit("check", ir.VOID, (condition, *values), site)
+
+    def checked(self, value: ir.Value, fits: ir.Value, *message: str | ir.Value) -> ir.Value:
+        """A value whose use raises OverflowError unless it `fits`."""
+        site, values = self.site(FaultKind.OVERFLOW, *message)
+        return self.builder.emit("checked", value.type, (value, fits, *values), site)
+
+    # Objects from outside the kernel
+
+    def watch(self, holder: object, name: str, value: object) -> None:
+        if not (self.frames and self.frame.is_library):
+            self.watches[id(holder), name] = Watch(holder, name, value)
+
+    def type_of(self, dtype: np.dtype[Any], what: str = "") -> ir.Type:
+        return from_dtype(dtype) or self.fail(
+            f"{what}{' has ' if what else ''}the type {dtype}{', which' if what else ''} is not supported in kernels: "
+            "use bool, an integer type, float32 or float64"
+        )
+
+    def lift(self, object: Any, name: str) -> Operand:
+        """What stands for a Python object that is compiled in."""
+        if isinstance(object, np.generic):
+            return Number(ir.constant(self.type_of(object.dtype, name), object))
+        if isinstance(object, int | float) and not isinstance(object, bool):
+            return Known(int(object) if isinstance(object, int) else float(object))
+        if isinstance(object, tuple):
+            cls = type(object) if hasattr(object, "_fields") else tuple
+            return Tuple(tuple(self.lift(item, name) for item in object), cls)
+        if isinstance(object, np.ndarray):
+            return self.table(object, name)
+        if isinstance(object, list | dict | set | bytearray):
+            self.fail(
+                f"{name} is a {type(object).__name__}, which could change: make it a tuple, or pass an array"
+            )
+        return Known(object)
+
+    def table(self, array: np.ndarray[Any, Any], name: str) -> View:
+        """A read-only array, compiled in."""
+        if id(array) not in self._tables:
+            self._require_constant(array, name)
+            content = np.array(array, order="C")
+            buffer = ir.Buffer(name, self.type_of(array.dtype, name), content=content.tobytes())
+            zero = ir.constant(ir.I64, 0)
+            shape = tuple(ir.constant(ir.I64, extent) for extent in array.shape)
+            strides = tuple(ir.constant(ir.I64, stride // array.itemsize) for stride in content.strides)
+            self._tables[id(array)] = array, View((buffer,), zero, zero, shape, strides, is_whole=True)
+        return self._tables[id(array)][1]
+
+    def _require_constant(self, array: np.ndarray[Any, Any], name: str) -> None:
+        if type(array) is not np.ndarray:
+            self.fail(
+                f"{name} is a {type(array).__name__}: only a plain read-only ndarray can be compiled in"
+            )
+        if array.flags.writeable or (isinstance(array.base, np.ndarray) and array.base.flags.writeable):
+            self.fail(
+                f"the array {name} could change after the kernel is compiled: pass it as an argument, or make "
+                f"it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"
+            )
+        if array.nbytes > MAX_TABLE_BYTES or array.ndim > MAX_ARRAY_DIMENSIONS:
+            self.fail(
+                f"the array {name} is too large to compile in (the limits are {MAX_TABLE_BYTES >> 20} MiB and "
+                f"{MAX_ARRAY_DIMENSIONS} dimensions): pass it as an argument"
+            )

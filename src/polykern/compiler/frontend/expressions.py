@@ -1,0 +1,256 @@
+"""Reads expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
+
+from polykern.compiler import ir
+from polykern.compiler.frontend import arithmetic, comparisons, indexing, names
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.indexing import Index
+from polykern.compiler.frontend.iteration import items_of
+from polykern.compiler.frontend.merging import choose
+from polykern.compiler.frontend.numbers import kind_or_none, truth, unchecked
+from polykern.compiler.frontend.source import FunctionNode
+from polykern.compiler.frontend.values import (
+    NONE,
+    Closure,
+    Known,
+    Number,
+    Operand,
+    Slice,
+    Tuple,
+    View,
+    describe,
+    weak,
+)
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.UAdd: "pos",
+    ast.USub: "neg",
+    ast.Invert: "invert",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
+
+_UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
+    ast.List: ("a list", "use a tuple"),
+    ast.ListComp: ("a list comprehension", "use a for loop"),
+    ast.GeneratorExp: ("a generator expression", "use a for loop"),
+    ast.Dict: ("a dict", "use a NamedTuple"),
+    ast.DictComp: ("a dict", "use a NamedTuple"),
+    ast.Set: ("a set", "use a tuple"),
+    ast.SetComp: ("a set", "use a tuple"),
+    ast.JoinedStr: ("an f-string", "use a plain string"),
+    ast.MatMult: ("the @ operator", "write the sum as a loop"),
+    ast.Yield: ("yield", "return a tuple, or store into an array"),
+    ast.YieldFrom: ("yield", "return a tuple, or store into an array"),
+    ast.Try: ("try", "test the condition with if"),
+    ast.Raise: ("raise", "use assert"),
+    ast.With: ("with", "move it out of the kernel"),
+    ast.Match: ("match", "use if and elif"),
+    ast.Global: ("global", "store the result in an array argument"),
+    ast.Nonlocal: ("nonlocal", "return the new value"),
+    ast.Import: ("import", "import at the top of the file"),
+    ast.ImportFrom: ("import", "import at the top of the file"),
+    ast.ClassDef: ("a class definition", "define a NamedTuple outside the kernel"),
+    ast.Delete: ("del", "leave it out"),
+}
+
+
+def unsupported(context: Context, node: ast.AST) -> NoReturn:
+    what, advice = _UNSUPPORTED.get(type(node), ("this syntax", "move it out of the kernel"))
+    context.fail(f"{what} is not supported in kernels: {advice}")
+
+
+Call = Callable[[Context, Operand, Sequence[Operand], Mapping[str, Operand]], Operand]
+
+
+class Expressions:
+    """Evaluates expressions in Python's order. Each leaves `context.node` at itself before it operates."""
+
+    def __init__(self, context: Context, call: Call) -> None:
+        self.context = context
+        self._call = call
+
+    def evaluate(self, node: ast.expr) -> Operand:
+        context = self.context
+        outer, context.node = context.node, node
+        result = self._evaluate(node)
+        if isinstance(result, Number) and result.value.type is ir.F64 and result.value.serial:
+            context.locations.setdefault(result.value, context.location())
+        context.node = outer
+        return result
+
+    def _evaluate(self, node: ast.expr) -> Operand:
+        context = self.context
+        match node:
+            case ast.Name():
+                return names.look_up(context, node.id)
+            case ast.Constant():
+                return context.lift(node.value, "this constant")
+            case ast.BinOp():
+                return self.operate(node.op, self.evaluate(node.left), self.evaluate(node.right))
+            case ast.Attribute():
+                return names.attribute(context, self.evaluate(node.value), node.attr)
+            case ast.Subscript():
+                return self._subscript(self.evaluate(node.value), node.slice)
+            case ast.Call():
+                return self._call(
+                    context, self.evaluate(node.func), self._spread(node.args), self._keywords(node)
+                )
+            case ast.UnaryOp(ast.Not()):
+                return weak(self.condition(node))
+            case ast.UnaryOp():
+                return arithmetic.unary(context, OPERATORS[type(node.op)], self.evaluate(node.operand))
+            case ast.Compare():
+                return self._chain(self.evaluate(node.left), node.ops, node.comparators)
+            case ast.BoolOp():
+                return self._short_circuit(node.op, node.values, self.evaluate)
+            case ast.IfExp():
+                test = self.condition(node.test)
+                return choose(
+                    context, test, lambda: self.evaluate(node.body), lambda: self.evaluate(node.orelse)
+                )
+            case ast.Tuple():
+                return Tuple(self._spread(node.elts))
+            case ast.Slice():
+                return Slice(
+                    *(self.evaluate(end) if end else NONE for end in (node.lower, node.upper, node.step))
+                )
+            case ast.NamedExpr():
+                value = self.evaluate(node.value)
+                context.frame.variables[node.target.id] = value
+                return value
+            case ast.Lambda():
+                return self.closure(node)
+        unsupported(context, node)
+
+    def operate(self, op: ast.operator, left: Operand, right: Operand) -> Operand:
+        if type(op) not in OPERATORS:
+            unsupported(self.context, op)
+        return arithmetic.binary(self.context, OPERATORS[type(op)], left, right)
+
+    def condition(self, node: ast.expr) -> ir.Value:
+        """An expression's truth. The operands of `and` and `or` then need no common type."""
+        context = self.context
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return context.builder.not_(self.condition(node.operand))
+        outer, context.node = context.node, node
+        if isinstance(node, ast.BoolOp):
+            result = truth(
+                context, self._short_circuit(node.op, node.values, lambda n: weak(self.condition(n)))
+            )
+        else:
+            result = truth(context, self.evaluate(node))
+        context.node = outer
+        return result
+
+    def closure(self, node: FunctionNode) -> Closure:
+        arguments = node.args
+        positional = [*arguments.posonlyargs, *arguments.args]
+        pairs = [
+            *zip(positional[len(positional) - len(arguments.defaults) :], arguments.defaults, strict=True),
+            *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+        ]
+        return Closure(
+            node, self.context.frame, {p.arg: self.evaluate(default) for p, default in pairs if default}
+        )
+
+    def indices(self, node: ast.expr) -> list[Index]:
+        indices: list[Index] = []
+        for entry in node.elts if isinstance(node, ast.Tuple) else [node]:
+            operands = self._spread([entry])
+            if entry is node and isinstance(operands[0], Tuple):
+                operands = operands[0].items
+            indices += (Index(operand, _is_negative_literal(entry)) for operand in operands)
+        return indices
+
+    def _subscript(self, owner: Operand, index: ast.expr) -> Operand:
+        context = self.context
+        if isinstance(owner, View):
+            return indexing.read(context, indexing.subscript(context, owner, self.indices(index)))
+        if isinstance(owner, Tuple):
+            return indexing.tuple_item(
+                context, owner, Index(self.evaluate(index), _is_negative_literal(index))
+            )
+        context.fail(f"{describe(owner)} cannot be indexed")
+
+    def _spread(self, nodes: Sequence[ast.expr]) -> tuple[Operand, ...]:
+        operands: list[Operand] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                operands += items_of(self.context, self.evaluate(node.value))
+            else:
+                operands.append(self.evaluate(node))
+        return tuple(operands)
+
+    def _keywords(self, node: ast.Call) -> dict[str, Operand]:
+        if any(keyword.arg is None for keyword in node.keywords):
+            self.context.fail("** in a call is not supported in kernels: name each argument")
+        return {keyword.arg or "": self.evaluate(keyword.value) for keyword in node.keywords}
+
+    def _short_circuit(
+        self, op: ast.boolop, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Operand]
+    ) -> Operand:
+        first = evaluate(nodes[0])
+        if len(nodes) == 1:
+            return first
+        return self._unless_decided(
+            first, isinstance(op, ast.Or), lambda: self._short_circuit(op, nodes[1:], evaluate)
+        )
+
+    def _unless_decided(self, first: Operand, deciding: bool, rest: Callable[[], Operand]) -> Operand:
+        """`first` if its truth is the deciding one, else the rest."""
+        context = self.context
+        test, kind = truth(context, first), kind_or_none(context, first)
+        if kind and kind.type is ir.BOOL:
+            first = kind.number(unchecked(context, Known(deciding), ir.BOOL))
+        return choose(context, test if deciding else context.builder.not_(test), lambda: first, rest)
+
+    def _chain(self, left: Operand, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Operand:
+        right = self.evaluate(nodes[0])
+        first = self._compare(ops[0], left, right)
+        return (
+            self._unless_decided(first, False, lambda: self._chain(right, ops[1:], nodes[1:]))
+            if ops[1:]
+            else first
+        )
+
+    def _compare(self, op: ast.cmpop, left: Operand, right: Operand) -> Operand:
+        context = self.context
+        if isinstance(op, ast.In | ast.NotIn):
+            found = comparisons.contains(context, right, left)
+            return weak(found if isinstance(op, ast.In) else context.builder.not_(found))
+        if not isinstance(op, ast.Is | ast.IsNot):
+            return comparisons.compare(context, OPERATORS[type(op)], left, right)
+        if isinstance(left, Known) and isinstance(right, Known):
+            return Known((left.object is right.object) == isinstance(op, ast.Is))
+        if not (indexing.is_none(left) or indexing.is_none(right)):
+            context.fail("`is` compares only with None in kernels: use ==")
+        return Known(isinstance(op, ast.IsNot))
+
+
+def _is_negative_literal(node: ast.expr) -> bool:
+    match node:
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() as size)):
+            return 0 < size <= ir.I64.high
+    return False

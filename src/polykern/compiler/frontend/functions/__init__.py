@@ -1,0 +1,55 @@
+"""The functions that the compiler knows by identity. Each module beside this one lists a family of them.
+
+A handler takes the context and then the call's own arguments.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.functions import intrinsics, math_module, numpy_scalars, python_builtins
+from polykern.compiler.frontend.values import Known, Operand
+
+_HANDLERS: dict[Any, Callable[..., Operand]] = {
+    **python_builtins.HANDLERS,
+    **math_module.HANDLERS,
+    **numpy_scalars.HANDLERS,
+    **intrinsics.HANDLERS,
+}
+
+
+def call(
+    context: Context, function: Any, arguments: Sequence[Operand], keywords: Mapping[str, Operand]
+) -> Operand | None:
+    """The result of calling a known function; None if it is not one."""
+    if (folded := _fold(context, function, arguments, keywords)) is not None:
+        return folded
+    handler = _HANDLERS.get(function) if isinstance(function, Hashable) else None
+    if handler is None:
+        return None
+    try:
+        return handler(context, *arguments, **keywords)
+    except TypeError:
+        try:
+            inspect.signature(handler).bind(context, *arguments, **keywords)
+        except TypeError as error:
+            context.fail(f"wrong arguments for {function.__name__}() in a kernel: {error}")
+        raise
+
+
+def _fold(
+    context: Context, function: Any, arguments: Sequence[Operand], keywords: Mapping[str, Operand]
+) -> Operand | None:
+    """Python's own answer for constants, unless it raises: the kernel then faults, or follows IEEE."""
+    if keywords or not (math_module.folds(function) or any(function is f for f in python_builtins.FOLDED)):
+        return None
+    known = [argument.object for argument in arguments if isinstance(argument, Known)]
+    if len(known) < len(arguments):
+        return None
+    try:
+        return context.lift(function(*known), "this constant")
+    except (ArithmeticError, ValueError, TypeError):
+        return None

@@ -1,0 +1,154 @@
+"""The `math` module. Its functions keep a NumPy float's type, and give Python floats for all other numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from polykern.compiler import ir
+from polykern.compiler.frontend import arithmetic, prelude
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.functions import float_functions
+from polykern.compiler.frontend.functions.python_builtins import to_int
+from polykern.compiler.frontend.iteration import items_of
+from polykern.compiler.frontend.numbers import Kind, as_integer, kind_of, promote, unchecked
+from polykern.compiler.frontend.values import Known, Operand, Tuple, describe, weak
+from polykern.spec import FaultKind
+
+_UNARY = """
+    sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
+    erf erfc gamma lgamma fabs degrees radians isnan isinf isfinite
+"""
+_BINARY = "pow atan2 copysign fmod remainder nextafter"
+
+
+def folds(function: object) -> bool:
+    return getattr(function, "__self__", None) is math and function not in (
+        math.factorial,
+        math.comb,
+        math.perm,
+    )
+
+
+def as_floats(context: Context, operands: Sequence[Operand]) -> tuple[Kind, list[ir.Value]]:
+    kinds = [kind for operand in operands if (kind := kind_of(context, operand)).type.is_float]
+    kind = promote(context, [*kinds, Kind(context.float_type, weak=True)])
+    return kind, [unchecked(context, operand, kind.type) for operand in operands]
+
+
+def apply(name: str, context: Context, *operands: Operand) -> Operand:
+    kind, values = as_floats(context, operands)
+    result = float_functions.apply(context, name, *values)
+    return weak(result) if result.type is ir.BOOL else kind.number(result)
+
+
+def _unary(name: str, context: Context, x: Operand, /) -> Operand:
+    return apply(name, context, x)
+
+
+def _binary(name: str, context: Context, x: Operand, y: Operand, /) -> Operand:
+    return apply(name, context, x, y)
+
+
+def _log(context: Context, x: Operand, base: Operand | None = None, /) -> Operand:
+    if base is None:
+        return apply("log", context, x)
+    kind, values = as_floats(context, (x, base))
+    return kind.number(
+        context.builder.binary("divide", *(arithmetic.maths(context, "log", v) for v in values))
+    )
+
+
+def _hypot(context: Context, first: Operand, /, *rest: Operand) -> Operand:
+    return reduce(partial(apply, "hypot", context), rest, first if rest else apply("fabs", context, first))
+
+
+def _dist(context: Context, p: Operand, q: Operand, /) -> Operand:
+    first, second = items_of(context, p), items_of(context, q)
+    if len(first) != len(second) or not first:
+        context.fail("both points must have the same number of dimensions")
+    pairs = (as_floats(context, pair) for pair in zip(first, second, strict=True))
+    return _hypot(context, *(kind.number(context.builder.binary("sub", *values)) for kind, values in pairs))
+
+
+def _rounded(op: str, context: Context, x: Operand, /) -> Operand:
+    return to_int(context, x, rounding=op)
+
+
+def _ldexp(context: Context, x: Operand, i: Operand, /) -> Operand:
+    kind, (value,) = as_floats(context, (x,))
+    return kind.number(float_functions.ldexp(context, value, as_integer(context, i, "the exponent")))
+
+
+def _frexp(context: Context, x: Operand, /) -> Operand:
+    kind, (value,) = as_floats(context, (x,))
+    fraction, exponent = float_functions.frexp(context, value)
+    return Tuple((kind.number(fraction), weak(context.builder.cast(exponent, ir.I64))))
+
+
+def _modf(context: Context, x: Operand, /) -> Operand:
+    kind, (value,) = as_floats(context, (x,))
+    return Tuple(tuple(map(kind.number, float_functions.modf(context, value))))
+
+
+def _python_int(context: Context, operand: Operand) -> Operand:
+    if kind_of(context, operand).type.is_float:
+        context.fail(f"expected an integer here, not {describe(operand)}")
+    return to_int(context, operand)
+
+
+def _on_integers(
+    function: Callable[..., Any], start: int, context: Context, /, *integers: Operand
+) -> Operand:
+    return reduce(partial(context.call, function), (_python_int(context, n) for n in integers), Known(start))
+
+
+def _natural(context: Context, operand: Operand) -> Operand:
+    value = as_integer(context, operand, "the argument")
+    context.check(
+        context.builder.compare("ge", value, 0),
+        FaultKind.VALUE,
+        "expected a number that is not negative, not ",
+        value,
+    )
+    return weak(value)
+
+
+def _on_naturals(function: Callable[..., Any], context: Context, /, *integers: Operand) -> Operand:
+    return context.call(function, *(_natural(context, n) for n in integers))
+
+
+def _isclose(
+    context: Context, a: Operand, b: Operand, *, rel_tol: Operand = Known(1e-9), abs_tol: Operand = Known(0.0)
+) -> Operand:
+    kind, values = as_floats(context, (a, b, rel_tol, abs_tol))
+    return weak(unchecked(context, context.call(prelude.is_close, *map(kind.number, values)), ir.BOOL))
+
+
+def _prod(context: Context, iterable: Operand, /, *, start: Operand = Known(1)) -> Operand:
+    return reduce(partial(arithmetic.binary, context, "mul"), items_of(context, iterable), start)
+
+
+HANDLERS: dict[Any, Callable[..., Operand]] = {
+    **{getattr(math, name): partial(_unary, name) for name in _UNARY.split()},
+    **{getattr(math, name): partial(_binary, name) for name in _BINARY.split()},
+    **{getattr(math, name): partial(_rounded, name) for name in ("floor", "ceil", "trunc")},
+    math.log: _log,
+    math.hypot: _hypot,
+    math.dist: _dist,
+    math.ldexp: _ldexp,
+    math.frexp: _frexp,
+    math.modf: _modf,
+    math.isclose: _isclose,
+    math.prod: _prod,
+    math.gcd: partial(_on_integers, prelude.greatest_common_divisor, 0),
+    math.lcm: partial(_on_integers, prelude.least_common_multiple, 1),
+    math.isqrt: partial(_on_naturals, prelude.isqrt),
+    math.factorial: partial(_on_naturals, prelude.factorial),
+    math.perm: partial(_on_naturals, prelude.perm),
+    math.comb: partial(_on_naturals, prelude.comb),
+}
+if hasattr(math, "fma"):
+    HANDLERS[math.fma] = lambda context, x, y, z, /: apply("fma", context, x, y, z)

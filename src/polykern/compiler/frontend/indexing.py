@@ -1,0 +1,258 @@
+"""Subscripts of arrays and tuples: views, bounds checks, loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from polykern.compiler import ir
+from polykern.compiler.frontend import prelude
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.merging import choose
+from polykern.compiler.frontend.numbers import (
+    LARGE_INT,
+    as_integer,
+    constant_of,
+    convert,
+    fits,
+    kind_of,
+    kind_or_none,
+    known_integer,
+    require_fit,
+    unchecked,
+)
+from polykern.compiler.frontend.values import NONE, Known, Number, Operand, Slice, Tuple, View, describe, weak
+from polykern.spec import MAX_ARRAY_DIMENSIONS, FaultKind
+
+_MOST_CHOICES = 8  # a longer tuple of Python numbers is indexed as a table
+
+
+class Index(NamedTuple):
+    """One entry of a subscript. Only a negative literal counts from the end."""
+
+    operand: Operand
+    from_end: bool = False
+
+
+def is_none(operand: Operand) -> bool:
+    return isinstance(operand, Known) and operand.object is None
+
+
+def subscript(context: Context, view: View, indices: Sequence[Index]) -> View:
+    """The part of an array that a subscript names; an element is a view with no dimensions."""
+    indices = _with_every_dimension(context, view, indices)
+    builder, dimensions = context.builder, zip(view.shape, view.strides, strict=True)
+    offset, shape, strides = view.offset, [], []
+    conditions: list[ir.Value] = []
+    shown: list[str | ir.Value] = []
+    for index in indices:
+        if is_none(index.operand):
+            shape.append(ir.constant(ir.I64, 1))
+            strides.append(ir.constant(ir.I64, 0))
+            continue
+        extent, stride = next(dimensions)
+        if isinstance(index.operand, Slice):
+            position, length, step = _slice(context, index.operand, extent)
+            shape.append(length)
+            strides.append(builder.binary("mul", stride, step))
+            shown.append(":")
+        else:
+            position, inside, value = _position(context, index, extent)
+            conditions.append(inside)
+            shown.append(value)
+        offset = builder.binary("add", offset, builder.binary("mul", position, stride))
+    if context.options.boundscheck and not context.frame.is_library:
+        while shown and isinstance(shown[-1], str) and shown[-1] == ":":
+            shown.pop()
+        names = " or ".join(buffer.name for buffer in view.buffers)
+        array = f"array {names}" if view.is_whole else f"a view of {names}"
+        index_text = shown if len(shown) == 1 else _as_tuple(shown)
+        message = "index ", *index_text, f" is out of bounds for {array} with shape ", *_as_tuple(view.shape)
+        for inside in conditions:
+            context.check(inside, FaultKind.INDEX, *message)
+    if len(shape) > MAX_ARRAY_DIMENSIONS:
+        context.fail(f"an array may have at most {MAX_ARRAY_DIMENSIONS} dimensions")
+    return View(view.buffers, view.choice, offset, tuple(shape), tuple(strides))
+
+
+def _as_tuple(items: Sequence[str | ir.Value]) -> list[str | ir.Value]:
+    separated = [piece for item in items for piece in (", ", item)][1:]
+    return ["(", *separated, ",)" if len(items) == 1 else ")"]
+
+
+def _with_every_dimension(context: Context, view: View, indices: Sequence[Index]) -> list[Index]:
+    ellipses = [n for n, (o, _) in enumerate(indices) if isinstance(o, Known) and o.object is Ellipsis]
+    if len(ellipses) > 1:
+        context.fail("an index can have only one ellipsis")
+    used = sum(not is_none(index.operand) for index in indices) - len(ellipses)
+    if used > len(view.shape):
+        context.fail(f"too many indices: {used} for {describe(view)}")
+    at = ellipses[0] if ellipses else len(indices)
+    return [*indices[:at], *[Index(Slice(NONE, NONE, NONE))] * (len(view.shape) - used), *indices[at + 1 :]]
+
+
+def _position(context: Context, index: Index, extent: ir.Value) -> tuple[ir.Value, ir.Value, str | ir.Value]:
+    """An index as int64, whether it is in bounds, and how a fault shows it."""
+    builder, operand = context.builder, index.operand
+    kind = kind_or_none(context, operand)
+    if not kind or not kind.type.is_integer:
+        hint = ": use // or int()" if kind and kind.type.is_float else ": use int()" if kind else ""
+        context.fail(f"an index must be an integer or a slice, not {describe(operand)}{hint}")
+    value = unchecked(context, operand, ir.I64)
+    position = builder.binary("exact_add", extent, value) if index.from_end else value
+    inside = builder.compare("below", position, extent)
+    if kind == LARGE_INT:
+        inside = builder.and_(inside, fits(context, operand, ir.I64))
+    shown = (
+        operand.value
+        if isinstance(operand, Number)
+        else str(operand.object)
+        if isinstance(operand, Known)
+        else value
+    )
+    return position, inside, shown
+
+
+def _slice(context: Context, part: Slice, extent: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """The first index, the length and the step of a slice."""
+    builder = context.builder
+    step = ir.constant(ir.I64, 1) if is_none(part.step) else as_integer(context, part.step, "a slice's step")
+    context.check(builder.compare("ne", step, 0), FaultKind.VALUE, "slice step cannot be zero")
+    if is_none(part.start) and is_none(part.stop) and constant_of(weak(step)) == 1:
+        return ir.constant(ir.I64, 0), extent, step
+    backwards = builder.compare("lt", step, 0)
+    defaults = (
+        builder.select(backwards, builder.binary("exact_sub", extent, 1), 0),
+        builder.select(backwards, -1, extent),
+    )
+    ends: list[Operand] = []
+    for given, default in zip(part[:2], defaults, strict=True):
+        if is_none(given):
+            ends.append(weak(default))
+        else:
+            end = weak(as_integer(context, given, "a slice's end"))
+            ends.append(context.call(prelude.clamp_slice_end, end, weak(extent), weak(backwards)))
+    length = context.call(prelude.range_length, *ends, weak(step))
+    return unchecked(context, ends[0], ir.I64), unchecked(context, length, ir.I64), step
+
+
+def row(context: Context, view: View, position: ir.Value) -> View:
+    """`view[position]`, for a position known to be in bounds."""
+    builder = context.builder
+    offset = builder.binary("add", view.offset, builder.binary("mul", position, view.strides[0]))
+    return View(view.buffers, view.choice, offset, view.shape[1:], view.strides[1:])
+
+
+def size(context: Context, view: View) -> ir.Value:
+    builder = context.builder
+    return reduce(lambda a, b: builder.binary("exact_mul", a, b), view.shape, ir.constant(ir.I64, 1))
+
+
+def _in_buffer(
+    context: Context, view: View, access: Callable[[ir.Buffer], Operand], first: int = 0
+) -> Operand:
+    if first == len(view.buffers) - 1:
+        return access(view.buffers[first])
+    is_first = context.builder.compare("eq", view.choice, first)
+    rest = first + 1
+    return choose(
+        context,
+        is_first,
+        lambda: access(view.buffers[first]),
+        lambda: _in_buffer(context, view, access, rest),
+    )
+
+
+def read(context: Context, view: View) -> Operand:
+    """An element's value; a view with dimensions stays a view."""
+    if view.shape:
+        return view
+
+    def load(buffer: ir.Buffer) -> Operand:
+        if not buffer.words and view.offset.op == "constant":
+            elements = np.frombuffer(buffer.content, buffer.type.dtype)
+            if 0 <= view.offset.data < len(elements):
+                return Number(ir.constant(buffer.type, elements[view.offset.data]))
+        return Number(context.builder.emit("load", buffer.type, (view.offset,), buffer))
+
+    return _in_buffer(context, view, load)
+
+
+def write(context: Context, view: View, operand: Operand) -> None:
+    """Store a number in an element, or a tuple in a row."""
+    if view.shape:
+        if not isinstance(operand, Tuple) or len(operand.items) < 2:
+            context.fail(
+                f"cannot assign {describe(operand)} to {describe(view)}: assign each element in a loop"
+            )
+        for part, item in zip(rows(context, view, len(operand.items)), operand.items, strict=True):
+            write(context, part, item)
+        return
+    type = view.buffers[0].type
+    if type.is_signed and kind_of(context, operand).type.is_integer:
+        require_fit(context, operand, type)  # as NumPy does, which wraps only into unsigned elements
+    value = convert(context, operand, type)
+
+    def store(buffer: ir.Buffer) -> Operand:
+        if not buffer.words:
+            context.fail(f"the array {buffer.name} is compiled in and read-only: pass it as an argument")
+        context.locations[context.builder.emit("store", ir.VOID, (view.offset, value), buffer)] = (
+            context.location()
+        )
+        return NONE
+
+    _in_buffer(context, view, store)
+
+
+def rows(context: Context, view: View, count: int) -> list[View]:
+    """The rows of an array that must have this many."""
+    matches = context.builder.compare("eq", view.shape[0], count)
+    context.check(matches, FaultKind.VALUE, f"expected an array of length {count}, not ", view.shape[0])
+    return [row(context, view, ir.constant(ir.I64, position)) for position in range(count)]
+
+
+def tuple_item(context: Context, sequence: Tuple, index: Index) -> Operand:
+    items, builder = sequence.items, context.builder
+    if isinstance(index.operand, Slice):
+        ends = (
+            None if is_none(end) else known_integer(context, end, "a tuple's slice") for end in index.operand
+        )
+        part = slice(*ends)
+        if part.step == 0:
+            context.fail("slice step cannot be zero")
+        return Tuple(items[part])
+    if not items:
+        context.fail("an empty tuple cannot be indexed")
+    position = as_integer(context, index.operand, "a tuple's index")
+    shown = position
+    if index.from_end:
+        position = builder.binary("add", position, len(items))
+    if context.options.boundscheck and not context.frame.is_library:
+        inside = builder.compare("below", position, len(items))
+        context.check(
+            inside, FaultKind.INDEX, "index ", shown, f" is out of bounds for a tuple of {len(items)}"
+        )
+    if position.op == "constant":
+        return items[min(max(position.data, 0), len(items) - 1)]
+    kinds = {kind_or_none(context, item) if constant_of(item) is not None else None for item in items}
+    if len(items) > _MOST_CHOICES and len(kinds) == 1 and (kind := kinds.pop()) and kind != LARGE_INT:
+        table = np.array([constant_of(item) for item in items], kind.type.dtype)
+        table.flags.writeable = False
+        element = read(context, row(context, context.table(table, "tuple"), position))
+        return kind.number(unchecked(context, element, kind.type))
+    return _bisect(context, items, position, 0, len(items))
+
+
+def _bisect(context: Context, items: Sequence[Operand], position: ir.Value, start: int, stop: int) -> Operand:
+    if stop - start == 1:
+        return items[start]
+    middle = (start + stop) // 2
+    return choose(
+        context,
+        context.builder.compare("lt", position, middle),
+        lambda: _bisect(context, items, position, start, middle),
+        lambda: _bisect(context, items, position, middle, stop),
+    )

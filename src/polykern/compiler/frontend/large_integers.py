@@ -1,0 +1,112 @@
+"""Arithmetic of Python ints once one of them may pass 2**63 - 1, as the constants of a hash do.
+
+Each overflow check hangs on the result's sign. Masking drops the sign, and with it the check.
+"""
+
+from __future__ import annotations
+
+from polykern.compiler import ir
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.numbers import TOO_LARGE
+from polykern.compiler.frontend.values import LargeInt, Operand, weak
+
+_SIGN = 1 << 63
+
+
+def _result(context: Context, low: ir.Value, negative: ir.Value, fits: ir.Value = ir.TRUE) -> LargeInt:
+    builder = context.builder
+    fits = builder.and_(fits, builder.or_(builder.not_(negative), builder.compare("ge", low, _SIGN)))
+    return LargeInt(low, context.checked(negative, fits, TOO_LARGE))
+
+
+def _negated_if(builder: ir.Builder, condition: ir.Value, value: ir.Value) -> ir.Value:
+    return builder.select(condition, builder.unary("neg", value), value)
+
+
+def magnitude(builder: ir.Builder, number: LargeInt) -> ir.Value:
+    return _negated_if(builder, number.negative, number.low)
+
+
+def never_negative(builder: ir.Builder, number: LargeInt) -> ir.Value:
+    """False, in a form that keeps the number's overflow check."""
+    return builder.binary("xor", number.negative, number.negative)
+
+
+def add_or_subtract(context: Context, op: str, left: LargeInt, right: LargeInt) -> LargeInt:
+    builder = context.builder
+    low = builder.binary(op, left.low, right.low)
+    carry = (
+        builder.compare("lt", low, left.low) if op == "add" else builder.compare("lt", left.low, right.low)
+    )
+    left_sign, right_sign, carried = (
+        builder.cast(bit, ir.I32) for bit in (left.negative, right.negative, carry)
+    )
+    high = builder.binary(
+        "sub",
+        builder.binary(op, ir.constant(ir.I32, 0), builder.binary("sub", carried, right_sign)),
+        left_sign,
+    )
+    fits = builder.compare("below", builder.binary("add", high, 1), 2)
+    return _result(context, low, builder.compare("lt", high, 0), fits)
+
+
+def multiply(context: Context, left: LargeInt, right: LargeInt) -> LargeInt:
+    builder = context.builder
+    low = builder.binary("mul", left.low, right.low)
+    high = builder.binary("mulhi", magnitude(builder, left), magnitude(builder, right))
+    negative = builder.and_(builder.binary("xor", left.negative, right.negative), builder.cast(low, ir.BOOL))
+    return _result(context, low, negative, builder.compare("eq", high, 0))
+
+
+def divide(context: Context, left: LargeInt, right: LargeInt) -> tuple[LargeInt, LargeInt]:
+    """The floored quotient and the remainder; the divisor is not zero."""
+    builder = context.builder
+    dividend, divisor = magnitude(builder, left), magnitude(builder, right)
+    quotient, rest = (builder.binary(op, dividend, divisor) for op in ("floor_divide", "modulo"))
+    differ = builder.binary("xor", left.negative, right.negative)
+    rounds = builder.and_(differ, builder.cast(rest, ir.BOOL))
+    quotient = builder.binary("add", quotient, builder.cast(rounds, ir.U64))
+    rest = builder.select(rounds, builder.binary("sub", divisor, rest), rest)
+
+    def signed(size: ir.Value, negative: ir.Value) -> LargeInt:
+        low = _negated_if(builder, negative, size)
+        return _result(context, low, builder.and_(negative, builder.cast(size, ir.BOOL)))
+
+    return signed(quotient, differ), signed(rest, right.negative)
+
+
+def bitwise(context: Context, op: str, left: LargeInt, right: LargeInt) -> Operand:
+    builder = context.builder
+    low = builder.binary(op, left.low, right.low)
+    if op == "and" and any(n.low.op == "constant" and n.low.data < _SIGN for n in (left, right)):
+        return weak(builder.cast(low, ir.I64))
+    return _result(context, low, builder.binary(op, left.negative, right.negative))
+
+
+def power_of_two(context: Context, amount: ir.Value, factor: LargeInt) -> LargeInt:
+    """`1 << amount` for an int64 that is not negative; it may overflow if `factor` is zero."""
+    builder = context.builder
+    small = builder.compare("lt", amount, 64)
+    low = builder.select(small, builder.binary("shift_left", 1, builder.cast(amount, ir.U64)), 0)
+    zero = builder.and_(builder.compare("eq", factor.low, 0), builder.not_(factor.negative))
+    return _result(context, low, ir.FALSE, builder.or_(small, zero))
+
+
+def shift_right(context: Context, number: LargeInt, amount: ir.Value) -> Operand:
+    """`amount` is an int64 that is not negative."""
+    builder = context.builder
+    signed = builder.binary(
+        "shift_right", builder.cast(number.low, ir.I64), builder.binary("min", amount, 63)
+    )
+    unsigned = builder.binary("shift_right", number.low, builder.cast(amount, ir.U64))
+    unsigned = builder.select(builder.compare("lt", amount, 64), unsigned, 0)
+    low = builder.select(number.negative, builder.cast(signed, ir.U64), unsigned)
+    if amount.op == "constant" and amount.data > 0:
+        return weak(builder.cast(low, ir.I64))
+    return LargeInt(low, number.negative)
+
+
+def compare(builder: ir.Builder, op: str, left: LargeInt, right: LargeInt) -> ir.Value:
+    differ = builder.binary("xor", left.negative, right.negative)
+    by_sign = {"eq": ir.FALSE, "ne": ir.TRUE}.get(op, left.negative if op[0] == "l" else right.negative)
+    return builder.select(differ, by_sign, builder.compare(op, left.low, right.low))

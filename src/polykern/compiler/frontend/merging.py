@@ -1,0 +1,294 @@
+"""Where paths meet: which type each variable takes, and how each path's value becomes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from polykern.compiler import ir
+from polykern.compiler.frontend.comparisons import bounds_of, compare, is_small, type_holding
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.numbers import (
+    LARGE_INT,
+    Kind,
+    as_large,
+    fits,
+    kind_of,
+    kind_or_none,
+    out_of_range,
+    promote,
+    truth,
+    unchecked,
+)
+from polykern.compiler.frontend.values import (
+    UNBOUND,
+    Closure,
+    Known,
+    LargeInt,
+    Number,
+    Operand,
+    Range,
+    Tuple,
+    Unusable,
+    View,
+    describe,
+)
+from polykern.compiler.ir.nodes import insert_before
+from polykern.compiler.signature import ConstType
+
+
+class Fixed(NamedTuple):
+    """The same on every path, so that nothing has to be passed at run time."""
+
+    operand: Known | Closure | Unusable
+    key: object
+
+
+class TupleForm(NamedTuple):
+    cls: type[tuple[Any, ...]]
+    items: tuple[Form, ...]
+
+
+class ViewForm(NamedTuple):
+    buffers: tuple[ir.Buffer, ...]
+    ndim: int
+    is_whole: bool
+
+
+Form: TypeAlias = Kind | Fixed | TupleForm | ViewForm | type[Range]
+"""The type of a merged variable."""
+
+
+def unify(context: Context, operands: Sequence[Operand], *, may_change: bool = False) -> Form:
+    """The form that holds all these. With `may_change`, a known number does not stay known."""
+    first = operands[0]
+    for operand in operands:
+        if isinstance(operand, Unusable):
+            return Fixed(operand, None)
+    kinds = [kind_or_none(context, operand) for operand in operands]
+    if isinstance(first, Known | Closure) and not (may_change and kinds[0]):
+        keys = {ConstType(o.object if isinstance(o, Known) else o[0]) for o in operands}
+        if len(keys) == 1 and all(isinstance(operand, type(first)) for operand in operands):
+            return Fixed(first, keys.pop())
+    if all(kinds):
+        return _unify_numbers(context, operands)
+    tuples = [o for o in operands if isinstance(o, Tuple)]
+    if len(tuples) == len(operands) and len({(t.cls, len(t.items)) for t in tuples}) == 1:
+        columns = zip(*(t.items for t in tuples), strict=True)
+        items = tuple(unify(context, column, may_change=may_change) for column in columns)
+        spoilt = (item for item in items if isinstance(item, Fixed) and isinstance(item.operand, Unusable))
+        return next(spoilt, TupleForm(tuples[0].cls, items))
+    views = [o for o in operands if isinstance(o, View)]
+    if len(views) == len(operands) and len({(v.buffers[0].type, len(v.shape)) for v in views}) == 1:
+        buffers = tuple(dict.fromkeys(buffer for view in views for buffer in view.buffers))
+        return ViewForm(buffers, len(views[0].shape), all(view.is_whole for view in views))
+    if all(isinstance(operand, Range) for operand in operands):
+        return Range
+    seen = list(dict.fromkeys(map(describe, operands)))
+    problem = (
+        f"{seen[0]} on one path and {seen[1]} on another"
+        if seen[1:]
+        else f"{seen[0]} that depends on the path"
+    )
+    return Fixed(Unusable(f"is {problem}: it must have one type when compiled"), None)
+
+
+def _unify_numbers(context: Context, operands: Sequence[Operand]) -> Kind:
+    """NumPy's promotion, widened where that could not hold one of the integers."""
+    kinds = [kind_of(context, operand) for operand in operands]
+    kind = promote(context, kinds)
+    # Whether a Python int of unknown size fits is checked when it gets there.
+    settled = [
+        bounds_of(context, operand)
+        for operand, own in zip(operands, kinds, strict=True)
+        if not own.type.is_float and (isinstance(operand, Known) or not own.weak)
+    ]
+    if kind.weak and not kind.type.is_float:
+        return kind
+    if any(own.type.is_float for own in kinds):
+        known = [bounds[0] for bounds in settled if bounds[0] == bounds[1]]
+        return kind if all(kind.type.wrap(number) == number for number in known) else Kind(ir.F64, kind.weak)
+    if kind.type is ir.BOOL:
+        return kind
+    type = type_holding(min(low for low, _ in settled), max(high for _, high in settled), kind.type)
+    return Kind(type) if type else LARGE_INT
+
+
+def types_of(form: Form) -> list[ir.Type]:
+    """The types of the values that carry a variable of this form."""
+    match form:
+        case Kind():
+            return [ir.U64, ir.BOOL] if form == LARGE_INT else [form.type]
+        case TupleForm():
+            return [type for item in form.items for type in types_of(item)]
+        case ViewForm():
+            return [ir.I64] * (2 + 2 * form.ndim)
+        case Fixed():
+            return []
+    return [ir.I64] * 3
+
+
+def flatten(context: Context, form: Form, operand: Operand) -> list[ir.Value]:
+    """The values that carry an operand as this form."""
+    if isinstance(form, Fixed):
+        return []
+    if isinstance(form, Kind):
+        return (
+            list(as_large(context, operand))
+            if form == LARGE_INT
+            else [_keep_value(context, operand, form.type)]
+        )
+    if isinstance(form, TupleForm) and isinstance(operand, Tuple):
+        return [v for pair in zip(form.items, operand.items, strict=True) for v in flatten(context, *pair)]
+    if isinstance(form, ViewForm) and isinstance(operand, View):
+        builder, choice = context.builder, operand.choice
+        if operand.buffers != form.buffers[: len(operand.buffers)]:
+            choice = ir.constant(ir.I64, form.buffers.index(operand.buffers[0]))
+            for number, buffer in enumerate(operand.buffers[1:], 1):
+                is_this = builder.compare("eq", operand.choice, number)
+                choice = builder.select(is_this, form.buffers.index(buffer), choice)
+        return [choice, operand.offset, *operand.shape, *operand.strides]
+    assert isinstance(operand, Range)
+    return list(operand)
+
+
+def _keep_value(context: Context, operand: Operand, type: ir.Type) -> ir.Value:
+    """A number as another type. An integer that would change faults instead, if the variable is used."""
+    builder, value = context.builder, unchecked(context, operand, type)
+    if kind_of(context, operand).type.is_float or type.holds(*bounds_of(context, operand)):
+        return value
+    if type.is_integer:
+        same = fits(context, operand, type)
+    elif isinstance(operand, Known):
+        same = ir.constant(ir.BOOL, value.data == operand.object)
+    else:
+        back = Number(builder.cast(value, kind_of(context, operand).type))
+        below_top = builder.compare("lt", value, back.value.type.high + 1)
+        same = builder.and_(truth(context, compare(context, "eq", back, operand)), below_top)
+        same = builder.or_(is_small(context, operand, type), same)
+    hint = f", which this variable is on another path: convert it with np.{type}() or int()"
+    return context.checked(value, same, *out_of_range(operand, type), hint)
+
+
+def rebuild(form: Form, values: Iterator[ir.Value]) -> Operand:
+    """The operand that the next values carry."""
+    match form:
+        case Kind():
+            return LargeInt(next(values), next(values)) if form == LARGE_INT else form.number(next(values))
+        case Fixed():
+            return form.operand
+        case TupleForm():
+            return Tuple(tuple(rebuild(item, values) for item in form.items), form.cls)
+        case ViewForm():
+            choice, offset, *rest = (next(values) for _ in types_of(form))
+            return View(
+                form.buffers,
+                choice,
+                offset,
+                tuple(rest[: form.ndim]),
+                tuple(rest[form.ndim :]),
+                form.is_whole,
+            )
+    return Range(next(values), next(values), next(values))
+
+
+def merges_for(forms: Sequence[Form]) -> list[ir.Value]:
+    return [ir.Value("merge", type) for form in forms for type in types_of(form)]
+
+
+RESULT = ""
+"""The name under which a path hands over an expression's value or a function's result."""
+
+
+class Join:
+    """`with Join(context) as join:` builds code in which every path ends with `join.arrive()`, or leaves
+    for another join. Afterwards the frame's variables are the merged ones, and `result` the merged result.
+    """
+
+    def __init__(self, context: Context, *, keeps_variables: bool = True) -> None:
+        self.context = context
+        self.scope = ir.Scope()
+        self.result: Operand = UNBOUND
+        self._keeps_variables = keeps_variables
+        self._before = dict(context.frame.variables) if keeps_variables else {}
+        self._arrivals: dict[ir.Jump, dict[str, Operand]] = {}
+        self._node = context.node
+        self._nested = context.builder.nested()
+
+    def arrive(self, result: Operand | None = None) -> None:
+        """End the current path here, unless it has ended."""
+        if not self.context.builder.terminated:
+            variables = dict(self.context.frame.variables) if self._keeps_variables else {}
+            if result is not None:
+                variables[RESULT] = result
+            self._arrivals[self.context.builder.jump(self.scope)] = variables
+
+    def __enter__(self) -> Join:
+        self._body = self._nested.__enter__()
+        self.context.joins.append(self)
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._nested.__exit__(None, None, None)
+        self.context.joins.pop()
+        if error is None:
+            self.context.node = self._node
+            variables = self._merge()
+            self.result = variables.pop(RESULT, UNBOUND)
+            if self._keeps_variables:
+                self.context.frame.variables = variables
+
+    def _merge(self) -> dict[str, Operand]:
+        context, jumps = self.context, self.scope.jumps
+        paths = [self._arrivals[jump] for jump in jumps]
+        if not jumps or jumps == self._body[-1:]:
+            context.builder.close(self.scope, self._body, [])
+            return paths[0] if paths else self._before
+        variables = {name: self._before.get(name, UNBOUND) for path in paths for name in path}
+        forms = {
+            name: unify(context, [path.get(name, UNBOUND) for path in paths])
+            for name, before in variables.items()
+            if any(path.get(name, UNBOUND) is not before for path in paths)
+        }
+        conversions: dict[ir.Statement, ir.Block] = {}
+        for jump, path in zip(jumps, paths, strict=True):
+            with context.builder.apart() as conversions[jump]:
+                jump.values = [
+                    v for name, form in forms.items() for v in flatten(context, form, path.get(name, UNBOUND))
+                ]
+        if any(conversions.values()):
+            insert_before(self._body, conversions)
+        results = iter(context.builder.close(self.scope, self._body, merges_for(list(forms.values()))))
+        return variables | {name: rebuild(form, results) for name, form in forms.items()}
+
+
+def branch(
+    context: Context,
+    condition: ir.Value,
+    then: Callable[[], Operand | None],
+    otherwise: Callable[[], Operand | None],
+) -> Operand | None:
+    """Run one of two pieces of code, and merge the variables and the results."""
+    if condition.op == "constant":
+        return then() if condition.data else otherwise()
+    frame, arms = context.frame, []
+    before = frame.variables
+    with Join(context) as join:
+        for arm in then, otherwise:
+            frame.variables = dict(before)
+            with context.builder.nested() as block:
+                join.arrive(arm())
+            arms.append(block)
+        context.builder.branch(condition, *arms)
+    return join.result
+
+
+def choose(
+    context: Context, condition: ir.Value, then: Callable[[], Operand], otherwise: Callable[[], Operand]
+) -> Operand:
+    """The value of one of two expressions."""
+    result = branch(context, condition, then, otherwise)
+    assert result is not None
+    if isinstance(result, Unusable):
+        context.fail(f"this value {result.reason}")
+    return result

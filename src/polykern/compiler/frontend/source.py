@@ -1,0 +1,187 @@
+"""Finds the syntax tree of a function as it was imported, whatever has happened to its file since."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import bisect
+import dis
+import inspect
+import linecache
+import tokenize
+import warnings
+import weakref
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple, TypeAlias
+
+from polykern.errors import CompileError, Location
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
+
+_FIXED_PACKAGES = ("polykern", "numpy", "math", "builtins", "ml_dtypes")
+
+
+class Source(NamedTuple):
+    """A function's tree, numbered as in its file, and that file's lines."""
+
+    node: FunctionNode
+    file: str
+    lines: Sequence[str]
+
+    def locate(self, node: ast.AST, function: str, caller: Location | None) -> Location:
+        assert isinstance(node, ast.expr | ast.stmt | ast.arg | ast.keyword)
+        text = self.lines[node.lineno - 1].rstrip()
+        encoded = text.encode()  # the tree counts columns in bytes
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        start, stop = (len(encoded[:column].decode()) for column in (node.col_offset, end))
+        return Location(self.file, node.lineno, function, text, start, stop, caller)
+
+
+class _Entry:
+    __slots__ = ("lines", "source")
+
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self.source: Source | None = None
+
+
+_entries: dict[int, _Entry] = {}  # by the id of a code object: equal ones may come from different files
+
+
+def is_fixed(module_name: object) -> bool:
+    """Whether a module is one that kernels build on, and that nobody rebinds or edits."""
+    return isinstance(module_name, str) and module_name.partition(".")[0] in _FIXED_PACKAGES
+
+
+def remember_source(function: object) -> None:
+    """Keep the text of a function's file, and of the files of the helpers that it can already reach."""
+    pending = [function]
+    while pending:
+        found = pending.pop()
+        if (
+            isinstance(found, FunctionType)
+            and id(found.__code__) not in _entries
+            and not is_fixed(found.__module__)
+        ):
+            _entry(found.__code__, found.__globals__)
+            pending += _reachable(found)
+
+
+def _reachable(function: FunctionType) -> Iterator[object]:
+    names = function.__code__.co_names
+    for name in names:
+        value = function.__globals__.get(name)
+        yield value
+        if isinstance(value, ModuleType) and not is_fixed(value.__name__):
+            yield from map(vars(value).get, names)
+
+
+def _entry(code: CodeType, namespace: dict[str, object]) -> _Entry:
+    if id(code) not in _entries:
+        linecache.checkcache(code.co_filename)
+        lines = linecache.getlines(code.co_filename, namespace)
+        # A function defined further down is not reachable yet, but its file can be kept for it.
+        _files[code.co_filename] = lines
+        _entries[id(code)] = _Entry(lines)
+        weakref.finalize(code, _entries.pop, id(code)).atexit = False
+    return _entries[id(code)]
+
+
+_files: dict[str, list[str]] = {}
+
+
+def source_of(function: FunctionType, caller: Location | None) -> Source:
+    code = function.__code__
+    kept = _files.get(code.co_filename, [])
+    entry = _entry(code, function.__globals__)
+    if entry.source is None:
+        for lines in entry.lines, kept:
+            if node := _find(code, lines, trusted=is_fixed(function.__module__)):
+                entry.source = Source(node, code.co_filename, lines)
+                _files[code.co_filename] = lines
+                break
+        else:
+            raise CompileError(_why_missing(function, entry.lines), caller)
+    return entry.source
+
+
+def _why_missing(function: FunctionType, lines: list[str]) -> str:
+    name, file = function.__name__, function.__code__.co_filename
+    if lines:
+        return (
+            f"the source of {name}() in {file} is not the code that Python is running: "
+            "if the file was edited, reload its module or restart Python"
+        )
+    return (
+        f"the source of {name}() is not available ({file}): define it in a file or a notebook cell, "
+        "not through exec(), python -c or standard input"
+    )
+
+
+def _find(code: CodeType, lines: list[str], *, trusted: bool) -> FunctionNode | None:
+    """The node in these lines that compiles to this code."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            candidates = _lambdas(code, lines) if code.co_name == "<lambda>" else _definitions(code, lines)
+            return next((node for node in candidates if trusted or _compiles_to(node, code)), None)
+    except (SyntaxError, tokenize.TokenError):
+        return None
+
+
+def _lambdas(code: CodeType, lines: list[str]) -> list[FunctionNode]:
+    nodes = ast.walk(ast.parse("".join(lines)))
+    return [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno]
+
+
+def _definitions(code: CodeType, lines: list[str]) -> list[FunctionNode]:
+    """Parses the function's own lines alone, since its file may be long."""
+    first = code.co_firstlineno - 1
+    text = "".join(inspect.getblock(lines[first:]))
+    indented = text.startswith((" ", "\t"))
+    found = ast.parse("\n" * (first - indented) + "if 1:\n" * indented + text).body
+    if found and isinstance(found[0], ast.If):
+        found = found[0].body
+    return [node for node in found[:1] if isinstance(node, ast.FunctionDef) and node.name == code.co_name]
+
+
+def _compiles_to(node: FunctionNode, code: CodeType) -> bool:
+    if "@pytest_ar" in code.co_names:  # pytest has rewritten its asserts
+        return True
+    wrapper = ast.parse(f"def wrapper({', '.join(code.co_freevars)}): pass")
+    outer = wrapper.body[0]
+    assert isinstance(outer, ast.FunctionDef)
+    outer.body = [ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node]
+    if isinstance(node, ast.FunctionDef) and node.name not in code.co_freevars:
+        outer.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
+    compiled = compile(
+        wrapper, "", "exec", code.co_flags & __future__.annotations.compiler_flag, dont_inherit=True
+    )
+    wanted = _fingerprint(code)
+    return any(_fingerprint(inner) == wanted for inner in _nested(compiled) if inner.co_name == code.co_name)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)
+
+
+def _fingerprint(code: CodeType) -> list[object]:
+    """A function's bytecode, less how it makes calls: that depends on the imports of the rest of its file."""
+    steps = [
+        step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "EXTENDED_ARG", "NOP")
+    ]
+    offsets = [step.offset for step in steps]
+    described: list[object] = [code.co_varnames]
+    for step in steps:
+        operand = step.argval
+        if isinstance(operand, CodeType):
+            operand = _fingerprint(operand)
+        elif step.opcode in dis.hasjrel:
+            operand = bisect.bisect_left(offsets, operand)
+        elif isinstance(operand, frozenset):
+            operand = sorted(map(repr, operand))
+        described.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), repr(operand)))
+    return described

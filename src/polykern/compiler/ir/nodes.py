@@ -1,0 +1,236 @@
+"""The nodes of the IR.
+
+A kernel's body is the code of one work-item: a block of statements. A statement is an instruction (a
+`Value`, see `operations`), an `If`, a `Scope`, a `Loop` or a `Jump`. A value is visible to the rest of its
+own block and to the blocks nested there. It leaves a block only by a jump, as the result of a scope, so that
+`break`, `continue`, `return` and the end of an `if` are all one thing.
+
+Leaves belong to no block and are visible everywhere:
+
+- "constant": `data` is the number.
+- "word": a word of the launch; `data` is a `Leaf` with its index.
+- "global_id": `data` is a `Leaf` with the dimension.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+from polykern.compiler.ir.types import BOOL, I64, Type
+from polykern.compiler.signature import ArrayWords, Options
+from polykern.spec import Word
+
+_serials = itertools.count(1)
+
+
+class Value:
+    """An instruction and its result; or a leaf; or, with the op "merge", a scope's result or loop's parameter.
+
+    `serial` orders values by creation; a leaf's is 0.
+    """
+
+    __slots__ = ("args", "data", "op", "serial", "type")
+
+    def __init__(self, op: str, type: Type, args: tuple[Value, ...] = (), data: Any = None) -> None:
+        self.op = op
+        self.type = type
+        self.args = args
+        self.data = data
+        self.serial = 0 if op in ("constant", "word", "global_id") else next(_serials)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.type} {self.data if self.serial == 0 else self.serial}>"
+
+
+class If:
+    """Runs one of two blocks, then goes on unless that block jumped."""
+
+    __slots__ = ("condition", "otherwise", "then")
+
+    def __init__(self, condition: Value, then: Block, otherwise: Block) -> None:
+        self.condition = condition
+        self.then = then
+        self.otherwise = otherwise
+
+
+class Scope:
+    """A block that ends only by jumping. `jumps` are those that land behind it, and give it its results."""
+
+    __slots__ = ("body", "jumps", "results", "serial")
+
+    def __init__(self) -> None:
+        self.body: Block = []
+        self.results: list[Value] = []
+        self.jumps: list[Jump] = []
+        self.serial = next(_serials)
+
+
+class Loop:
+    """Repeats a block until it jumps out. The parameters take `initial`, and after each trip `following`."""
+
+    __slots__ = ("body", "following", "initial", "parameters")
+
+    def __init__(
+        self, parameters: Sequence[Value], initial: Sequence[Value], body: Block, following: Sequence[Value]
+    ) -> None:
+        self.parameters = parameters
+        self.initial = initial
+        self.body = body
+        self.following = following
+
+
+class Jump:
+    """Leaves an enclosing scope, with a value for each of its results. It ends its block."""
+
+    __slots__ = ("scope", "values")
+
+    def __init__(self, scope: Scope, values: Sequence[Value]) -> None:
+        self.scope = scope
+        self.values = values
+
+
+Statement: TypeAlias = Value | If | Scope | Loop | Jump
+Block: TypeAlias = list[Statement]
+
+
+class Buffer:
+    """Memory of one element type: an array argument (`words`), or a table of constants (`content`)."""
+
+    __slots__ = ("content", "name", "type", "words")
+
+    def __init__(self, name: str, type: Type, words: ArrayWords | None = None, content: bytes = b"") -> None:
+        self.name = name
+        self.type = type
+        self.words = words
+        self.content = content
+
+
+class Kernel(NamedTuple):
+    """A work-item's code, with what is known about the launches that run it."""
+
+    name: str
+    rank: int
+    words: int
+    options: Options
+    body: Block
+    small: frozenset[Buffer] = frozenset()  # every offset into these fits in 32 bits, with room to spare
+    is_modest: bool = False  # and so does every id and size
+
+
+class Leaf(NamedTuple):
+    """Which word or dimension a leaf stands for, and the bounds that it keeps if it is an integer."""
+
+    number: int
+    low: int
+    high: int
+
+
+def constant(type: Type, number: Any) -> Value:
+    number = type.wrap(number)
+    return _leaf("constant", type, number.hex() if number != number else number, repr(number))
+
+
+def word(type: Type, index: int, low: int | None = None, high: int | None = None) -> Value:
+    bounds = type.low if low is None else low, type.high if high is None else high
+    return _leaf("word", type, Leaf(int(index), *bounds))
+
+
+def global_id(dimension: int, high: int = I64.high - 1, type: Type = I64) -> Value:
+    return _leaf("global_id", type, Leaf(dimension, 0, high))
+
+
+def global_size(dimension: int) -> Value:
+    return word(I64, Word.GLOBAL_SIZE + dimension, 1)
+
+
+@lru_cache(maxsize=1 << 14)
+def _leaf(op: str, type: Type, data: Any, spelling: str = "") -> Value:
+    """Equal leaves are one object, so that equal instructions look equal. `spelling` tells 0.0 from -0.0."""
+    return Value(op, type, (), float(data) if isinstance(data, str) else data)
+
+
+TRUE, FALSE = constant(BOOL, True), constant(BOOL, False)
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    """The blocks directly inside a statement."""
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, Scope | Loop) else ()
+
+
+def operands_of(statement: Statement) -> Sequence[Value]:
+    """The values that a statement itself reads, apart from those in its blocks."""
+    match statement:
+        case Value():
+            return statement.args
+        case If():
+            return (statement.condition,)
+        case Loop():
+            return (*statement.initial, *statement.following)
+        case Jump():
+            return statement.values
+    return ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement at any depth, in the order written."""
+    pending = block[::-1]
+    while pending:
+        statement = pending.pop()
+        yield statement
+        if type(statement) is not Value:
+            for inner in reversed(blocks_of(statement)):
+                pending += reversed(inner)
+
+
+def instructions(block: Block) -> Iterator[Value]:
+    return (statement for statement in walk(block) if type(statement) is Value)
+
+
+def escapes(block: Block) -> bool:
+    """Whether a block has a jump that lands outside it."""
+    inside: set[Scope] = set()
+    for statement in walk(block):
+        if isinstance(statement, Scope):
+            inside.add(statement)
+        elif isinstance(statement, Jump) and statement.scope not in inside:
+            return True
+    return False
+
+
+def has_loops(block: Block) -> bool:
+    return any(isinstance(statement, Loop) for statement in walk(block))
+
+
+def insert_before(block: Block, additions: Mapping[Statement, Block]) -> None:
+    """Place each addition before its statement, at whatever depth that stands."""
+    for statement in block:
+        for inner in blocks_of(statement):
+            insert_before(inner, additions)
+    block[:] = [placed for statement in block for placed in (*additions.get(statement, ()), statement)]
+
+
+def inputs_of_merges(block: Block) -> dict[Value, Sequence[Value]]:
+    """For each result of a scope and parameter of a loop, the values that it may take."""
+    inputs: dict[Value, Sequence[Value]] = {}
+    for statement in walk(block):
+        if isinstance(statement, Scope):
+            inputs.update(
+                zip(statement.results, zip(*(j.values for j in statement.jumps), strict=True), strict=True)
+            )
+        elif isinstance(statement, Loop):
+            pairs = zip(statement.initial, statement.following, strict=True)
+            inputs.update(zip(statement.parameters, pairs, strict=True))
+    return inputs
+
+
+def terminates(block: Block) -> bool:
+    """Whether control never runs past the end of a block."""
+    last = block[-1] if block else None
+    if isinstance(last, If):
+        return terminates(last.then) and terminates(last.otherwise)
+    return isinstance(last, Jump | Loop)

@@ -1,0 +1,74 @@
+"""Every operation of the IR: what it takes, and what may be done with it."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Effect(IntEnum):
+    """What limits the moving and removing of an operation."""
+
+    PURE = 0  # may run anywhere, on any operands
+    GUARDED = 1  # may run only where it stands, since it reads memory or can fault; removed if unused
+    REQUIRED = 2  # runs even if unused
+
+
+class Operation(NamedTuple):
+    """`shape` gives the operands' types, a colon, and the result's type, one letter for each.
+
+    T is any one type; N, I and F are T where that is a number, an integer or a float; L an integer or a
+    bool. b is bool and v void; i is some integer, and ? anything. * stands for any more integers.
+    """
+
+    shape: str
+    effect: Effect = Effect.PURE
+    cost: int = 1  # roughly, in machine instructions
+
+
+OPERATIONS: dict[str, Operation] = {
+    # Integers wrap. On floats, `data` is True where the operation may be fused with another.
+    **dict.fromkeys(("add", "sub", "mul"), Operation("NN:N")),
+    **dict.fromkeys(("neg", "abs"), Operation("N:N")),
+    # Arithmetic of Python ints. `data` is the site of its overflow, or None if it is known not to overflow.
+    **dict.fromkeys(("exact_add", "exact_sub", "exact_mul"), Operation("II:I", Effect.GUARDED)),
+    "saturating_add": Operation("II:I", cost=4),
+    # The divisor is not zero. The first two round down and wrap; "quotient" is for unsigned types alone.
+    **dict.fromkeys(("floor_divide", "modulo", "quotient"), Operation("II:I", Effect.GUARDED, 12)),
+    **dict.fromkeys(("min", "max"), Operation("II:I")),
+    "mulhi": Operation("II:I", cost=4),
+    "mul_overflows": Operation("II:b", cost=4),
+    **dict.fromkeys(("and", "or", "xor"), Operation("LL:L")),
+    "not": Operation("L:L"),
+    # Only as many low bits of the amount count as it takes to name a bit. Signed shifts keep the sign.
+    **dict.fromkeys(("shift_left", "shift_right"), Operation("II:I")),
+    **dict.fromkeys(("popcount", "clz"), Operation("I:I", cost=4)),
+    # With a NaN, "ne" is true and the others are false.
+    **dict.fromkeys(("eq", "ne"), Operation("TT:b")),
+    **dict.fromkeys(("lt", "le"), Operation("NN:b")),
+    "below": Operation("II:b"),  # 0 <= a < b, where b is not negative
+    "select": Operation("bTT:T"),
+    "cast": Operation("?:T"),  # not to bool. Integers wrap; floats saturate to integers, NaN giving 0
+    "to_integer": Operation("?:I"),  # a float, truncated; some value of the type if it does not fit
+    "bitcast": Operation("?:N"),
+    "divide": Operation("FF:F", cost=6),
+    "sqrt": Operation("F:F", cost=6),
+    "fma": Operation("FFF:F"),
+    "copysign": Operation("FF:F", cost=2),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), Operation("F:F")),
+    # `data` is a function's name in `language.maths`, and which of its results this is.
+    "maths": Operation("F?:?", cost=30),
+    # `data` is a buffer. The offset counts its elements from the first, and lies within it.
+    "load": Operation("i:T", Effect.GUARDED),
+    "store": Operation("i?:v", Effect.REQUIRED),
+    # Unless the condition holds, the work-item faults at the site in `data`, and records the integers.
+    "check": Operation("b*:v", Effect.REQUIRED),
+    # The same, for a fault that matters only if the result, which is the first operand, is used.
+    "checked": Operation("Tb*:T", Effect.GUARDED),
+}
+
+COMMUTATIVE = frozenset(
+    {"add", "mul", "exact_add", "exact_mul", "min", "max", "and", "or", "xor", "eq", "ne"}
+)
+WRAPPING = {"exact_add": "add", "exact_sub": "sub", "exact_mul": "mul"}
+"""The operation that gives the low bits of each exact one."""

@@ -1,0 +1,135 @@
+"""Moves what every trip of a loop computes alike to before it: arithmetic, checks and loads.
+
+The loop's first test is repeated in front, so that nothing runs for a loop of no trips.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.ir.nodes import blocks_of, escapes, has_loops
+from polykern.compiler.ir.operations import OPERATIONS, Effect
+from polykern.compiler.ir.rewriter import Rewriter
+from polykern.compiler.passes.settings import Settings
+
+_LONGEST_TEST = 40
+
+
+def hoist_invariants(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
+    return _Hoisting(Aliasing(settings.assumptions)).rewrite(kernel) if has_loops(kernel.body) else kernel
+
+
+def first_exit(body: ir.Block, start: int = 0) -> int:
+    """The position of the first statement from `start` on that may jump out of a loop's body."""
+    leaving = (
+        n for n in range(start, len(body)) if not isinstance(body[n], ir.Value) and escapes(body[n : n + 1])
+    )
+    return next(leaving, len(body))
+
+
+def test_length(loop: ir.Loop) -> int:
+    """How many statements make up a loop's opening test, if that is short and has no effect but to leave."""
+    length = first_exit(loop.body) + 1
+    statements = list(ir.walk(loop.body[:length]))
+    is_quiet = not any(
+        isinstance(s, ir.Loop)
+        or (isinstance(s, ir.Value) and s.op != "check" and OPERATIONS[s.op].effect is Effect.REQUIRED)
+        for s in statements
+    )
+    return length if is_quiet and len(statements) <= _LONGEST_TEST and length < len(loop.body) else 0
+
+
+def repeat_test(rewriter: Rewriter, loop: ir.Loop, length: int) -> None:
+    """Build the opening test on the initial values."""
+    starts = (rewriter.value(first) for first in loop.initial)
+    rewriter.replacements.update(zip(loop.parameters, starts, strict=True))
+    rewriter.block(loop.body[:length])
+
+
+class _Hoisting(Rewriter):
+    """Works from the inside out: each loop is copied as it is, and then the copy is taken apart."""
+
+    def __init__(self, aliasing: Aliasing) -> None:
+        super().__init__()
+        self._aliasing = aliasing
+
+    def loop(self, old: ir.Loop) -> None:
+        super().loop(old)
+        block = self.builder.block
+        loop = block[-1] if block else None
+        if not isinstance(loop, ir.Loop):
+            return
+        length = test_length(loop)
+        always = loop.body[: first_exit(loop.body, length)]
+        moved = self._invariants(loop, always)
+        if not moved:
+            return
+        block.pop()
+        if any(OPERATIONS[value.op].effect is not Effect.PURE for value in moved):
+            repeat_test(_InPlace(self.builder), loop, length)
+            if self.builder.terminated:  # the loop never runs, and takes its jumps with it
+                for jump in ir.walk(loop.body):
+                    if isinstance(jump, ir.Jump):
+                        jump.scope.jumps.remove(jump)
+                return
+        _remove(loop.body, set(moved))
+        block += [*moved, loop]
+
+    def _invariants(self, loop: ir.Loop, always: ir.Block) -> list[ir.Value]:
+        """`always` is what runs in the first trip, once the test is passed.
+
+        A load or a division may rely on a check of its operands, but such a check is invariant as well.
+        """
+        written = {value.data for value in ir.instructions(loop.body) if value.op == "store"}
+        inside = set(loop.parameters)
+        reached = set(_unconditional(always))
+        moved = []
+        for statement in ir.walk(loop.body):
+            if isinstance(statement, ir.Value):
+                if inside.isdisjoint(statement.args) and self._can_move(
+                    statement, statement in reached, written
+                ):
+                    moved.append(statement)
+                else:
+                    inside.add(statement)
+                    if statement.op == "check" and statement.args[0] not in inside:
+                        reached.clear()  # only its message keeps it here, and what follows may rely on it
+            elif isinstance(statement, ir.Scope | ir.Loop):
+                inside.update(statement.results if isinstance(statement, ir.Scope) else statement.parameters)
+        return moved
+
+    def _can_move(self, value: ir.Value, is_reached: bool, written: Collection[ir.Buffer]) -> bool:
+        operation = OPERATIONS[value.op]
+        if value.op == "load":
+            return is_reached and self._aliasing.apart(value.data, written)
+        if value.op == "check" or operation.effect is Effect.GUARDED:
+            return is_reached
+        return operation.effect is Effect.PURE and (is_reached or operation.cost <= 2)
+
+
+def _unconditional(block: ir.Block) -> Iterator[ir.Value]:
+    """The instructions that run whenever a block that does not jump out does."""
+    for statement in block:
+        if isinstance(statement, ir.Value):
+            yield statement
+        elif isinstance(statement, ir.Scope):
+            yield from _unconditional(statement.body[: first_exit(statement.body)])
+
+
+def _remove(block: ir.Block, values: set[ir.Value]) -> None:
+    block[:] = [statement for statement in block if statement not in values]
+    for statement in block:
+        for inner in blocks_of(statement):
+            _remove(inner, values)
+
+
+class _InPlace(Rewriter):
+    """Copies a piece of the new kernel within it: what the piece does not define stays as it is."""
+
+    def value(self, old: ir.Value) -> ir.Value:
+        return self.replacements.get(old, old)
+
+    def jump(self, old: ir.Jump) -> None:
+        self.builder.jump(self.scopes.get(old.scope, old.scope), [self.value(value) for value in old.values])

@@ -1,0 +1,36 @@
+"""Replaces each maths function by its code in `language.maths`, so that no target needs a vendor's library."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from polykern.compiler import ir
+from polykern.compiler.frontend.tracing import Routine, trace_library_function
+from polykern.compiler.ir.rewriter import Rewriter
+from polykern.compiler.passes.settings import Settings
+from polykern.language.maths import implementation
+
+
+def inline_maths(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
+    return _Inliner().rewrite_if(kernel, "maths")
+
+
+@cache
+def _routine(name: str, types: tuple[ir.Type, ...]) -> Routine:
+    return trace_library_function(implementation(name, types[0].bits), types)
+
+
+def inline(builder: ir.Builder, routine: Routine, args: tuple[ir.Value, ...]) -> list[ir.Value]:
+    """Build a routine's code on these operands, and give its results."""
+    copy = Rewriter(builder)
+    copy.replacements.update(zip(routine.parameters, args, strict=True))
+    copy.block(routine.body)
+    return [copy.value(result) for result in routine.results]
+
+
+class _Inliner(Rewriter):
+    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        if old.op != "maths":
+            return super().instruction(old, args)
+        name, result = old.data
+        return inline(self.builder, _routine(name, tuple(arg.type for arg in args)), args)[result]

@@ -1,0 +1,41 @@
+"""The passes, in the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from polykern.compiler import ir
+from polykern.compiler.ir.verifier import verify
+from polykern.compiler.passes.flatten_branches import flatten_branches
+from polykern.compiler.passes.fuse_products import fuse_products
+from polykern.compiler.passes.hoist_invariants import hoist_invariants
+from polykern.compiler.passes.inline_maths import inline_maths
+from polykern.compiler.passes.lower_checks import lower_checks
+from polykern.compiler.passes.merge_stores import merge_stores
+from polykern.compiler.passes.narrow_integers import narrow_integers
+from polykern.compiler.passes.prove_checks import prove_checks
+from polykern.compiler.passes.relax_overflow import relax_overflow
+from polykern.compiler.passes.remove_dead import remove_dead
+from polykern.compiler.passes.settings import Settings
+from polykern.compiler.passes.specialize_layout import specialize_layout
+
+PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
+    relax_overflow,
+    specialize_layout,
+    prove_checks,
+    narrow_integers,
+    lower_checks,
+    merge_stores,
+    hoist_invariants,
+    fuse_products,
+    inline_maths,
+    flatten_branches,
+    remove_dead,
+)
+
+
+def run(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
+    for step in PIPELINE:
+        kernel = step(kernel, settings)
+    verify(kernel)
+    return kernel

@@ -1,0 +1,94 @@
+"""Assumes what nearly every launch has: modest sizes, a unit stride, positive divisors and steps.
+
+Later passes then find that most arithmetic cannot overflow and fits in 32 bits. No exact size is assumed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from polykern.compiler import ir
+from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero
+from polykern.compiler.ir.nodes import global_id, global_size, operands_of, word
+from polykern.compiler.ir.rewriter import Rewriter
+from polykern.compiler.passes.settings import Settings
+from polykern.spec import Word
+
+MODEST = 700_000_000  # three of these add up within 32 bits
+SMALL_SPAN = 2**31 - 2**24  # in elements; the rest is room for the offsets of a gang's idle lanes
+
+
+def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
+    assumptions = settings.assumptions
+    leaves = dict.fromkeys(
+        v for s in ir.walk(kernel.body) for v in operands_of(s) if v.op == "word" and v.type.is_integer
+    )
+    words = {leaf.data.number: leaf for leaf in leaves}
+    accesses = (value for value in ir.instructions(kernel.body) if value.op in ("load", "store"))
+    buffers = list(dict.fromkeys(access.data for access in accesses))
+    new: dict[ir.Value, ir.Value] = {}
+    for layout in filter(None, (buffer.words for buffer in buffers)):
+        ends = [
+            stride for stride in dict.fromkeys((*layout.strides[-1:], *layout.strides[:1])) if stride in words
+        ]
+        if unit := next((stride for stride in ends if assumptions.wish(_between(stride, 1, 1))), None):
+            new[words[unit]] = ir.constant(ir.I64, 1)
+        for stride in layout.strides:
+            words.pop(stride, None)
+
+    sizes = [global_size(d) for d in range(kernel.rank)]
+    sizes += (leaf for leaf in words.values() if leaf.type is ir.I64 and leaf.data.low == 0)
+    spans = [_span_is_small(buffer) for buffer in buffers if buffer.words]
+    small = [buffer for buffer in buffers if not buffer.words]
+    if assumptions.wish(
+        all_of([*spans, *(at_least_zero([(MODEST, ()), (-1, (s.data.number,))]) for s in sizes)])
+    ):
+        small, kernel = buffers, kernel._replace(is_modest=True)
+        new |= {size: word(ir.I64, size.data.number, size.data.low, MODEST) for size in sizes}
+        new |= {global_id(d): global_id(d, MODEST - 1) for d in range(kernel.rank)}
+    for index, leaf in words.items():
+        is_scalar = index >= Word.ARGUMENTS and leaf.data.low < -MODEST
+        if is_scalar and assumptions.wish(_between(index, -MODEST, MODEST)):
+            new[leaf] = word(leaf.type, index, -MODEST, MODEST)
+    _assume_positive(_divisors_and_steps(kernel), new, assumptions)
+    return _Substitution(new).rewrite(kernel._replace(small=frozenset(small)))
+
+
+def _between(index: int, low: int, high: int) -> Condition:
+    return all_of([at_least_zero([(-low, ()), (1, (index,))]), at_least_zero([(high, ()), (-1, (index,))])])
+
+
+def _span_is_small(buffer: ir.Buffer) -> Condition:
+    assert buffer.words
+    return at_least_zero(
+        [(SMALL_SPAN * buffer.type.bytes, ()), (1, (buffer.words.low,)), (-1, (buffer.words.high,))]
+    )
+
+
+def _divisors_and_steps(kernel: ir.Kernel) -> Iterable[ir.Value]:
+    operations = ("floor_divide", "modulo", "saturating_add")
+    operands = (value.args[1] for value in ir.instructions(kernel.body) if value.op in operations)
+    return dict.fromkeys(operand.args[0] if operand.op == "cast" else operand for operand in operands)
+
+
+def _assume_positive(
+    values: Iterable[ir.Value], new: dict[ir.Value, ir.Value], assumptions: Assumptions
+) -> None:
+    for value in values:
+        if value.op == "word" and value.type.is_signed and value.data.low < 1:
+            index, _, high = new.get(value, value).data
+            if assumptions.wish(at_least_zero([(-1, ()), (1, (index,))])):
+                new[value] = word(value.type, index, 1, high)
+
+
+class _Substitution(Rewriter):
+    def __init__(self, leaves: dict[ir.Value, ir.Value]) -> None:
+        super().__init__()
+        self._leaves = {_identity(old): new for old, new in leaves.items()}
+
+    def leaf(self, old: ir.Value) -> ir.Value:
+        return old if old.op == "constant" else self._leaves.get(_identity(old), old)
+
+
+def _identity(leaf: ir.Value) -> tuple[str, ir.Type, int]:
+    return leaf.op, leaf.type, leaf.data.number

@@ -1,0 +1,1 @@
+"""The emitter that the targets built on LLVM share."""

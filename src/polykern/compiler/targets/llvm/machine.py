@@ -1,0 +1,102 @@
+"""What the emitters need from a target: the launch's words, memory, and how to report a fault."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from polykern.compiler import ir
+from polykern.compiler.plan import Site
+from polykern.compiler.targets.llvm.operations import type_of
+from polykern.native.builder import I8, I32, I64, Function, Type, Value, Variable, constant, integer
+from polykern.spec import Record, Word
+
+
+class Machine(ABC):
+    """One kernel function being written. `ids` holds the running work-item's, or its gang's first."""
+
+    memory_space = 0
+
+    def __init__(self, kernel: ir.Kernel, function: Function) -> None:
+        self.kernel = kernel
+        self.function = function
+        self.ids: list[Value] = []
+        self.sites: dict[Site, int] = {}
+        self._tables: dict[ir.Buffer, Value] = {}
+        self._fault_block = function.block()
+        self._report: list[Variable] = []
+
+    @abstractmethod
+    def word(self, index: int) -> Value:
+        """A word of the launch, as an i64."""
+
+    @abstractmethod
+    def address(self, index: int) -> Value:
+        """A word of the launch that is an address."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Leave the function after a fault."""
+
+    @abstractmethod
+    def publish(self, value: Value, address: Value) -> None:
+        """Store a word that the host sees only after the stores before it."""
+
+    def before_repeating(self, loop: ir.Loop) -> None:  # noqa: B027
+        """Runs at the end of each trip of a loop."""
+
+    def access_notes(self, buffer: ir.Buffer, *, is_load: bool) -> str:
+        """The metadata of an access."""
+        return ""
+
+    def leaf(self, value: ir.Value) -> Value:
+        f, type = self.function, type_of(value.type)
+        if value.op == "constant":
+            return constant(type, value.data)
+        if value.op == "global_id":
+            return self.ids[value.data.number]
+        return f.cast(
+            "bitcast", f.resize(self.word(value.data.number), integer(type.bits), signed=False), type
+        )
+
+    def base(self, buffer: ir.Buffer) -> Value:
+        """The address of a buffer's first element."""
+        if buffer.words:
+            return self.address(buffer.words.address)
+        if buffer not in self._tables:
+            name = f"table{len(self._tables)}"
+            self._tables[buffer] = self.function.module.data(
+                name, buffer.content or b"\0", space=self.memory_space
+            )
+        return self._tables[buffer]
+
+    def fault(self, site: Site, ids: Sequence[Value], values: Sequence[Value]) -> None:
+        """End the current block with a fault. The ids and values are i64."""
+        f = self.function
+        words = [constant(I64, self.sites.setdefault(site, len(self.sites)) + 1), *ids, *values]
+        self._report += (f.variable(I64) for _ in words[len(self._report) :])
+        for variable, word in zip(self._report, words, strict=False):
+            variable.set(word)
+        f.jump(self._fault_block)
+
+    def finish(self) -> None:
+        """Write the one block that all faults share. The first work-item to get there fills the record."""
+        f = self.function
+        if not self._report:
+            return
+        f.start(self._fault_block)
+        site, *rest = (variable.get() for variable in self._report)
+        rank = self.kernel.rank
+        places = [*range(Record.WORK_ITEM, Record.WORK_ITEM + rank), *range(Record.VALUES, Record.LENGTH)]
+        earlier = f.atomic("xchg", self.address(Word.FAULT_CLAIM), constant(I32, 1), "monotonic")
+        with f.if_(f.compare("eq", earlier, 0)):
+            record = self.address(Word.FAULT_RECORD)
+            for place, word in zip([Record.TAG, *places], [self.word(Word.TAG), *rest], strict=False):
+                f.store(word, f.offset(record, int(place), I64))
+            self.publish(site, f.offset(record, int(Record.SITE), I64))
+        self.stop()
+
+
+def stored_type(type: ir.Type) -> Type:
+    """An element as it lies in memory."""
+    return I8 if type is ir.BOOL else type_of(type)

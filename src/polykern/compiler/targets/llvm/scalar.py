@@ -1,0 +1,139 @@
+"""Emits a kernel's body for one work-item at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from polykern.compiler import ir
+from polykern.compiler.targets.llvm import operations
+from polykern.compiler.targets.llvm.machine import Machine, stored_type
+from polykern.native.builder import I8, I64, Type, Value, Variable
+
+_LARGEST_DISPLACEMENT = 1 << 20  # less than the room that a small buffer leaves
+
+
+class Emitter:
+    """Merges become variables, which LLVM turns into phis."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.f = machine.function
+        self.values: dict[ir.Value, Value] = {}
+        self.variables: dict[ir.Value, Variable] = {}
+        self._ends: dict[ir.Scope, str] = {}
+
+    def scalar(self, value: ir.Value) -> Value:
+        return self.values[value] if value.serial else self.machine.leaf(value)
+
+    def block(self, block: ir.Block) -> None:
+        for statement in block:
+            match statement:
+                case ir.Value():
+                    self.instruction(statement)
+                case ir.If():
+                    self.if_(statement)
+                case ir.Scope():
+                    self.scope(statement)
+                case ir.Loop():
+                    self.loop(statement)
+                case ir.Jump():
+                    self.jump(statement)
+
+    # Instructions
+
+    def instruction(self, value: ir.Value) -> None:
+        f, machine = self.f, self.machine
+        if value.op == "load":
+            loaded = f.load(
+                stored_type(value.type),
+                self._address(value),
+                extra=machine.access_notes(value.data, is_load=True),
+            )
+            self.values[value] = self.from_memory(loaded, value.type)
+        elif value.op == "store":
+            self.store(value, self.scalar(value.args[1]))
+        elif value.op == "check":
+            with f.if_(f.not_(self.scalar(value.args[0])), likely=False):
+                self.fault(value)
+        else:
+            self.values[value] = operations.emit(f, value, [self.scalar(arg) for arg in value.args])
+
+    def store(self, store: ir.Value, element: Value) -> None:
+        notes = self.machine.access_notes(store.data, is_load=False)
+        self.f.store(self.to_memory(element), self._address(store), extra=notes)
+
+    def fault(self, check: ir.Value) -> None:
+        shown = [self.widened(self.scalar(arg), arg.type) for arg in check.args[1:]]
+        self.machine.fault(check.data, self.machine.ids, shown)
+
+    def widened(self, integer: Value, type: ir.Type) -> Value:
+        return self.f.resize(integer, I64, signed=type.is_signed)
+
+    def from_memory(self, stored: Value, type: ir.Type) -> Value:
+        return self.f.compare("ne", stored, 0) if type is ir.BOOL else stored
+
+    def to_memory(self, element: Value) -> Value:
+        return self.f.resize(element, I8, signed=False) if element.type.bits == 1 else element
+
+    def element_address(self, buffer: ir.Buffer, offset: Value) -> Value:
+        return self.f.offset(
+            self.machine.base(buffer), self.widened(offset, ir.I64), stored_type(buffer.type)
+        )
+
+    def _address(self, access: ir.Value) -> Value:
+        """A constant is added after the extension to 64 bits, so that neighbours share one address register."""
+        offset, buffer = access.args[0], access.data
+        last = offset.args[1] if offset.op == "add" else offset
+        if offset.op == "add" and last.op == "constant" and abs(last.data) < _LARGEST_DISPLACEMENT:
+            return self.f.offset(
+                self.element_address(buffer, self.scalar(offset.args[0])), last.data, stored_type(buffer.type)
+            )
+        return self.element_address(buffer, self.scalar(offset))
+
+    # Control flow
+
+    def merge_type(self, merge: ir.Value) -> Type:
+        return operations.type_of(merge.type)
+
+    def passed(self, merge: ir.Value, value: ir.Value) -> Value:
+        return self.scalar(value)
+
+    def declare(self, merges: Sequence[ir.Value]) -> None:
+        self.variables |= {merge: self.f.variable(self.merge_type(merge)) for merge in merges}
+
+    def give(self, merges: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
+        for merge, value in zip(merges, values, strict=True):
+            self.variables[merge].set(self.passed(merge, value))
+
+    def receive(self, merges: Sequence[ir.Value]) -> None:
+        for merge in merges:
+            self.values[merge] = self.variables[merge].get()
+
+    def if_(self, statement: ir.If) -> None:
+        for taken in self.f.if_else(self.scalar(statement.condition)):
+            self.block(statement.then if taken else statement.otherwise)
+        if ir.terminates([statement]):
+            self.f.terminate("unreachable")
+
+    def scope(self, scope: ir.Scope) -> None:
+        self._ends[scope] = self.f.block()
+        self.declare(scope.results)
+        self.block(scope.body)
+        self.f.start(self._ends[scope])
+        self.receive(scope.results)
+
+    def jump(self, jump: ir.Jump) -> None:
+        self.give(jump.scope.results, jump.values)
+        self.f.jump(self._ends[jump.scope])
+
+    def loop(self, loop: ir.Loop) -> None:
+        head = self.f.block()
+        self.declare(loop.parameters)
+        self.give(loop.parameters, loop.initial)
+        self.f.start(head)
+        self.receive(loop.parameters)
+        self.block(loop.body)
+        if not ir.terminates(loop.body):
+            self.give(loop.parameters, loop.following)
+            self.machine.before_repeating(loop)
+            self.f.jump(head)
