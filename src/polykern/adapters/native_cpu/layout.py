@@ -35,6 +35,7 @@ class Program(Structure):
         ("scratch_bytes", c_int64),
         ("has_loops", c_int64),
         ("unit_ns", c_double),  # the time of one unit, when it was last measured
+        ("was_shared", c_int64),  # whether the pool had a part in the last launch
         ("streak", c_int64),  # short launches in a row
     )
 

@@ -19,12 +19,13 @@ from polykern.adapters.native_cpu import host
 from polykern.adapters.native_cpu.layout import OUT_OF_MEMORY, Launch, Pool, Program, Slot, Worker
 from polykern.native.builder import I1, I32, I64, PTR, VOID, Function, Module, Value, constant
 
-THREAD_NS = 1_000  # the least work for which a thread is brought in
+THREAD_NS = 150  # the least work for which a thread is brought in
 LEAST_PIECE_NS = 1_500
 MOST_PIECE_NS = 200_000
 LEAST_PATIENCE_NS = 3_000
 MOST_PATIENCE_NS = 100_000
 OVERHEAD_NS = 20_000  # more than sharing a job costs
+MOST_CLOCK_NS = 100  # if reading the clock takes longer, the thread was interrupted
 WAKE_NS = 60_000  # a lone launch that is shorter is over before a sleeping thread can help
 YIELD_AFTER_NS = 50_000  # a thread that has spun this long lets others have its core
 LONGEST_NAP_MICROSECONDS = 2_000
@@ -172,9 +173,11 @@ def _define_run_piece(module: Module) -> None:
 
 @contextmanager
 def _timed_if(f: Function, pool: Fields, is_launcher: Value) -> Iterator[None]:
+    """Add the body's time to the launcher's, less that of reading the clock, which can be most of it."""
     start = f.variable(I64, 0)
     with f.if_(is_launcher):
-        start.set(f.call("now", I64))
+        first, second = f.call("now", I64), f.call("now", I64)
+        start.set(f.add(second, f.intrinsic("smin", f.sub(second, first), MOST_CLOCK_NS)))
     yield
     with f.if_(is_launcher):
         pool["launcher_ns"] = f.add(pool["launcher_ns"], f.sub(f.call("now", I64), start.get()))

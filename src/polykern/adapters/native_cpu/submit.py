@@ -15,10 +15,17 @@ from polykern.adapters.fields import Fields
 from polykern.adapters.interface import PYTHON_ERROR
 from polykern.adapters.native_cpu import host
 from polykern.adapters.native_cpu.layout import OUT_OF_MEMORY, Launch, Pool, Process, Program
-from polykern.native.builder import I1, I32, I64, PTR, VOID, Function, Module, Value, constant
+from polykern.native.builder import F64, I1, I32, I64, PTR, VOID, Function, Module, Value, constant
 
 TINY_NS = 1_000  # below this, reading the clock is a noticeable part of a launch
 LONG_NS = 5_000  # above this, sharing a launch pays
+
+# Starting or ceasing to share a kernel moves its data between caches, which makes the next launch slow and
+# would reverse the decision. So a shared kernel stays shared down to the first of these times, and its first
+# launch alone counts as long only above the second.
+KEEP_SHARING_NS = 2_500
+COLD_NS = 50_000
+
 START_POOL_NS = 200_000  # the work that must have come up before threads are started
 POLL_NS = 250_000  # what a kernel is taken to have spent when it polls
 CHUNK_NS = 200_000  # how long a launch runs alone before it looks up
@@ -53,6 +60,10 @@ class _Frame:
 
     def total_ns(self) -> Value:
         return host.time_of(self.f, self.launch["units"], self.launch["unit_ns"])
+
+    def is_long(self, span_ns: Value, if_it_was_shared: int) -> Value:
+        limit = self.f.select(self.program.is_set("was_shared"), constant(F64, if_it_was_shared), LONG_NS)
+        return self.f.compare("ogt", span_ns, limit)
 
     def release_gil(self) -> None:
         self.launch["thread_state"] = self.f.call("PyEval_SaveThread", PTR)
@@ -165,7 +176,7 @@ def _run(frame: _Frame) -> None:
     """Run chunks of units alone until none is left or the pool has the rest."""
     f, launch, program = frame.f, frame.launch, frame.program
     has_loops = program.is_set("has_loops")
-    long = f.variable(I1, f.compare("ogt", frame.total_ns(), LONG_NS))
+    long = f.variable(I1, frame.is_long(frame.total_ns(), KEEP_SHARING_NS))
     doubtful = f.and_(has_loops, f.compare("sle", program["streak"], TRUSTED_STREAK))
     timed = f.or_(
         f.compare("ogt", frame.total_ns(), TINY_NS), f.and_(doubtful, f.compare("sgt", launch["units"], 1))
@@ -190,7 +201,7 @@ def _run(frame: _Frame) -> None:
             telling = f.compare("sgt", elapsed, TINY_NS)
             with f.if_(f.or_(telling, f.compare("eq", end, launch["units"]))):
                 launch["unit_ns"] = host.time_per_unit(f, elapsed, end)
-            long.set(f.and_(telling, f.compare("ogt", frame.remaining_ns(), LONG_NS)))
+            long.set(f.and_(telling, frame.is_long(frame.remaining_ns(), COLD_NS)))
         f.jump_if(f.compare("sge", end, launch["units"]), loop.exit, likely=True)
     with f.if_(launch.is_set("pool"), likely=False):
         f.call(frame.process["finish"], VOID, launch["pool"], launch.base, stopped.get())
@@ -204,7 +215,10 @@ def _remember(frame: _Frame) -> None:
         f.call("PyEval_RestoreThread", VOID, launch["thread_state"])
         process["long_ns"] = f.binary("fadd", process["long_ns"], total_ns)
         process["last_long_launch"] = f.call("now", I64)
-    program["unit_ns"] = launch["unit_ns"]
+    cold = f.and_(program.is_set("was_shared"), f.not_(launch.is_set("pool")))
+    with f.if_(f.or_(f.not_(cold), f.compare("ogt", total_ns, COLD_NS)), likely=True):
+        program["unit_ns"] = launch["unit_ns"]
+    program["was_shared"] = f.resize(launch.is_set("pool"), I64, signed=False)
     streak = f.add(program["streak"], 1)
     streak = f.select(f.compare("slt", streak, 2 * TRUSTED_STREAK), streak, TRUSTED_STREAK)
     program["streak"] = f.select(f.compare("ole", total_ns, LONG_NS), streak, 0)
