@@ -141,13 +141,16 @@ def _fingerprint() -> bytes:
     return _hash_source()
 
 
-def _hash_source(folder: str | None = None) -> bytes:
-    """A hash of the package's files. It reads them, because installers and images reset their times."""
-    digest = hashlib.sha256()
-    for entry in sorted(os.scandir(folder or _PACKAGE), key=lambda entry: entry.name):
-        if entry.name.endswith((".py", ".pyc")) and not entry.name.startswith("."):
-            with open(entry, "rb", buffering=0) as file:
-                digest.update(os.fsencode(entry.name) + b"\0" + file.read() + b"\0")
-        elif entry.name != "__pycache__" and entry.is_dir():
-            digest.update(os.fsencode(entry.name) + b"/" + _hash_source(entry.path))
-    return digest.digest()
+def _hash_source() -> bytes:
+    return hashlib.sha256(ascii(sorted(_source_files(_PACKAGE))).encode()).digest()
+
+
+def _source_files(folder: str) -> Iterator[tuple[str, int, int, int]]:
+    """Each file's identity. Installers and images reset its modification time, but cannot its change time."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith((".py", ".pyc")) and not entry.name.startswith("."):
+                status = entry.stat()
+                yield entry.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _source_files(entry.path)

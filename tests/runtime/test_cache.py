@@ -7,6 +7,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -82,6 +83,7 @@ def test_an_edit_of_polykern_misses_even_if_size_and_time_stay(tmp_path, folder)
     store_variants("a", TARGET, VARIANTS)
     source = tmp_path / "package/part/code.py"
     status = source.stat()
+    time.sleep(0.02)  # a tick of the file system's clock
     source.write_text("a = 2")
     os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
     store_variants("made by a mix of two versions", TARGET, VARIANTS)
