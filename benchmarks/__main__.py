@@ -6,11 +6,11 @@ The status is 1 if a result was wrong, a case failed or nothing ran; a missed ta
 from __future__ import annotations
 
 import argparse
+import fnmatch
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
-from fnmatch import fnmatchcase
 
 from benchmarks import report
 from benchmarks.harness import Address, Failure, Harness
@@ -19,7 +19,7 @@ from benchmarks.suites import SUITES
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
 
 
 def _family(peer: str) -> str:
@@ -42,7 +42,7 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     for option, names in choices.items():
         for pattern in getattr(options, option):
-            if not any(fnmatchcase(name, pattern) for name in names):
+            if not fnmatch.filter(names, pattern):
                 parser.error(f"--{option}: nothing matches {pattern!r}; choose from {' '.join(names)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -55,10 +55,11 @@ def main() -> int:
     options = _options()
     rows = {
         Address(suite, scale, index): row
-        for suite in SUITES
+        for pattern in options.suites
+        for suite in fnmatch.filter(SUITES, pattern)
         for scale in options.sizes
         for index, row in enumerate(SUITES[suite](scale))
-        if _matches(suite, options.suites) and _matches(row.case, options.cases)
+        if _matches(row.case, options.cases)
     }
     needed = {contender.peer for row in rows.values() for contender in row.contenders}
     peers = [peer for peer in PEERS if peer in needed and _matches(_family(peer), options.peers)]

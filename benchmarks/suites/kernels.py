@@ -64,7 +64,9 @@ def _text(size: Size) -> str:
 
 
 def rows(device: str, scale: str) -> list[Row]:
-    """Targets are set for the large sizes."""
+    """Targets are set for the large sizes. At the small ones a GPU would show only the cost of a launch."""
+    if (device, scale) == ("cuda", "small"):
+        return []
     found = []
     for case in CASES:
         size = case.sizes[device if scale == "large" else scale]

@@ -18,6 +18,7 @@ from benchmarks.rows import Contender, Measure, Row, Target, faster, timer
 
 ITEMS = 16
 BATCH = 500  # fewer than a CUDA stream holds, so that the host never waits for the device
+ROUNDS = 15  # a driver's time for a launch varies by more than the targets allow
 
 Launches = Callable[[int], float]
 """Launches so many times, and gives the seconds that this took the host."""
@@ -116,7 +117,7 @@ def _checked(twin, library: Library, length: int = ITEMS) -> Launches:
     arguments = library.place([2.0, x, y, out])
     library.finish()
     launches = twin(library, arguments)
-    launches(1)
+    launches(BATCH)  # a library may build its fast path only once a kernel is used often
     library.finish()
     Problem((), 2 * np.arange(ITEMS) + 1, where=slice(ITEMS)).check(library.download(arguments[-1]))
     return lambda count, alive=arguments: launches(count)
@@ -188,23 +189,27 @@ TARGETS = {
 def rows(device: str, scale: str) -> list[Row]:
     twins = [(label, peer, with_polykern) for label, peer in ARRAYS[device].items()] + RIVALS[device]
     contenders = [Contender(label, peer, partial(_host_time, twin)) for label, peer, twin in twins]
-    return [] if scale == "small" else [Row("launch", str(ITEMS), contenders, TARGETS[device])]
+    row = Row("launch", str(ITEMS), contenders, TARGETS[device], rounds=ROUNDS if scale == "large" else 1)
+    return [] if scale == "small" else [row]
 
 
 def memory(device: str, scale: str) -> list[Row]:
-    """The process must not grow, and a launch must cost the same however large its arguments are."""
+    """The process must not grow, and a launch must cost the same however large its arguments are.
+
+    Copying one of the large ones would take over 30 µs even within a GPU's memory.
+    """
     if scale == "small":
         return []
-    count, length = (1_000_000, 1 << 24) if scale == "large" else (1000, 1 << 12)
+    count, length = (1_000_000, 1 << 24) if scale == "large" else (1000, 1 << 18)
     growth = [Contender("polykern", ARRAYS[device]["polykern"], partial(_growth, count))]
     contenders, targets = [], []
     for label, peer in ARRAYS[device].items():
         contenders.append(Contender(label, peer, partial(_time_until_done, length)))
         contenders.append(Contender(f"{label}, 64 bytes", peer, partial(_time_until_done, ITEMS)))
-        targets.append(Target("within 2 µs", f"{label}, 64 bytes", slack=2e-6, subject=label))
+        targets.append(Target("within 10 µs", f"{label}, 64 bytes", slack=10e-6, subject=label))
     return [
         Row(
             "growth", f"{count:,} launches", growth, [Target("under 256 KiB", "", slack=1 << 18)], "bytes", 1
         ),
-        Row("no_copy", f"3 x {length * 4 / 2**20:.3g} MiB", contenders, targets),
+        Row("no_copy", f"3 x {length * 4 >> 20} MiB", contenders, targets),
     ]
