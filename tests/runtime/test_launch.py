@@ -156,12 +156,26 @@ def test_sizes(device):
     assert x.numpy().tolist() == [7] * 12
 
 
-def test_an_array_of_more_than_two_to_the_31_elements():
-    x = np.zeros(2**31 + 8, np.uint8)  # The pages are never touched.
-    x[-1], out = 9, np.zeros(1, np.uint8)
-    for source, index in (x, 0), (x, x.size - 1), (x[::-1], 0):
-        gather.launch(1, out, source, index)
-        assert out[0] == source[index]
+def test_the_far_end_of_arrays_over_two_gibibytes(device):
+    @pk.kernel
+    def last(out, x):
+        out[0] = x[x.shape[0] - 1 - pk.global_id(0), x.shape[1] - 1]
+
+    out = pk.zeros(1, device=device)
+    for shape, dtype in ((2**15 + 1, 2**14), np.float32), ((1, 2**31 + 8), np.uint8):
+        x = pk.empty(shape, dtype, device=device)  # The host never touches most of its pages.
+        x[0, 0], x[-1, -1] = 5, 9
+        for view, expected in (x[-1:, -1:], 9), (x, 9), (x.T, 9), (x[::-1, ::-1], 5):
+            last.launch(1, out, view)
+            assert out.item() == expected
+
+
+@pytest.mark.parametrize("dimension", range(3))
+def test_seventy_thousand_groups_along_each_dimension(device, dimension):
+    shape = [70_000 if d == dimension else 1 for d in range(3)]
+    x, values = pk.zeros(tuple(shape), device=device), np.arange(70_000.0).reshape(shape)
+    assign.launch(shape, x, values, local_size=(1, 1, 1))
+    assert_array_equal(x.numpy(), values)
 
 
 def read_only(x):

@@ -221,6 +221,7 @@ def test_guards(spy, python_launches, seed):
     first = family.variants.pop()
     family.variants += [first._replace(plan=first.plan._replace(guard=guard)) for guard in guards]
     family.programs.clear()
+    family._guards.clear()
     kernel._dispatcher.entries = ()
 
     def call():
@@ -231,7 +232,11 @@ def test_guards(spy, python_launches, seed):
         )
         return (1, tuple(values)), {}
 
-    compare(spy, python_launches, kernel, [call() for _ in range(300)], lambda _, v: max(map(abs, v)) < 9)
+    calls = [call() for _ in range(300)]
+    compare(spy, python_launches, kernel, calls, lambda _, numbers: max(map(abs, numbers)) < 9)
+    for (_, numbers), _ in calls:
+        words = [0] * Word.ARGUMENTS + list(numbers)
+        assert family.find(words) == [guard.holds(words) for guard in guards].index(True)
 
 
 def test_signatures_and_variants_all_stay_native(any_device, python_launches):

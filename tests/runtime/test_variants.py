@@ -1,8 +1,10 @@
 import gc
 import itertools
 import random
+import sys
 import threading
 import tracemalloc
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -51,10 +53,11 @@ def test_a_nested_kernel_compiles_once_and_leaves_nothing(compiles):
     for _ in range(100):
         adder(amount).launch(8, x)
     gc.collect()
+    sys._clear_type_cache()  # It holds on to attribute names.
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (len(compiles), x[0]) == (1, 2000 * amount)
-    assert kept < 50_000
+    assert kept < 20_000
 
 
 def test_a_kernel_is_collected_and_keeps_no_argument(python_launches):
@@ -119,11 +122,12 @@ def test_constants_are_keyed_by_type_and_bits(device, python_launches):
 
 
 def test_rebinding_is_noticed(device, monkeypatch, python_launches):
-    offset = 0
+    offset, settings = 0, types.ModuleType("settings")
+    settings.extra = 0
 
     @pk.kernel
     def compute(x):
-        x[0] = scaled(abs(-5)) + offset + np.pi * 0  # noqa: F821
+        x[0] = scaled(abs(-5)) + offset + settings.extra  # noqa: F821
 
     def result():
         for _ in range(3):
@@ -141,8 +145,8 @@ def test_rebinding_is_noticed(device, monkeypatch, python_launches):
     monkeypatch.setattr(scaled, "__code__", (lambda value: value + SCALE).__code__)
     assert result() == 98
     with monkeypatch.context() as patch:
-        patch.setattr(np, "pi", float("inf"))
-        assert np.isnan(result())
+        patch.setattr(settings, "extra", 1000)
+        assert result() == 1098
     assert python_launches.count("compute") == 6
     del offset
     with pytest.raises(pk.CompileError, match="offset"):

@@ -20,17 +20,13 @@ def _torch() -> Any:
 
 
 def _flaw(tensor: Any) -> str | None:
-    """Why a tensor's memory does not simply hold its values."""
+    """Why a dense tensor's memory does not hold its values. DLPack's C functions look for none of this."""
     if tensor.is_neg():
         return "a negated view: pass .resolve_neg() of it"
     if tensor.is_conj():
         return "a conjugate view: pass .resolve_conj() of it"
-    if tensor.is_nested or tensor.is_quantized or tensor.layout is not _torch().strided:
-        return "a sparse, nested or quantized tensor: pass a dense one"
-    if not (tensor.is_cpu or tensor.is_cuda):
-        return f"on PyTorch's {tensor.device.type!r} device, where kernels cannot run"
     try:
-        if tensor.untyped_storage().data_ptr() or not tensor.numel():
+        if tensor.data_ptr() > tensor.storage_offset() * tensor.element_size() or not tensor.numel():
             return None
     except RuntimeError:
         pass
@@ -42,6 +38,12 @@ def describe(tensor: Any, name: str) -> tuple[Layout, int, tuple[int, int] | Non
     torch = _torch()
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise ArgumentTypeError(f"{name} is a {type(tensor).__name__}, whose meaning a kernel would lose")
+    if tensor.is_nested or tensor.is_quantized or tensor.layout is not torch.strided:
+        raise ArgumentValueError(f"{name} is a sparse, nested or quantized tensor: pass a dense one")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise ArgumentValueError(
+            f"{name} is on PyTorch's {tensor.device.type!r} device, which runs no kernel"
+        )
     if flaw := _flaw(tensor):
         raise ArgumentValueError(f"{name} is {flaw}")
     dtype = dlpack.named_dtype(str(tensor.dtype).removeprefix("torch."), name)

@@ -36,7 +36,7 @@ def _kind(memory: str) -> MemoryKind:
 def _dtype(dtype: Any) -> np.dtype[Any]:
     try:
         result: np.dtype[Any] = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError):
         raise ArgumentTypeError(f"{dtype!r} is not a NumPy dtype") from None
     if (
         result.hasobject

@@ -92,7 +92,9 @@ class Dispatcher(launcher.Table):
         launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
         on_host = {first: view for first, view in arguments.views.items() if view.device is None}
         if info.is_host or not on_host:
-            self.learn(launch, repeated=_run(launch))
+            repeated, crossed = _run(launch)
+            if not crossed:  # Launches that keep crossing queues stay here, and need not pay for learning.
+                self.learn(launch, repeated=repeated)
             return
 
         from polykern.runtime import staging
@@ -159,11 +161,12 @@ def _position(location: Any) -> tuple[int, ...]:
     return (*_position(location.caller), location.line, location.start) if location else ()
 
 
-def _run(launch: Launch) -> bool:
-    """Queue a launch whose arrays are all on its device, and say whether its program had run before."""
+def _run(launch: Launch) -> tuple[bool, bool]:
+    """Queue a launch whose arrays are on its device. Gives whether its program had run before, and whether
+    it had to follow another stream."""
     stream, words, views = launch.stream, launch.arguments.words, launch.arguments.views
     loaded = launch.family.loaded(stream.opened, words)
     program = loaded or launch.family.load(launch.trace, stream.opened, words)
     written = [views[first] for first in launch.trace.written]
-    ordering.enqueue(stream, list(views.values()), written, lambda: program.submit(stream, words))
-    return loaded is not None
+    crossed = ordering.enqueue(stream, list(views.values()), written, lambda: program.submit(stream, words))
+    return loaded is not None, crossed

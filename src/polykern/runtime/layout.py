@@ -119,7 +119,11 @@ class Layout(NamedTuple):
 
 def strided(dtype: np.dtype[Any], shape: Iterable[int], strides: Iterable[int]) -> Layout:
     """A layout. Strides that are never used become the item size, so that equal views compare equal."""
-    lengths = tuple(shape)
+    return _strided(dtype, tuple(shape), tuple(strides))
+
+
+@lru_cache(maxsize=256)
+def _strided(dtype: np.dtype[Any], lengths: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
     size = math.prod(lengths)
     steps = tuple(s if n > 1 and size else dtype.itemsize for n, s in zip(lengths, strides, strict=True))
     reaches = [(n - 1) * s for n, s in zip(lengths, steps, strict=True)] if size else []

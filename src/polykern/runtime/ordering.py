@@ -37,12 +37,12 @@ def choose_stream(named: Sequence[tuple[str, View]], stream: Stream | None) -> S
 
 def enqueue(
     stream: Stream, read: Sequence[View], written: Sequence[View], command: Callable[[], None]
-) -> None:
-    """Queue a command that uses these arrays, after all the work on them that it could disturb."""
+) -> bool:
+    """Queue a command after all the work on its arrays that it could disturb; true if that took events."""
     pytorch.mark_written([view.tensor for view in written if view.tensor is not None])
     if stream.opened.is_host:
         command()
-        return
+        return False
     streams = stream.opened.streams
     foreign = [view for view in (*read, *written) if view.device and not view.block]
     others = {view.stream or streams.default for view in foreign} - {stream}
@@ -52,14 +52,15 @@ def enqueue(
         stream.raise_fault()
         for other in others:
             stream.order_after(other.record())
-        _run_in_order(stream, blocks, command)
+        crossed = _run_in_order(stream, blocks, command)
         if foreign:
             _hand_back(stream, foreign, others)
     if any(view.device and not view.block and not view.stream for view in written):
         stream.wait()  # Its library does not say which stream will read it next.
+    return crossed or bool(others) or any(view.tensor is None for view in foreign)
 
 
-def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[], None]) -> None:
+def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[], None]) -> bool:
     before = {block: block.users for block in blocks}
     earlier: set[Stream] = set()
     try:
@@ -72,7 +73,8 @@ def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[
                 earlier.add(block.writer)
                 if block.writer is not stream and block.written_by:
                     stream.cover(block.writer.coverage(block.written_by))
-        for other in earlier - {stream}:
+        earlier.discard(stream)
+        for other in earlier:
             stream.order_after(other.end())
         command()
         for block, writes in blocks.items():
@@ -83,6 +85,7 @@ def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[
     finally:
         for block, users in before.items():
             block.users = users
+    return bool(earlier)
 
 
 def _hand_back(stream: Stream, foreign: Sequence[View], others: set[Stream]) -> None:

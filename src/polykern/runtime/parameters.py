@@ -43,12 +43,14 @@ class Parameter(NamedTuple):
 
 def enclosing_names(function: types.FunctionType) -> dict[str, Any]:
     """The local names that a function's postponed annotations use, from the frame that is defining it."""
-    texts = [text for text in function.__annotations__.values() if isinstance(text, str)]
-    frame: types.FrameType | None = sys._getframe()
-    while texts and frame:
-        if any(constant is function.__code__ for constant in frame.f_code.co_consts):
-            known = frame.f_locals
-            return {name: known[name] for name in re.findall(r"\w+", " ".join(texts)) if name in known}
+    names = re.findall(r"\w+", " ".join(t for t in function.__annotations__.values() if isinstance(t, str)))
+    frame: types.FrameType | None = sys._getframe(1)
+    while names and frame:
+        code = frame.f_code
+        if any(constant is function.__code__ for constant in code.co_consts):
+            # Reading a function's locals keeps them all alive until it returns, so it is done only if needed.
+            local = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}.intersection(names)
+            return {name: frame.f_locals[name] for name in local if name in frame.f_locals}
         frame = frame.f_back
     return {}
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+from array import array
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from polykern.errors import InternalError
@@ -14,6 +15,7 @@ from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
 from polykern.spec import Record, Word
 
 if TYPE_CHECKING:
+    from polykern.compiler.guards import Condition
     from polykern.compiler.plan import Target, Variant
     from polykern.compiler.trace import Trace
     from polykern.runtime.devices import OpenDevice
@@ -48,17 +50,16 @@ class Program:
 
     def submit(self, stream: Stream, words: Sequence[int]) -> None:
         """Launch it. On the host, where many threads launch at once, each launch has its own fault record."""
-        block = (ctypes.c_int64 * len(words))(*words)
+        block = array("q", words)
         claim, record = ctypes.c_int64(), FaultRecord()
         if self.opened.is_host:
             block[Word.FAULT_CLAIM], block[Word.FAULT_RECORD] = map(ctypes.addressof, (claim, record))
         else:
-            block[Word.FAULT_CLAIM], block[Word.FAULT_RECORD] = stream.state[
-                [State.CLAIM, State.RECORD]
-            ].tolist()
+            block[Word.FAULT_CLAIM] = stream.state[State.CLAIM]
+            block[Word.FAULT_RECORD] = stream.state[State.RECORD]
             stream.state[State.LAUNCHES] += 1
         block[Word.TAG] = stream.launches << PROGRAM_BITS | self.number
-        status = self._submit(self.submitter.state, stream.handle, block)
+        status = self._submit(self.submitter.state, stream.handle, block.buffer_info()[0])
         if status or record[Record.SITE]:
             raise self.failure(status, ctypes.addressof(record))
 
@@ -78,9 +79,15 @@ class Family:
         self.target = target
         self.variants = list(cache.load_variants(digest, target))
         self.programs: dict[tuple[OpenDevice, int], Program] = {}
+        self._guards: dict[int, Callable[[Sequence[int]], bool]] = {}
 
     def find(self, words: Sequence[int]) -> int | None:
-        return next((n for n, variant in enumerate(self.variants) if variant.plan.guard.holds(words)), None)
+        for index, variant in enumerate(self.variants):
+            if index not in self._guards:
+                self._guards[index] = eval(f"lambda words: {_expression(variant.plan.guard)}", {})
+            if self._guards[index](words):
+                return index
+        return None
 
     def loaded(self, opened: OpenDevice, words: Sequence[int]) -> Program | None:
         index = self.find(words)
@@ -109,6 +116,15 @@ class Family:
         self.variants.append(variant)
         cache.store_variants(trace.digest, self.target, self.variants)
         return len(self.variants) - 1
+
+
+def _expression(condition: Condition) -> str:
+    """A guard as Python, which runs many times faster than `Condition.holds`."""
+    if condition.kind == "sum":
+        products = (f"{c:d}" + "".join(f" * words[{w:d}]" for w in factors) for c, factors in condition.terms)
+        return f"{' + '.join(products)} >= 0"
+    joiner, empty = (" and ", "True") if condition.kind == "all" else (" or ", "False")
+    return f"({joiner.join(map(_expression, condition.parts)) or empty})"
 
 
 def family_of(trace: Trace, target: Target) -> Family:

@@ -150,14 +150,14 @@ class _Recipe:
     def array(self, step: Step, value: Any, array: ArrayType, word: int) -> Step:
         step = step._replace(
             word=word,
-            expected=Object(array.dtype),
             length=array.ndim,
             itemsize=array.dtype.itemsize,
             alignment=array.dtype.alignment,
             written=word in self.launch.trace.written,
         )
         if isinstance(value, np.ndarray | Array):
-            return step._replace(kind=Kind.OWN_ARRAY if isinstance(value, Array) else Kind.NUMPY_ARRAY)
+            kind = Kind.OWN_ARRAY if isinstance(value, Array) else Kind.NUMPY_ARRAY
+            return step._replace(kind=kind, expected=Object(value.dtype))
         view, table = self.launch.arguments.views[word], dlpack.exchange_table(type(value))
         if view.tensor is not value or not table or not table.describe:
             raise _NotNativeError

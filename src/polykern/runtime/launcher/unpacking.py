@@ -233,6 +233,7 @@ class _StepWriter:
         code, f, layout = self.code, self.f, ArrayWords.at(0, 0)
         ndim, itemsize, address = self.step.word("length"), self.step.word("itemsize"), self.address.get()
         code.require_equal(f.and_(address, f.sub(self.step.word("alignment"), 1)), 0)
+        self.write_if_plain(ndim, itemsize, address)
         shape = f.offset(self.words, layout.shape.start, I64)
         strides = f.offset(shape, ndim, I64)
         low, high = f.variable(I64, address), f.variable(I64, f.add(address, itemsize))
@@ -254,6 +255,24 @@ class _StepWriter:
                 code.put(1, strides, d)
         for word, value in (layout.address, address), (layout.low, low.get()), (layout.high, high.get()):
             code.put(value, self.words, word)
+
+    def write_if_plain(self, ndim: Value, itemsize: Value, address: Value) -> None:
+        """A shorter way for the commonest array: contiguous, with one dimension."""
+        f, layout = self.f, ArrayWords.at(0, 1)
+        with f.if_(f.compare("eq", ndim, 1), likely=True):
+            stride = f.mul(f.load(I64, self.strides.get()), self.stride_bytes.get())
+            with f.if_(f.compare("eq", stride, itemsize), likely=True):
+                length = f.load(I64, self.shape.get())
+                words = {
+                    layout.address: address,
+                    layout.low: address,
+                    layout.high: f.add(address, f.mul(length, itemsize)),
+                    layout.shape[0]: length,
+                    layout.strides[0]: constant(I64, 1),
+                }
+                for word, value in words.items():
+                    self.code.put(value, self.words, word)
+                f.jump(self.done)
 
     def in_elements(self, stride: Value, itemsize: Value) -> Value:
         """A stride divided by the item size, exactly. A division is slow, and seldom needed."""
