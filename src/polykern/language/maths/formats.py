@@ -39,7 +39,16 @@ FORMATS = {
 
 
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
-    """Horner's rule, highest power first."""
+    """Highest power first. A long one runs as two chains, of even and of odd powers, which halves the wait
+    for each step; the last steps, which decide the error, are always Horner's."""
+    if len(coefficients) < 12:
+        return _horner(x, coefficients)
+    head = coefficients[:-3]
+    even, odd = _horner(x * x, head[::-2][::-1]), _horner(x * x, head[-2::-2][::-1])
+    return _horner(x, (fma(odd, x, even), *coefficients[-3:]))
+
+
+def _horner(x: Real, coefficients: tuple[Real, ...]) -> Real:
     total = coefficients[0]
     for coefficient in coefficients[1:]:
         total = fma(total, x, coefficient)

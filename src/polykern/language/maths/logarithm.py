@@ -27,7 +27,7 @@ def split(x: Real, form: Format) -> tuple[Real, Real]:
     exponent, mantissa = _split_normal(x, form)
     if bitcast(x, form.unsigned) - (1 << form.fraction) >= (2 * form.bias) << form.fraction:
         exponent, mantissa = _split_normal(x * 2.0**form.width, form)
-        special = x if x > 0 else form.real(-np.inf) if x == 0 else form.real(np.nan)
+        special = form.real(-np.inf) if x == 0 else np.sqrt(x)  # inf for inf, else NaN
         exponent = exponent - form.width if 0 < x < np.inf else special
     return exponent, mantissa
 

@@ -12,14 +12,23 @@ def _short_modulo(a: Real, b: Real) -> Real:
     return rest + b if rest < 0 else rest
 
 
-def _modulo(a: Real, b: Real, form: Format) -> Real:
-    """a modulo b, neither negative."""
-    # Each trip takes off most of a significand. A zero b or an infinite a ends the loop through NaN.
+def _shorten(a: Real, b: Real, form: Format) -> Real:
+    """Takes multiples of b off a, most of a significand at a time, until the quotient is short.
+
+    A zero b or an infinite a ends the loop through NaN.
+    """
+    normal = b * 2.0**form.width if b < form.tiny else b
+    fraction = bitcast(normal, form.unsigned) & ((1 << form.fraction) - 1)
     while a > b * 2.0**form.fraction:
-        normal = b * 2.0**form.width if b < form.tiny else b
-        fraction = bitcast(normal, form.unsigned) & ((1 << form.fraction) - 1)
         exponent = bitcast(a, form.unsigned) & ((2 * form.bias + 1) << form.fraction)
         a = _short_modulo(a, bitcast(exponent | fraction, form.real) * 0.5 ** (form.fraction - 1))
+    return a
+
+
+def _modulo(a: Real, b: Real, form: Format) -> Real:
+    """a modulo b, neither negative."""
+    if a > b * 2.0**form.fraction:
+        a = _shorten(a, b, form)
     return a if a < b else _short_modulo(a, b)
 
 
