@@ -1,5 +1,7 @@
 """What takes a process of its own: importing, the first launch, forking and exit."""
 
+import pytest
+
 FAKE = """
     from runtime.fake import FakeAdapter
     from runtime.kernels import gather, increment
@@ -93,3 +95,25 @@ def test_after_fork_the_cpu_works_and_an_inherited_driver_raises(script, async_d
         PYTHONWARNINGS="ignore::DeprecationWarning",
     )
     assert (result.stdout, result.stderr) == ("4.0\n3.0 3.0\n", "")
+
+
+@pytest.mark.parametrize("library", ["numba", "torch"])
+@pytest.mark.parametrize("first", [True, False])
+def test_beside_libraries_with_their_own_llvm(script, tmp_path, library, first):
+    pytest.importorskip(library)
+    other = {
+        "numba": "import numba; assert numba.njit(lambda x: x + 1)(1) == 2",
+        "torch": "import torch; assert torch.ones(2).sum() == 2",
+    }[library]
+    script(
+        f"""
+        from runtime.kernels import increment
+        {other if first else ""}
+        increment.launch(4, x := np.zeros(4))
+        {other}
+        for _ in range(2):
+            increment.launch(4, x)
+        assert x[0] == 3
+        """,
+        POLYKERN_CACHE_DIR=str(tmp_path / "cache"),
+    )

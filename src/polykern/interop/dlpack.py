@@ -150,7 +150,9 @@ def consume(array: Any, name: str, stream: int | None) -> tuple[Layout, int, boo
     shape = tuple(tensor.shape[: tensor.ndim])
     layout = contiguous(dtype, shape)
     if tensor.strides:
-        layout = strided(dtype, shape, [dtype.itemsize * s for s in tensor.strides[: tensor.ndim]])
+        # The product wraps as it would in C: CuPy divides a negative stride as if it were unsigned.
+        strides = [c_int64(dtype.itemsize * stride).value for stride in tensor.strides[: tensor.ndim]]
+        layout = strided(dtype, shape, strides)
     # Writes to a copy would be lost. The older protocol has no flags, but JAX says it in another way.
     if managed:
         fixed = managed.flags & (_READ_ONLY | _COPIED)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError
@@ -64,10 +66,16 @@ def mark_written(tensors: Sequence[Any]) -> None:
         _torch().autograd.graph.increment_version(tensor)
 
 
-def version_bumper() -> Callable[[Sequence[Any]], None]:
-    """The C function behind `mark_written`, in the versions of PyTorch that the launcher can read."""
-    bump: Callable[[Sequence[Any]], None] = _torch()._C._increment_version
-    return bump
+@cache
+def version_bumper() -> int | None:
+    """The address of `torch::autograd::impl::bump_version(const Tensor &)`, which `mark_written` ends in.
+
+    A `Tensor` is one pointer, `Lease.versioned`. The mangled name vouches for the function's signature.
+    """
+    function = getattr(
+        ctypes.CDLL(_torch()._C.__file__), "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", None
+    )
+    return ctypes.cast(function, ctypes.c_void_p).value if function else None
 
 
 class Lease(weakref.ref[Any]):
@@ -76,10 +84,11 @@ class Lease(weakref.ref[Any]):
     The native launcher finds it among the tensor's weak references.
     """
 
-    __slots__ = ("address", "key", "stream")
+    __slots__ = ("address", "key", "stream", "versioned")
     address: int
     key: int
     stream: Stream
+    versioned: int  # the address of its `TensorImpl`, or 0 if it has no version to bump
 
 
 _leases: dict[int, Lease] = {}
@@ -90,19 +99,25 @@ def _expire(lease: Lease, leases: dict[int, Lease] = _leases) -> None:
     leases.pop(lease.key, None)
 
 
-def lease(tensor: Any, stream: Stream) -> bool:
+def lease(tensor: Any, stream: Stream) -> Lease | None:
     """Lease a tensor to PyTorch's current stream, unless it is unfit for a kernel.
 
     PyTorch's allocator then keeps the memory for that stream's work. A reference held here would stop it
     from reusing a temporary's memory in stream order, and take an event to let go.
     """
     if _flaw(tensor):
-        return False
+        return None
     if not stream.opened.is_host:
         if stream not in _torch_streams:
             _torch_streams[stream] = _torch().cuda.current_stream(tensor.get_device())
         tensor.record_stream(_torch_streams[stream])
+    try:
+        versioned = tensor._cdata if tensor._version >= 0 else 0
+    except RuntimeError:  # It was made in inference mode.
+        versioned = 0
+    key, address = id(tensor), tensor.data_ptr()
     granted = Lease(tensor, _expire)
-    granted.key, granted.address, granted.stream = id(tensor), tensor.data_ptr(), stream
-    _leases[granted.key] = granted
-    return True
+    # The launcher, on another thread, may see it already. It passes over one that has no stream.
+    granted.key, granted.address, granted.versioned, granted.stream = key, address, versioned, stream
+    _leases[key] = granted
+    return granted

@@ -25,6 +25,7 @@ class Layout(NamedTuple):
     size: int
     low: int
     high: int
+    may_overlap_itself: bool
     packed: bytes  # for the native launcher: the number of dimensions, the shape and the strides
 
     @property
@@ -39,15 +40,6 @@ class Layout(NamedTuple):
     def is_dense(self) -> bool:
         """Whether the elements fill the bytes covered, in any order."""
         return self.high - self.low == self.nbytes and not self.may_overlap_itself
-
-    @property
-    def may_overlap_itself(self) -> bool:
-        covered = self.dtype.itemsize
-        for stride, length in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
-            if length > 1 and stride < covered:
-                return True
-            covered += stride * (length - 1)
-        return False
 
     def over(self, address: int, owner: object, writable: bool = True) -> NDArray[Any]:
         """A NumPy array of this layout at an address, which keeps `owner` alive."""
@@ -132,7 +124,17 @@ def _strided(dtype: np.dtype[Any], lengths: tuple[int, ...], strides: tuple[int,
     if max(high - low, size, *lengths) >= 2**63:
         raise ArgumentValueError(f"an array of shape {lengths} and dtype {dtype} is too large")
     packed = struct.pack(f"{1 + 2 * len(lengths)}q", len(lengths), *lengths, *steps)
-    return Layout(dtype, lengths, steps, size, low, high, packed)
+    return Layout(
+        dtype, lengths, steps, size, low, high, _may_overlap(dtype.itemsize, lengths, steps), packed
+    )
+
+
+def _may_overlap(covered: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride < covered:
+            return True
+        covered += stride * (length - 1)
+    return False
 
 
 @lru_cache(maxsize=256)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,14 +15,16 @@ from polykern.interop import pytorch
 from polykern.language.intrinsics import global_id
 from polykern.runtime import ordering
 from polykern.runtime.array import allocate, over
-from polykern.runtime.kernel import kernel
-from polykern.runtime.layout import contiguous, merged, strided
+from polykern.runtime.kernel import Kernel, kernel
+from polykern.runtime.layout import Layout, contiguous, merged, strided
 from polykern.runtime.queues import Queue
 from polykern.runtime.views import View, converted, host_view, view_of
 from polykern.spec import MAX_RANK, MemoryKind
 
 if TYPE_CHECKING:
     from polykern.runtime.streams import Stream
+
+_UNITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 @kernel
@@ -81,8 +85,7 @@ def _copy_on(stream: Stream, target: View, source: View) -> None:
         if not within:
             ordering.finish(stream, (target, source))
     elif within and not overlapping:
-        for size, arrays in _as_launches([target, source]):
-            copy_elements.launch(size, *arrays, queue=Queue(stream))
+        _launch_each(copy_elements, [target, source], min(_unit(target), _unit(source)), queue=Queue(stream))
     else:
         # Go by way of a contiguous array, on the host if the array there is not contiguous itself.
         if any(view.is_on_host and not view.layout.is_contiguous for view in (target, source)):
@@ -96,7 +99,9 @@ def _copy_on(stream: Stream, target: View, source: View) -> None:
 def copy_bytes(stream: Stream, target: View, source: View) -> None:
     """Queue a copy of all the bytes that the source covers."""
     count = source.layout.high - source.layout.low
-    read, written = ([v._replace(device=None, block=None) if v.is_on_host else v] for v in (source, target))
+    read, written = (
+        [v._replace(device=None, block=None) if v.block and v.is_on_host else v] for v in (source, target)
+    )
     ordering.enqueue(
         stream,
         read,
@@ -114,11 +119,11 @@ def fill(target: View, value: Any) -> None:
     if target.is_on_host:
         np.copyto(target.numpy(), element)
     elif target.layout.size:
-        unit = _unit([target])
-        part = strided(unit, target.layout.shape, target.layout.strides)
-        for number, bits in enumerate(np.frombuffer(element.tobytes(), unit)):
-            for size, (array,) in _as_launches([target.moved(part, number * unit.itemsize)]):
-                fill_elements.launch(size, array, bits)
+        unit = _unit(target)
+        part = strided(_UNITS[unit], target.layout.shape, target.layout.strides)
+        pieces = np.frombuffer(element.tobytes(), part.dtype)
+        for number in range(len(pieces)):
+            _launch_each(fill_elements, [target.moved(part, number * unit)], unit, pieces[number])
 
 
 def assign(target: View, value: Any) -> None:
@@ -144,29 +149,41 @@ def _check_writable(target: View) -> None:
         raise ArgumentValueError("the destination is read-only")
 
 
-def _unit(views: Sequence[View]) -> np.dtype[Any]:
-    """The widest unsigned integer of which the elements of these arrays are made, aligned."""
-    numbers = [n for view in views for n in (view.address, view.layout.dtype.itemsize, *view.layout.strides)]
-    return np.dtype(f"u{math.gcd(8, *numbers)}")
+def _launch_each(
+    kernel: Kernel, views: Sequence[View], unit: int, *rest: Any, queue: Queue | None = None
+) -> None:
+    """Run a kernel over arrays of one shape, seen as unsigned integers of `unit` bytes."""
+    size, layouts, outer = _dimensions(unit, *[view.layout for view in views])
+    for steps in itertools.product(*outer):
+        offsets = map(sum, zip([0] * len(views), *steps, strict=True))
+        parts = [
+            over(view.block, view.owner, layout, view.offset + offset)
+            if view.block
+            else view.moved(layout, offset)
+            for view, layout, offset in zip(views, layouts, offsets, strict=True)
+        ]
+        kernel.launch(size, *parts, *rest, queue=queue)
 
 
-def _as_launches(views: Sequence[View]) -> list[tuple[tuple[int, ...], list[Any]]]:
-    """Launches that cover arrays of one shape: each a global size, and parts of them as unsigned integers."""
-    unit, first = _unit(views), views[0].layout
+def _unit(view: View) -> int:
+    """The size of the widest integer of which an array's elements are made, aligned."""
+    return math.gcd(8, view.address, view.layout.dtype.itemsize, *view.layout.strides)
+
+
+@lru_cache(maxsize=64)
+def _dimensions(unit: int, *layouts: Layout) -> tuple[tuple[int, ...], list[Layout], list[list[list[int]]]]:
+    """A global size and the layouts for it; and for each dimension that is left over, its offsets."""
+    first = layouts[0]
     order = sorted(range(len(first.shape)), key=lambda d: -abs(first.strides[d]))
     runs = merged(
-        [*(first.shape[d] for d in order), first.dtype.itemsize // unit.itemsize],
-        *([*(view.layout.strides[d] for d in order), unit.itemsize] for view in views),
-    ) or [(1, (0,) * len(views))]
+        [*(first.shape[d] for d in order), first.dtype.itemsize // unit],
+        *([*(layout.strides[d] for d in order), unit] for layout in layouts),
+    ) or [(1, (0,) * len(layouts))]
     longest = sorted(range(len(runs)), key=lambda d: runs[d][0])[-MAX_RANK:]
-    inner = [run for d, run in enumerate(runs) if d in longest]
-    outer = [run for d, run in enumerate(runs) if d not in longest]
-    size = tuple(length for length, _ in inner)
-
-    def part(number: int, index: tuple[int, ...]) -> Any:
-        offset = sum(i * strides[number] for i, (_, strides) in zip(index, outer, strict=True))
-        view = views[number].moved(strided(unit, size, [strides[number] for _, strides in inner]), offset)
-        return over(view.block, view.owner, view.layout, view.offset) if view.block else view
-
-    indices = np.ndindex(*(length for length, _ in outer))
-    return [(size, [part(number, index) for number in range(len(views))]) for index in indices]
+    size, strides = zip(*(run for d, run in enumerate(runs) if d in longest), strict=True)
+    outer = [
+        [[index * step for step in steps] for index in range(length)]
+        for d, (length, steps) in enumerate(runs)
+        if d not in longest
+    ]
+    return size, [strided(_UNITS[unit], size, each) for each in zip(*strides, strict=True)], outer

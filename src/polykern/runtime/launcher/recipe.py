@@ -159,13 +159,18 @@ class _Recipe:
             kind = Kind.OWN_ARRAY if isinstance(value, Array) else Kind.NUMPY_ARRAY
             return step._replace(kind=kind, expected=Object(value.dtype))
         view, table = self.launch.arguments.views[word], dlpack.exchange_table(type(value))
-        if view.tensor is not value or not table or not table.describe:
+        if (
+            view.tensor is not value
+            or not table
+            or not table.describe
+            or not (bump := pytorch.version_bumper())
+        ):
             raise _NotNativeError
         described = (ctypes.c_char * ctypes.sizeof(dlpack.Tensor))()
         _Describe(table.describe)(value, described)
         device = ctypes.c_int64.from_buffer(described, dlpack.Tensor.device_type.offset).value
-        functions = map(Object, (pytorch.Lease, pytorch.lease, pytorch.version_bumper()))
-        self.tensors.add(records.Tensors(table.describe, table.current_stream, device, *functions))
+        leasing = Object(pytorch.Lease), Object(pytorch.lease)
+        self.tensors.add(records.Tensors(table.describe, table.current_stream, device, *leasing, bump))
         dtype = ctypes.c_uint32.from_buffer(described, dlpack.Tensor.code.offset).value
         return step._replace(kind=Kind.TENSOR, expected=dtype)
 

@@ -164,7 +164,7 @@ class Tensors(NamedTuple):
     device: int  # the bits of their DLDevice
     lease_type: Object
     lease: Object
-    bump_versions: Object
+    bump_version: int
 
 
 class Entry(NamedTuple):

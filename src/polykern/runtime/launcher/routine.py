@@ -9,7 +9,6 @@ from polykern.runtime.launcher.code import (
     NEXT_WEAK_REFERENCE,
     NULL,
     PAYLOAD,
-    TUPLE_ITEMS,
     TYPE,
     TYPE_WEAK_LIST,
     Code,
@@ -123,9 +122,10 @@ def _define_run(module: Module) -> Function:
     code.require(code.passes(is_current, entry.address))
     choice = code.record(Choice, f.call(choose, PTR, entry.address, words))
     code.require(f.compare("ne", choice.address, NULL))
-    with entry.each("tensors", Tensors) as tensors:
-        _lease_tensors(code, tensors, frame)
-        _bump_versions(code, tensors, frame)
+    with entry.each("tensors", Tensors) as tensors, frame.each("tensors", Use) as use:
+        lease = _lease(code, tensors, use, frame.pointer("stream"))
+        with f.if_(use.is_set("written")):
+            _bump_version(code, tensors, lease)
 
     state = _state(code, frame)
     claim, record = f.allocate(I64), f.allocate(I64, Fault.LENGTH)
@@ -161,43 +161,31 @@ def _call(code: Code, function: Value, *arguments: Value) -> Value:
     return code.f.call("PyObject_Vectorcall", PTR, function, block, constant(I64, len(arguments)), NULL)
 
 
-def _lease_tensors(code: Code, tensors: Record, frame: Record) -> None:
-    """Each tensor needs a `Lease` for its address and the stream; Python grants one that is missing."""
-    f, stream = code.f, frame.pointer("stream")
-    with frame.each("tensors", Use) as use:
-        tensor, leased = use.pointer("object"), f.block()
-        weak_list = code.at(I64, code.at(PTR, tensor, TYPE), TYPE_WEAK_LIST)
-        cursor = f.variable(PTR, code.at(PTR, tensor, weak_list))
-        with f.loop() as loop:
-            reference = cursor.get()
-            f.jump_if(f.compare("eq", reference, NULL), loop.exit)
-            cursor.set(code.at(PTR, reference, NEXT_WEAK_REFERENCE))
-            f.jump_if(
-                f.compare("ne", code.at(PTR, reference, TYPE), tensors.pointer("lease_type")), loop.next
-            )
-            f.jump_if(f.compare("ne", code.slot(reference, Lease, "stream"), stream), loop.next)
-            address = code.address_in(code.slot(reference, Lease, "address"))
-            f.jump_if(f.compare("eq", address, use.word("address")), leased, likely=True)
-        granted = _checked(code, _call(code, tensors.pointer("lease"), tensor, stream))
-        f.call("Py_DecRef", VOID, granted)
-        code.require(code.is_true(granted))
-        f.start(leased)
+def _lease(code: Code, tensors: Record, use: Record, stream: Value) -> Value:
+    """A tensor's `Lease` for its address and the stream. Python grants one that is missing."""
+    f, tensor = code.f, use.pointer("object")
+    weak_list = code.at(I64, code.at(PTR, tensor, TYPE), TYPE_WEAK_LIST)
+    cursor, lease, leased = f.variable(PTR, code.at(PTR, tensor, weak_list)), f.variable(PTR), f.block()
+    with f.loop() as loop:
+        lease.set(reference := cursor.get())
+        f.jump_if(f.compare("eq", reference, NULL), loop.exit)
+        cursor.set(code.at(PTR, reference, NEXT_WEAK_REFERENCE))
+        f.jump_if(f.compare("ne", code.at(PTR, reference, TYPE), tensors.pointer("lease_type")), loop.next)
+        f.jump_if(f.compare("ne", code.slot(reference, Lease, "stream"), stream), loop.next)
+        address = code.address_in(code.slot(reference, Lease, "address"))
+        f.jump_if(f.compare("eq", address, use.word("address")), leased, likely=True)
+    lease.set(granted := _checked(code, _call(code, tensors.pointer("lease"), tensor, stream)))
+    f.call("Py_DecRef", VOID, granted)  # It stays in the table of leases.
+    code.require(f.compare("ne", granted, code.singleton("_Py_NoneStruct")))
+    f.start(leased)
+    return lease.get()
 
 
-def _bump_versions(code: Code, tensors: Record, frame: Record) -> None:
+def _bump_version(code: Code, tensors: Record, lease: Value) -> None:
     f = code.f
-    count = f.variable(I64, 0)
-    with frame.each("tensors", Use) as use:
-        count.set(f.add(count.get(), use.word("written")))
-    with f.if_(f.compare("ne", count.get(), 0)):
-        written = _checked(code, f.call("PyTuple_New", PTR, count.get()))
-        with frame.each("tensors", Use) as use, f.if_(use.is_set("written")):
-            count.set(f.sub(count.get(), 1))
-            f.call("Py_IncRef", VOID, use.pointer("object"))
-            code.put(use.pointer("object"), f.offset(written, TUPLE_ITEMS), count.get())
-        result = _call(code, tensors.pointer("bump_versions"), written)
-        f.call("Py_DecRef", VOID, written)
-        f.call("Py_DecRef", VOID, _checked(code, result))
+    tensor = f.variable(I64, code.address_in(code.slot(lease, Lease, "versioned")))
+    with f.if_(f.compare("ne", tensor.get(), 0), likely=True):
+        f.call(tensors.pointer("bump_version"), VOID, tensor.address)
 
 
 def _join_stream(code: Code, frame: Record, state: Value, choice: Record) -> tuple[Value, Value, Value]:
