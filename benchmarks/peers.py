@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -196,6 +197,7 @@ class OpenCL(Library):
     def __init__(self, platform_name: str) -> None:
         import pyopencl as cl
 
+        warnings.simplefilter("ignore", cl.CompilerWarning)
         platforms = [platform for platform in cl.get_platforms() if platform_name in platform.name]
         devices = [d for platform in platforms for d in platform.get_devices() if d.type & cl.device_type.CPU]
         if not devices:
@@ -217,7 +219,7 @@ class OpenCL(Library):
         return result
 
     def bind(self, twin, size, arguments):
-        program = self.cl.Program(self.context, twin.code).build(["-w", *twin.options.get("flags", [])])
+        program = self.cl.Program(self.context, twin.code).build(twin.options.get("flags", []))
         kernel = self.cl.Kernel(program, "run")
         kernel.set_args(*arguments, *map(np.int32, size))
         sizes = twin.global_size(size)[::-1], twin.local_size and twin.local_size[::-1]

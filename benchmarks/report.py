@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +30,8 @@ def machine(descriptions: Mapping[str, str | Failure]) -> str:
     details = Path("/proc/cpuinfo")
     model = details.exists() and re.search(r"model name\s*: (.*)", details.read_text())
     lines = [
-        f"{model[1] if model else platform.machine()}, {cores()} cores; {platform.platform()}",
+        f"{model[1] if model else platform.machine()}, {cores()} cores, load {os.getloadavg()[0]:.1f}",
+        platform.platform(),
         f"Python {platform.python_version()}, NumPy {version('numpy')}, llvmlite {version('llvmlite')}",
     ]
     for peer, text in descriptions.items():
