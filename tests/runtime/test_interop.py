@@ -45,7 +45,8 @@ class Producer:
         capsule = self.array.__dlpack__(**keywords)
         tensor, _ = dlpack._open(capsule)
         tensor.data, tensor.byte_offset = tensor.data - 24, 24
-        tensor.strides[0] = self.array.strides[0] % 2**64 // self.array.itemsize  # as CuPy does
+        if tensor.strides:
+            tensor.strides[0] = self.array.strides[0] % 2**64 // self.array.itemsize  # as CuPy does
         return capsule
 
 

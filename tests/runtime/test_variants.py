@@ -53,7 +53,7 @@ def test_a_nested_kernel_compiles_once_and_leaves_nothing(compiles):
     for _ in range(100):
         adder(amount).launch(8, x)
     gc.collect()
-    sys._clear_type_cache()  # It holds on to attribute names.
+    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # They hold attribute names.
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (len(compiles), x[0]) == (1, 2000 * amount)
