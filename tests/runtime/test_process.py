@@ -117,3 +117,30 @@ def test_beside_libraries_with_their_own_llvm(script, tmp_path, library, first):
         """,
         POLYKERN_CACHE_DIR=str(tmp_path / "cache"),
     )
+
+
+def test_ctrl_c_stops_an_endless_kernel_in_python_and_native_launches(script):
+    result = script(
+        """
+        import signal
+
+        @pk.kernel
+        def spin(x, step):
+            n = np.uint32(1)
+            while n != 0:
+                n += step
+                x[0] = n
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        x = np.zeros(1, np.uint32)
+        for _ in range(2):
+            spin.launch(1, x, np.uint32(2**32 - 1))
+        for launch in spin.launch, spin._dispatcher:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            try:
+                launch(1, x, np.uint32(2))
+            except KeyboardInterrupt:
+                print("stopped")
+        """
+    )
+    assert result.stdout == "stopped\n" * 2
