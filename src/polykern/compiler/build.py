@@ -33,7 +33,7 @@ _NAMED = {
 
 def named_target(name: str) -> Target:
     """The target that a user names, for which no device need be present."""
-    if name in ("cpu", "native_cpu"):
+    if name == "cpu":
         triple, processor, features = toolchain.host()
         return Target("cpu", processor, features, triple)
     if re.fullmatch(r"sm_\d{2,3}[af]?", name):

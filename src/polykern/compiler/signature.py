@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
@@ -68,7 +68,7 @@ class ConstType:
         return f"ConstType({self.value!r})"
 
 
-def _constant_key(value: object) -> Hashable:
+def _constant_key(value: object) -> object:
     if isinstance(value, tuple):
         return type(value), tuple(map(_constant_key, value))
     if isinstance(value, float | complex | np.generic):

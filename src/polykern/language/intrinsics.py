@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ else:
         """Annotates a parameter whose value is compiled in: a number, tuple, dtype or function."""
 
 
-def _only_in_kernels(name: str) -> NoReturn:
+def only_in_kernels(name: str) -> NoReturn:
     raise Error(f"pk.{name} works only inside a kernel: run the kernel with .launch(global_size, ...)")
 
 
@@ -27,12 +27,8 @@ class _Geometry:
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
-    @overload
-    def __call__(self) -> tuple[int, ...]: ...
-    @overload
-    def __call__(self, dimension: int, /) -> int: ...
-    def __call__(self, dimension: int | None = None, /) -> int | tuple[int, ...]:
-        _only_in_kernels(self.__name__)
+    def __call__(self, dimension: int | None = None, /) -> Any:
+        only_in_kernels(self.__name__)
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -47,6 +43,11 @@ local_id = _Geometry("local_id")
 local_size = _Geometry("local_size")
 group_id = _Geometry("group_id")
 group_count = _Geometry("group_count")
+
+
+def rarely(condition: Any) -> bool:
+    """For the library's own code: `if rarely(...)` keeps its arm out of the way of the usual path."""
+    return bool(condition)
 
 
 def bitcast(value: Any, dtype: Any) -> Any:

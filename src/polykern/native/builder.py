@@ -92,6 +92,11 @@ def constants(element: Type, numbers: Sequence[int]) -> Value:
     return Value(vector(element, len(numbers)), f"<{lanes}>")
 
 
+def aligned(address: Value, element: Type) -> Value:
+    """An address as the argument of a masked intrinsic, which otherwise takes it for misaligned."""
+    return Value(address.type, f"align {element.bits // 8} {address.ref}")
+
+
 def undefined(type: Type) -> Value:
     return Value(type, "undef")
 
@@ -141,9 +146,8 @@ class Module:
         """A global that holds these bytes, aligned to 64. `kind` is "global" for an exported variable."""
         linkage, _, mutability = kind.rpartition(" ")
         escaped = "\\" + content.hex("\\") if content else ""
-        self._lines.append(
-            f'@"{name}" = {linkage} addrspace({space}) {mutability} [{len(content)} x i8] c"{escaped}", align 64'
-        )
+        declared = f"{linkage} addrspace({space}) {mutability} [{len(content)} x i8]"
+        self._lines.append(f'@"{name}" = {declared} c"{escaped}", align 64')
         return Value(pointer(space), f'@"{name}"')
 
     def metadata(self, content: str) -> str:

@@ -18,8 +18,8 @@ from polykern.compiler.analysis.paths import Case, Path
 from polykern.compiler.analysis.polynomials import Polynomial
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import ALWAYS, NEVER, Condition, all_of, any_of, at_least_zero
-from polykern.compiler.ir.nodes import global_size
 from polykern.compiler.ir.operations import WRAPPING
+from polykern.compiler.ir.places import global_size
 from polykern.spec import MAX_WORDS, Word
 
 _STEPS = 120  # for one claim

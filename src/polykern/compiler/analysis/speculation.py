@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.ir.nodes import expectation
 from polykern.compiler.ir.operations import OPERATIONS, Effect
 
 
@@ -17,10 +18,10 @@ def _left(block: Sequence[ir.Statement], budget: int, target: ir.Scope | None) -
     for statement in block:
         if isinstance(statement, ir.Value) and OPERATIONS[statement.op].effect is Effect.PURE:
             budget -= OPERATIONS[statement.op].cost
-        elif isinstance(statement, ir.If) and target:
+        elif isinstance(statement, ir.If) and target and expectation(statement.condition) is None:
             budget = _left([*statement.then, *statement.otherwise], budget, target)
         elif isinstance(statement, ir.Scope) and target:
-            budget = _left(statement.body, budget, statement)
+            budget = _left(statement.body, budget - len(statement.results), statement)
         elif not (isinstance(statement, ir.Jump) and target in (None, statement.scope)):
             return -1
         if budget < 0:

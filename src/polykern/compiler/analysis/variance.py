@@ -1,8 +1,8 @@
 """Along which dimensions of the launch each value, and the reaching of each statement, may differ.
 
-A set of dimensions is an int, with one bit for each. The answer concerns the work-items that reach a
-statement together: a loop's counter does not vary, even if work-items leave the loop at different times.
-What they take out of it then does.
+The answer is an int with two bits for each dimension: within a group, and from group to group. It concerns
+the work-items that reach a statement together: a loop's counter does not vary, even if work-items leave the
+loop at different times. What they take out of it then does.
 """
 
 from __future__ import annotations
@@ -10,15 +10,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.ir.operations import ATOMICS, OPERATIONS, Effect
+from polykern.spec import MAX_RANK
+
+WITHIN_GROUP = (1 << MAX_RANK) - 1
+ACROSS_GROUPS = WITHIN_GROUP << MAX_RANK
+EVERYWHERE = WITHIN_GROUP | ACROSS_GROUPS
+_ANY_WORK_ITEMS_OWN = frozenset(
+    {"group_scan", "subgroup_scan", "subgroup_reduce", "shuffle", "accumulate", *ATOMICS}
+)
+
+
+def within_group(dimension: int) -> int:
+    return 1 << dimension
+
+
+def across_groups(dimension: int) -> int:
+    return 1 << MAX_RANK + dimension
 
 
 class Variance:
-    """`of(value)`; `scopes`, whose jumps are taken apart; `control`, for instructions with no result."""
+    """`of(value)`; `scopes`, for the jumps to each; `control`, for jumps and instructions with effects."""
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self.values: dict[ir.Value, int] = {}
         self.scopes: dict[ir.Scope, int] = {}
-        self.control: dict[ir.Value, int] = {}
+        self.control: dict[ir.Value | ir.Jump, int] = {}
         self._enclosing: list[tuple[ir.Scope | None, int]] = []  # scopes and `If`s, outermost first
         self._left: dict[ir.Scope, int] = {}  # for each open scope, how the jumps to it so far varied
         self._left_by_loop: dict[ir.Loop, dict[ir.Scope, int]] = {}
@@ -28,7 +45,10 @@ class Variance:
             self._block(kernel.body)
 
     def of(self, value: ir.Value) -> int:
-        return 1 << value.data.number if value.op == "global_id" else self.values.get(value, 0)
+        if value.serial or not value.op.endswith("_id"):
+            return self.values.get(value, 0)
+        inner, outer = within_group(value.data.number), across_groups(value.data.number)
+        return inner if value.op == "local_id" else outer if value.op == "group_id" else inner | outer
 
     def _block(self, block: ir.Block) -> None:
         for statement in block:
@@ -51,12 +71,20 @@ class Variance:
         dimensions = 0
         for arg in value.args:
             dimensions |= self.of(arg)
-        self.values[value] = dimensions
-        if value.type is ir.VOID:
-            control = 0
-            for scope, own in self._enclosing:
-                control |= self._left[scope] if scope else own
-            self.control[value] = control
+        space = value.data.space if value.op in ("load", "store") else ""
+        if value.op in _ANY_WORK_ITEMS_OWN or space == "private":
+            dimensions = EVERYWHERE
+        elif value.op in ("group_reduce", "group_broadcast", "total"):
+            dimensions = ACROSS_GROUPS
+        self.values[value] = dimensions | (ACROSS_GROUPS if space == "local" else 0)
+        if OPERATIONS[value.op].effect is Effect.REQUIRED:
+            self._note_control(value)
+
+    def _note_control(self, statement: ir.Value | ir.Jump) -> None:
+        control = 0
+        for scope, own in self._enclosing:
+            control |= self._left[scope] if scope else own
+        self.control[statement] = control
 
     def _scope(self, scope: ir.Scope) -> None:
         before = self.scopes.setdefault(scope, 0)
@@ -80,6 +108,7 @@ class Variance:
         self._changed |= self._merge(loop.parameters, loop.following) or self._left != before
 
     def _jump(self, jump: ir.Jump) -> None:
+        self._note_control(jump)
         self._merge(jump.scope.results, jump.values)
         for scope, dimensions in reversed(self._enclosing):
             if scope is jump.scope:

@@ -47,8 +47,8 @@ def call(
         case Known(object) if callable(object):
             name = getattr(object, "__name__", type(object).__name__)
             context.fail(
-                f"{name}() cannot be called in a kernel: only plain Python functions can, and the built-in, math "
-                "and NumPy scalar functions in the language reference"
+                f"{name}() cannot be called in a kernel: only plain Python functions can, and the "
+                "built-in, math and NumPy scalar functions in the language reference"
             )
     context.fail(f"{describe(callee)} cannot be called")
 

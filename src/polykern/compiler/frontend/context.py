@@ -128,9 +128,9 @@ class Context:
             self.watches[id(holder), name] = Watch(holder, name, value)
 
     def type_of(self, dtype: np.dtype[Any], what: str = "") -> ir.Type:
+        subject = f"{what} has the type {dtype}, which" if what else f"the type {dtype}"
         return from_dtype(dtype) or self.fail(
-            f"{what}{' has ' if what else ''}the type {dtype}{', which' if what else ''} is not supported in kernels: "
-            "use bool, an integer type, float32 or float64"
+            f"{subject} is not supported in kernels: use bool, an integer type, float32 or float64"
         )
 
     def lift(self, object: Any, name: str) -> Operand:
@@ -169,11 +169,11 @@ class Context:
             )
         if array.flags.writeable or (isinstance(array.base, np.ndarray) and array.base.flags.writeable):
             self.fail(
-                f"the array {name} could change after the kernel is compiled: pass it as an argument, or make "
-                f"it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"
+                f"the array {name} could change after the kernel is compiled: pass it as an argument, or "
+                f"make it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"
             )
         if array.nbytes > MAX_TABLE_BYTES or array.ndim > MAX_ARRAY_DIMENSIONS:
             self.fail(
-                f"the array {name} is too large to compile in (the limits are {MAX_TABLE_BYTES >> 20} MiB and "
-                f"{MAX_ARRAY_DIMENSIONS} dimensions): pass it as an argument"
+                f"the array {name} is too large to compile in (the limits are {MAX_TABLE_BYTES >> 20} MiB "
+                f"and {MAX_ARRAY_DIMENSIONS} dimensions): pass it as an argument"
             )

@@ -181,7 +181,7 @@ class Expressions:
             operands = self._spread([entry])
             if entry is node and isinstance(operands[0], Tuple):
                 operands = operands[0].items
-            indices += (Index(operand, _is_negative_literal(entry)) for operand in operands)
+            indices += (Index(operand, indexing.is_negative_literal(entry)) for operand in operands)
         return indices
 
     def _subscript(self, owner: Operand, index: ast.expr) -> Operand:
@@ -190,7 +190,7 @@ class Expressions:
             return indexing.read(context, indexing.subscript(context, owner, self.indices(index)))
         if isinstance(owner, Tuple):
             return indexing.tuple_item(
-                context, owner, Index(self.evaluate(index), _is_negative_literal(index))
+                context, owner, Index(self.evaluate(index), indexing.is_negative_literal(index))
             )
         context.fail(f"{describe(owner)} cannot be indexed")
 
@@ -247,10 +247,3 @@ class Expressions:
         if not (indexing.is_none(left) or indexing.is_none(right)):
             context.fail("`is` compares only with None in kernels: use ==")
         return Known(isinstance(op, ast.IsNot))
-
-
-def _is_negative_literal(node: ast.expr) -> bool:
-    match node:
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() as size)):
-            return 0 < size <= ir.I64.high
-    return False

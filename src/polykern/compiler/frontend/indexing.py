@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +37,28 @@ class Index(NamedTuple):
 
     operand: Operand
     from_end: bool = False
+
+
+def is_negative_literal(node: ast.expr) -> bool:
+    match node:
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() as size)):
+            return 0 < size <= ir.I64.high
+    return False
+
+
+def new_array(
+    context: Context,
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    allocate: Callable[[ir.Type, int], ir.Buffer],
+) -> View:
+    """A contiguous array in memory that `allocate` gives, for a type and a number of elements."""
+    buffer = allocate(context.type_of(dtype, "this array"), math.prod(shape))
+    zero = ir.constant(ir.I64, 0)
+    strides = (ir.constant(ir.I64, math.prod(shape[d + 1 :])) for d in range(len(shape)))
+    return View(
+        (buffer,), zero, zero, tuple(ir.constant(ir.I64, n) for n in shape), tuple(strides), is_whole=True
+    )
 
 
 def is_none(operand: Operand) -> bool:
@@ -151,7 +175,7 @@ def size(context: Context, view: View) -> ir.Value:
     return reduce(lambda a, b: builder.binary("exact_mul", a, b), view.shape, ir.constant(ir.I64, 1))
 
 
-def _in_buffer(
+def in_buffer(
     context: Context, view: View, access: Callable[[ir.Buffer], Operand], first: int = 0
 ) -> Operand:
     if first == len(view.buffers) - 1:
@@ -162,7 +186,7 @@ def _in_buffer(
         context,
         is_first,
         lambda: access(view.buffers[first]),
-        lambda: _in_buffer(context, view, access, rest),
+        lambda: in_buffer(context, view, access, rest),
     )
 
 
@@ -172,13 +196,20 @@ def read(context: Context, view: View) -> Operand:
         return view
 
     def load(buffer: ir.Buffer) -> Operand:
-        if not buffer.words and view.offset.op == "constant":
+        if buffer.space == "table" and view.offset.op == "constant":
             elements = np.frombuffer(buffer.content, buffer.type.dtype)
             if 0 <= view.offset.data < len(elements):
                 return Number(ir.constant(buffer.type, elements[view.offset.data]))
         return Number(context.builder.emit("load", buffer.type, (view.offset,), buffer))
 
-    return _in_buffer(context, view, load)
+    return in_buffer(context, view, load)
+
+
+def as_element(context: Context, operand: Operand, type: ir.Type) -> ir.Value:
+    """A number as NumPy stores it, which wraps an integer only into an unsigned element."""
+    if type.is_signed and kind_of(context, operand).type.is_integer:
+        require_fit(context, operand, type)
+    return convert(context, operand, type)
 
 
 def write(context: Context, view: View, operand: Operand) -> None:
@@ -191,20 +222,17 @@ def write(context: Context, view: View, operand: Operand) -> None:
         for part, item in zip(rows(context, view, len(operand.items)), operand.items, strict=True):
             write(context, part, item)
         return
-    type = view.buffers[0].type
-    if type.is_signed and kind_of(context, operand).type.is_integer:
-        require_fit(context, operand, type)  # as NumPy does, which wraps only into unsigned elements
-    value = convert(context, operand, type)
+    value = as_element(context, operand, view.buffers[0].type)
 
     def store(buffer: ir.Buffer) -> Operand:
-        if not buffer.words:
+        if buffer.space == "table":
             context.fail(f"the array {buffer.name} is compiled in and read-only: pass it as an argument")
         context.locations[context.builder.emit("store", ir.VOID, (view.offset, value), buffer)] = (
             context.location()
         )
         return NONE
 
-    _in_buffer(context, view, store)
+    in_buffer(context, view, store)
 
 
 def rows(context: Context, view: View, count: int) -> list[View]:

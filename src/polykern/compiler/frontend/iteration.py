@@ -81,7 +81,7 @@ class Iteration:
                 case Zip(parts):
                     return Tuple(tuple(map(take, parts)))
                 case Tuple(items):
-                    return items[next(counters).data]
+                    return items[int(next(counters).data)]
                 case View():
                     return indexing.read(self._context, indexing.row(self._context, iterable, next(counters)))
             return weak(next(counters))

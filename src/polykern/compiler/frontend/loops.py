@@ -19,8 +19,9 @@ from polykern.compiler.frontend.merging import (
     unify,
 )
 from polykern.compiler.frontend.numbers import kind_or_none
-from polykern.compiler.frontend.values import UNBOUND, Operand, Unusable
+from polykern.compiler.frontend.values import UNBOUND, Operand, Tuple, Unusable, View
 
+_ONE_TRIP = Unusable("is a local or private array of an earlier trip, which lasts only for that trip")
 _MOST_UNROLLED_TRIPS = 32
 _MOST_UNROLLED_INSTRUCTIONS = 400
 
@@ -162,7 +163,7 @@ def _try_forms(
         if not builder.terminated:
             _trip(context, parts, state, end)
         context.node = node
-        settled = builder.terminated or not _widen(context, parts, forms, reaching)
+        settled = builder.terminated or not _widen(context, parts, forms, reaching, end.scope.serial)
         following = initial
         if settled and not builder.terminated:
             after = frame.variables
@@ -175,15 +176,22 @@ def _try_forms(
 
 
 def _widen(
-    context: Context, parts: LoopParts, forms: dict[str, Form], reaching: dict[str, list[Operand]]
+    context: Context, parts: LoopParts, forms: dict[str, Form], reaching: dict[str, list[Operand]], start: int
 ) -> bool:
     changed = False
     for name in parts.assigned:
         after = context.frame.variables.get(name, UNBOUND)
         if name in reaching or (parts.iteration.trips and not isinstance(after, Unusable)):
-            reaching.setdefault(name, []).append(after)
+            reaching.setdefault(name, []).append(_ONE_TRIP if _is_made_after(after, start) else after)
             form, old = unify(context, reaching[name], may_change=True), forms.get(name)
             spoilt = isinstance(old, Fixed) and isinstance(old.operand, Unusable)
             if form != old and not spoilt:
                 forms[name], changed = form, True
     return changed
+
+
+def _is_made_after(operand: Operand, serial: int) -> bool:
+    if isinstance(operand, Tuple):
+        return any(_is_made_after(item, serial) for item in operand.items)
+    buffers = operand.buffers if isinstance(operand, View) else ()
+    return any(buffer.space in ("local", "private") and buffer.serial > serial for buffer in buffers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
@@ -71,7 +72,7 @@ def _outside(context: Context, function: FunctionType, name: str) -> object:
     value = function.__globals__.get(name, ABSENT)
     context.watch(function.__globals__, name, value)
     if value is ABSENT:
-        value = function.__builtins__.get(name, ABSENT)
+        value = getattr(builtins, name, ABSENT)
     if value is ABSENT:
         context.fail(f"the name {name} is not defined")
     return value

@@ -29,8 +29,8 @@ class Statements(Expressions):
             context.node = statement
             if context.builder.count > MAX_INSTRUCTIONS:
                 context.fail(
-                    f"the kernel is too large: with its helpers inlined it passes the limit of {MAX_INSTRUCTIONS} "
-                    "operations. Replace repeated calls by a loop, or split the kernel"
+                    f"the kernel is too large: with its helpers inlined it passes the limit of "
+                    f"{MAX_INSTRUCTIONS} operations. Replace repeated calls by a loop, or split the kernel"
                 )
             self._statement(statement)
 

@@ -10,12 +10,13 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from polykern.compiler import ir
+from polykern.compiler.frontend.agreement import check_agreement
 from polykern.compiler.frontend.calls import call, call_function
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import unchecked
-from polykern.compiler.frontend.races import refuse_races
 from polykern.compiler.frontend.values import LargeInt, Number, Operand, Tuple, View
 from polykern.compiler.ir.nodes import word
+from polykern.compiler.ir.operations import WRITES
 from polykern.compiler.ir.text import render
 from polykern.compiler.signature import (
     ArgumentType,
@@ -44,14 +45,13 @@ def trace(function: Callable[..., Any], signature: Signature, options: Options) 
     ]
     with nesting_limit():
         call_function(context, function, arguments, {})
-        kernel = ir.Kernel(
-            function.__name__, signature.rank, total_words(signature), options, context.builder.block
-        )
-        refuse_races(kernel, context.locations)
         if not context.uses_groups:
             signature = signature._replace(local_size=None)
-        text = f"{signature.local_size}\n{render(kernel, complete=True)}"
-    stores = (value for value in ir.instructions(kernel.body) if value.op == "store")
+        body, words = context.builder.block, total_words(signature)
+        kernel = ir.Kernel(function.__name__, signature.rank, words, options, body, signature.local_size)
+        check_agreement(kernel, context.locations)
+        text = render(kernel, complete=True)
+    stores = (value for value in ir.instructions(kernel.body) if value.op in WRITES and value.data.words)
     return Trace(
         kernel,
         signature,

@@ -90,7 +90,7 @@ Operand: TypeAlias = (
     Known | Number | LargeInt | Tuple | View | Range | Zip | Slice | Closure | Method | Unusable
 )
 
-NONE = Known(None)
+NONE, ZERO, ONE = Known(None), Known(0), Known(1)
 UNBOUND = Unusable("may be unbound here: give it a value on every path that leads here")
 
 

@@ -114,7 +114,7 @@ class Builder:
             self.block, self._visible = outer
 
     def branch(self, condition: Value, then: Block, otherwise: Block) -> None:
-        """Place an `If`. When an arm jumps away, the other one follows the `If`, so its values stay visible."""
+        """Place an `If`. When one arm jumps away the other follows it, where its values stay visible."""
         if (terminates(otherwise) and not terminates(then)) or (otherwise and not then):
             condition, then, otherwise = self.not_(condition), otherwise, then
         if terminates(then):

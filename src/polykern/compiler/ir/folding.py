@@ -28,6 +28,7 @@ _ON_PYTHON_NUMBERS: dict[str, Callable[..., Any]] = {
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
+    "rarely": bool,
     "eq": operator.eq,
     "ne": operator.ne,
     "lt": operator.lt,
@@ -46,11 +47,16 @@ def evaluate(op: str, type: Type, args: tuple[Value, ...]) -> Any:
     if op in _ON_NUMPY_FLOATS:
         with np.errstate(all="ignore"):
             return _ON_NUMPY_FLOATS[op](*numbers)
+    if op == "from_half":
+        return np.uint16(numbers[0]).view(np.float16)
     first, last, source = numbers[0], numbers[-1], args[0].type
     match op:
         case "exact_add" | "exact_sub" | "exact_mul":
             exact = _ON_PYTHON_NUMBERS[WRAPPING[op]](first, last)
             return exact if type.holds(exact, exact) else None
+        case "to_half":
+            with np.errstate(all="ignore"):
+                return np.float16(first).view(np.uint16)
         case "saturating_add":
             return min(max(first + last, type.low), type.high)
         case "floor_divide" | "quotient" if last:

@@ -9,25 +9,26 @@ Leaves belong to no block and are visible everywhere:
 
 - "constant": `data` is the number.
 - "word": a word of the launch; `data` is a `Leaf` with its index.
-- "global_id": `data` is a `Leaf` with the dimension.
+- "global_id", "group_id", "local_id", "thread": see `places`.
 """
 
 from __future__ import annotations
 
+import builtins
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from polykern.compiler.ir.types import BOOL, I64, Type
+from polykern.compiler.ir.types import BOOL, Type
 from polykern.compiler.signature import ArrayWords, Options
-from polykern.spec import Word
 
 _serials = itertools.count(1)
+_LEAVES = frozenset({"constant", "word", "global_id", "group_id", "local_id", "thread"})
 
 
 class Value:
-    """An instruction and its result; or a leaf; or, with the op "merge", a scope's result or loop's parameter.
+    """An instruction and its result; a leaf; or, as a "merge", a scope's result or a loop's parameter.
 
     `serial` orders values by creation; a leaf's is 0.
     """
@@ -39,7 +40,7 @@ class Value:
         self.type = type
         self.args = args
         self.data = data
-        self.serial = 0 if op in ("constant", "word", "global_id") else next(_serials)
+        self.serial = 0 if op in _LEAVES else next(_serials)
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.type} {self.data if self.serial == 0 else self.serial}>"
@@ -97,15 +98,37 @@ Block: TypeAlias = list[Statement]
 
 
 class Buffer:
-    """Memory of one element type: an array argument (`words`), or a table of constants (`content`)."""
+    """Memory of one element type. Its `space` is one of:
 
-    __slots__ = ("content", "name", "type", "words")
+    - "argument": an array of the launch, which `words` describe;
+    - "table": the constants in `content`;
+    - "local", "private": `length` elements for each group, or for each work-item;
+    - "accumulator": a running total of one thread, which only "accumulate" and "total" use.
+    """
 
-    def __init__(self, name: str, type: Type, words: ArrayWords | None = None, content: bytes = b"") -> None:
+    __slots__ = ("content", "length", "name", "serial", "space", "type", "words")
+
+    def __init__(
+        self,
+        name: str,
+        type: Type,
+        words: ArrayWords | None = None,
+        content: builtins.bytes = b"",
+        *,
+        space: str = "",
+        length: int = 0,
+    ) -> None:
         self.name = name
         self.type = type
         self.words = words
         self.content = content
+        self.space = space or ("argument" if words else "table")
+        self.length = length
+        self.serial = next(_serials)
+
+    @property
+    def bytes(self) -> int:
+        return self.length * self.type.bytes
 
 
 class Kernel(NamedTuple):
@@ -116,8 +139,12 @@ class Kernel(NamedTuple):
     words: int
     options: Options
     body: Block
+    local_size: tuple[int, ...] | None = None  # set if it uses groups
     small: frozenset[Buffer] = frozenset()  # every offset into these fits in 32 bits, with room to spare
     is_modest: bool = False  # and so does every id and size
+    # Each thread runs these once, before and after whichever work-items it is given.
+    prologue: Sequence[Statement] = ()
+    epilogue: Sequence[Statement] = ()
 
 
 class Leaf(NamedTuple):
@@ -130,24 +157,16 @@ class Leaf(NamedTuple):
 
 def constant(type: Type, number: Any) -> Value:
     number = type.wrap(number)
-    return _leaf("constant", type, number.hex() if number != number else number, repr(number))
+    return leaf("constant", type, number.hex() if number != number else number, repr(number))
 
 
 def word(type: Type, index: int, low: int | None = None, high: int | None = None) -> Value:
     bounds = type.low if low is None else low, type.high if high is None else high
-    return _leaf("word", type, Leaf(int(index), *bounds))
-
-
-def global_id(dimension: int, high: int = I64.high - 1, type: Type = I64) -> Value:
-    return _leaf("global_id", type, Leaf(dimension, 0, high))
-
-
-def global_size(dimension: int) -> Value:
-    return word(I64, Word.GLOBAL_SIZE + dimension, 1)
+    return leaf("word", type, Leaf(int(index), *bounds))
 
 
 @lru_cache(maxsize=1 << 14)
-def _leaf(op: str, type: Type, data: Any, spelling: str = "") -> Value:
+def leaf(op: str, type: Type, data: Any, spelling: str = "") -> Value:
     """Equal leaves are one object, so that equal instructions look equal. `spelling` tells 0.0 from -0.0."""
     return Value(op, type, (), float(data) if isinstance(data, str) else data)
 
@@ -176,9 +195,9 @@ def operands_of(statement: Statement) -> Sequence[Value]:
     return ()
 
 
-def walk(block: Block) -> Iterator[Statement]:
+def walk(block: Sequence[Statement]) -> Iterator[Statement]:
     """Every statement at any depth, in the order written."""
-    pending = block[::-1]
+    pending = list(reversed(block))
     while pending:
         statement = pending.pop()
         yield statement
@@ -187,7 +206,7 @@ def walk(block: Block) -> Iterator[Statement]:
                 pending += reversed(inner)
 
 
-def instructions(block: Block) -> Iterator[Value]:
+def instructions(block: Sequence[Statement]) -> Iterator[Value]:
     return (statement for statement in walk(block) if type(statement) is Value)
 
 
@@ -200,6 +219,13 @@ def escapes(block: Block) -> bool:
         elif isinstance(statement, Jump) and statement.scope not in inside:
             return True
     return False
+
+
+def expectation(condition: Value) -> bool | None:
+    """Whether a condition is nearly always true, or nearly never; None if that is not known."""
+    if condition.op == "not":
+        return {True: False, False: True, None: None}[expectation(condition.args[0])]
+    return False if condition.op == "rarely" else None
 
 
 def has_loops(block: Block) -> bool:

@@ -40,6 +40,7 @@ OPERATIONS: dict[str, Operation] = {
     "mul_overflows": Operation("II:b", cost=4),
     **dict.fromkeys(("and", "or", "xor"), Operation("LL:L")),
     "not": Operation("L:L"),
+    "rarely": Operation("b:b", cost=0),  # its operand, which is expected to be false
     # Only as many low bits of the amount count as it takes to name a bit. Signed shifts keep the sign.
     **dict.fromkeys(("shift_left", "shift_right"), Operation("II:I")),
     **dict.fromkeys(("popcount", "clz"), Operation("I:I", cost=4)),
@@ -58,9 +59,34 @@ OPERATIONS: dict[str, Operation] = {
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), Operation("F:F")),
     # `data` is a function's name in `language.maths`, and which of its results this is.
     "maths": Operation("F?:?", cost=30),
+    # Exact conversions between float32 and the bits of a float16, rounding to nearest even.
+    "from_half": Operation("i:F"),
+    "to_half": Operation("?:I"),
     # `data` is a buffer. The offset counts its elements from the first, and lies within it.
     "load": Operation("i:T", Effect.GUARDED),
     "store": Operation("i?:v", Effect.REQUIRED),
+    "allocate": Operation(":v", Effect.REQUIRED),  # a local or private buffer begins a new life, as zeros
+    # These may treat an element as any type of its width. They give what it held before.
+    **dict.fromkeys(("atomic_add", "atomic_min", "atomic_max"), Operation("iN:N", Effect.REQUIRED, 20)),
+    **dict.fromkeys(
+        ("atomic_and", "atomic_or", "atomic_xor", "atomic_exchange"), Operation("iI:I", Effect.REQUIRED, 20)
+    ),
+    "atomic_cas": Operation("iII:I", Effect.REQUIRED, 20),
+    "atomic_load": Operation("i:I", Effect.REQUIRED),
+    "atomic_store": Operation("ii:v", Effect.REQUIRED),
+    "fence": Operation(":v", Effect.REQUIRED),
+    # The whole group runs these together. `data` is "add", "min" or "max"; a float's NaN wins the last two.
+    "barrier": Operation(":v", Effect.REQUIRED),
+    **dict.fromkeys(
+        ("group_reduce", "group_scan", "subgroup_reduce", "subgroup_scan"),
+        Operation("N:N", Effect.REQUIRED, 4),
+    ),
+    # The operand in the work-item with this number in the group. For "shuffle" that lies in the same
+    # sub-group; or else within a sub-group's length of the group, and the result is arbitrary.
+    **dict.fromkeys(("group_broadcast", "shuffle"), Operation("Ni:N", Effect.REQUIRED, 4)),
+    # `data` is an accumulator and how it combines, as in an atomic. "total" reads it, and empties it.
+    "accumulate": Operation("N:v", Effect.REQUIRED),
+    "total": Operation(":N", Effect.REQUIRED),
     # Unless the condition holds, the work-item faults at the site in `data`, and records the integers.
     "check": Operation("b*:v", Effect.REQUIRED),
     # The same, for a fault that matters only if the result, which is the first operand, is used.
@@ -70,5 +96,10 @@ OPERATIONS: dict[str, Operation] = {
 COMMUTATIVE = frozenset(
     {"add", "mul", "exact_add", "exact_mul", "min", "max", "and", "or", "xor", "eq", "ne"}
 )
+ATOMICS = frozenset(op for op in OPERATIONS if op.startswith("atomic_"))
+ACCESSES = ATOMICS | {"load", "store"}
+"""The operations whose `data` is a buffer, and whose first operand an offset into it."""
+WRITES = ACCESSES - {"load", "atomic_load"}
+COLLECTIVES = frozenset({"barrier", "shuffle", *(op for op in OPERATIONS if "group_" in op)})
 WRAPPING = {"exact_add": "add", "exact_sub": "sub", "exact_mul": "mul"}
 """The operation that gives the low bits of each exact one."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from polykern.compiler.ir.nodes import Block, Buffer, If, Jump, Kernel, Loop, Scope, Value
+from polykern.compiler.ir.nodes import Buffer, If, Jump, Kernel, Loop, Scope, Statement, Value
 from polykern.compiler.ir.types import VOID
 from polykern.compiler.plan import Site
 
@@ -14,7 +14,13 @@ def render(kernel: Kernel, *, complete: bool = False) -> str:
     """With `complete`, the text tells apart any two kernels that could compile differently."""
     printer = _Printer(complete)
     printer.block(kernel.body, "  ")
-    head = f"kernel {kernel.name}, rank {kernel.rank}"
+    for title, block in ("prologue", kernel.prologue), ("epilogue", kernel.epilogue):
+        if block:
+            printer.lines.append(f"{title}:")
+            printer.block(block, "  ")
+    head = f"kernel {kernel.name}, rank {kernel.rank}" + (
+        f", groups of {kernel.local_size}" if kernel.local_size else ""
+    )
     if complete:
         head += f", {kernel.words} words, {kernel.options}"
     buffers = [f"  {name} = {_describe(buffer)}" for buffer, name in printer.buffers.items()]
@@ -23,10 +29,14 @@ def render(kernel: Kernel, *, complete: bool = False) -> str:
 
 def _describe(buffer: Buffer) -> str:
     if buffer.words:
-        return (
-            f"array {buffer.name}: {buffer.type}, {len(buffer.words.shape)}-d, at word {buffer.words.address}"
+        detail = f"{len(buffer.words.shape)}-d, at word {buffer.words.address}"
+    else:
+        detail = (
+            f"sha256 {hashlib.sha256(buffer.content).hexdigest()}"
+            if buffer.content
+            else f"{buffer.length} long"
         )
-    return f"table {buffer.name}: {buffer.type}, sha256 {hashlib.sha256(buffer.content).hexdigest()}"
+    return f"{buffer.space} {buffer.name}: {buffer.type}, {detail}"
 
 
 class _Printer:
@@ -48,21 +58,22 @@ class _Printer:
         return ", ".join(map(self.name, values))
 
     def detail(self, data: object) -> str:
+        if type(data) is tuple and isinstance(data[0], Buffer):
+            return "".join(map(self.detail, data))
         if isinstance(data, Buffer):
             return " " + self.buffers.setdefault(data, f"@{len(self.buffers)}")
         if isinstance(data, Site) and not self.complete:
             return f" [{data.kind.name.lower()}, line {data.location.line}]"
         return "" if data is None else " [fusable]" if data is True else f" [{data!r}]"
 
-    def block(self, block: Block, indent: str) -> None:
+    def block(self, block: Sequence[Statement], indent: str) -> None:
         add, deeper = self.lines.append, indent + "  "
         for statement in block:
             match statement:
                 case Value():
                     result = "" if statement.type is VOID else f"{self.name(statement)}: {statement.type} = "
-                    add(
-                        f"{indent}{result}{statement.op}{self.detail(statement.data)} {self.names(statement.args)}"
-                    )
+                    operation = statement.op + self.detail(statement.data)
+                    add(f"{indent}{result}{operation} {self.names(statement.args)}".rstrip())
                 case If():
                     add(f"{indent}if {self.name(statement.condition)}:")
                     self.block(statement.then, deeper)
@@ -76,9 +87,8 @@ class _Printer:
                     self.block(statement.body, deeper)
                 case Loop():
                     pairs = zip(statement.parameters, statement.initial, strict=True)
-                    add(
-                        f"{indent}loop ({', '.join(f'{self.name(p)}: {p.type} = {self.name(v)}' for p, v in pairs)}):"
-                    )
+                    starts = ", ".join(f"{self.name(p)}: {p.type} = {self.name(v)}" for p, v in pairs)
+                    add(f"{indent}loop ({starts}):")
                     self.block(statement.body, deeper)
                     add(f"{deeper}repeat ({self.names(statement.following)})")
                 case Jump():

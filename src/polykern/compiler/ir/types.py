@@ -43,7 +43,7 @@ class Type:
     def holds(self, low: int, high: int) -> bool:
         """Whether every integer from `low` to `high` is a value of this type."""
         if self.is_float:
-            return max(-low, high) <= 2**self.precision
+            return max(-low, high) <= 1 << self.precision
         return self.low <= low and high <= self.high
 
     def wrap(self, number: Any) -> Any:

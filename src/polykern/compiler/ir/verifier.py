@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from polykern.compiler.ir.nodes import Block, If, Jump, Kernel, Loop, Scope, Value, terminates
-from polykern.compiler.ir.operations import OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES, ATOMICS, OPERATIONS
 from polykern.compiler.ir.types import BOOL, VOID, Type
 from polykern.errors import InternalError
 
 
 def verify(kernel: Kernel) -> None:
-    _Verifier().block(kernel.body)
+    for block in kernel.prologue, kernel.body, kernel.epilogue:
+        _Verifier().block(list(block))
 
 
 def _require(condition: object, problem: str, subject: object) -> None:
@@ -96,6 +97,9 @@ class _Verifier:
         _require(len(operands) == len(value.args), "an operation has other operands", value)
         fitting = all(_matches(letter, t, common) for letter, t in zip(operands + result, types, strict=True))
         _require(fitting, f"an operation has the types {types}", value)
-        if value.op in ("load", "store"):
-            _require(types[1] is value.data.type, "an access has another type than its buffer", value)
+        if value.op in ACCESSES:
+            suits = (
+                types[1].bits == value.data.type.bits if value.op in ATOMICS else types[1] is value.data.type
+            )
+            _require(suits, "an access has another type than its buffer", value)
         self.define([value])

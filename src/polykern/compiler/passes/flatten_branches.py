@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.speculation import can_speculate
-from polykern.compiler.ir.nodes import escapes
+from polykern.compiler.ir.nodes import escapes, expectation
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 
@@ -32,7 +32,8 @@ class _Flattening(Rewriter):
             if isinstance(first, ir.If)
             else [old.body[start:]]
         )
-        if not all(can_speculate(part, _MOST_WASTED, old) for part in parts):
+        is_rare = isinstance(first, ir.If) and expectation(first.condition) is not None
+        if is_rare or not all(can_speculate(part, _MOST_WASTED, old) for part in parts):
             return super().scope(old)
         self.block(old.body[:start])
         exits: list[tuple[ir.Value, Sequence[ir.Value]]] = []

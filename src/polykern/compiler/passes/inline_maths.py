@@ -1,4 +1,4 @@
-"""Replaces each maths function by its code in `language.maths`, so that no target needs a vendor's library."""
+"""Replaces each maths function by its code in `language.maths`, so that no target needs a library."""
 
 from __future__ import annotations
 
@@ -33,4 +33,4 @@ class _Inliner(Rewriter):
         if old.op != "maths":
             return super().instruction(old, args)
         name, result = old.data
-        return inline(self.builder, _routine(name, tuple(arg.type for arg in args)), args)[result]
+        return inline(self.builder, _routine(name, tuple(arg.type for arg in args)), args)[int(result)]

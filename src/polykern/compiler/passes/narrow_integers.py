@@ -1,4 +1,4 @@
-"""Computes 64-bit integers in 32 bits wherever that gives the same, and lowers division while ranges are known.
+"""Computes 64-bit integers in 32 bits where that gives the same; lowers division while ranges are known.
 
 A GPU has no 64-bit integer unit, and a vector register holds half as many of them.
 """
@@ -142,7 +142,7 @@ class _Narrowing(Rewriter):
         if self._stays_wide(old) or not (_is_wide(old.type) or (old.args and _is_wide(old.args[0].type))):
             return None
         if _is_wide(old.type) and self._works_on_low_bits(old):
-            return type if (type := self.merge_type(old)).bits == 32 else None
+            return narrow if (narrow := self.merge_type(old)).bits == 32 else None
         if (
             old.op not in _ON_WHOLE_VALUES
             or old.args[0].type.is_float

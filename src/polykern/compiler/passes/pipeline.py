@@ -18,6 +18,7 @@ from polykern.compiler.passes.relax_overflow import relax_overflow
 from polykern.compiler.passes.remove_dead import remove_dead
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.passes.specialize_layout import specialize_layout
+from polykern.compiler.passes.split_exits import split_exits
 
 PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     relax_overflow,
@@ -30,6 +31,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     fuse_products,
     inline_maths,
     flatten_branches,
+    split_exits,
     remove_dead,
 )
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from polykern.compiler import ir
 from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero
-from polykern.compiler.ir.nodes import global_id, global_size, operands_of, word
+from polykern.compiler.ir.nodes import operands_of, word
+from polykern.compiler.ir.places import global_id, global_size
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 from polykern.spec import Word
@@ -45,7 +46,7 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     ):
         small, kernel = buffers, kernel._replace(is_modest=True)
         new |= {size: word(ir.I64, size.data.number, size.data.low, MODEST) for size in sizes}
-        new |= {global_id(d): global_id(d, MODEST - 1) for d in range(kernel.rank)}
+        new |= {global_id(d): global_id(d, MODEST) for d in range(kernel.rank)}
     for index, leaf in words.items():
         is_scalar = index >= Word.ARGUMENTS and leaf.data.low < -MODEST
         if is_scalar and assumptions.wish(_between(index, -MODEST, MODEST)):

@@ -7,12 +7,12 @@ from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.operations import OPERATIONS
 from polykern.compiler.plan import Target
-from polykern.compiler.targets.gang_width import Gang, choose_gang
+from polykern.compiler.targets.gang_width import choose_gang, is_scattered
 from polykern.compiler.targets.interface import ENTRY, Compiled
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.machine import Machine
-from polykern.compiler.targets.llvm.masks import Masks, VectorUnit
 from polykern.compiler.targets.llvm.scalar import Emitter
+from polykern.compiler.targets.llvm.vectors import Gang, Vectors, VectorUnit
 from polykern.native import toolchain
 from polykern.native.builder import I32, I64, PTR, Function, Module, Type, Value
 from polykern.spec import ImageFormat, Word
@@ -22,7 +22,7 @@ RUNS_GANGS = True
 
 _POLL_INTERVAL = 1 << 16
 # The IR arrives optimized, and LLVM's instruction combiner would undo the form of its masks.
-_PASSES = ("sroa", "simplify_cfg", "aggressive_dce", "loop_rotate")
+_PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 
 
 def vector_unit(target: Target) -> VectorUnit:
@@ -46,12 +46,10 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     _write_entry(machine, gang, lanes, unit)
     llvm = toolchain.machine(target.triple, target.processor, target.features)
     optimized = toolchain.optimized(module, llvm, _PASSES)
-    registers = max(gang.lanes * gang.element_bits // unit.bits, 1)
-    cost = (
-        sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body)) * registers
-        + gang.gathers * gang.lanes
-    )
-    notes = (f"work-items at once: {gang.lanes}", f"gathers and scatters: {gang.gathers}")
+    values = list(ir.instructions(kernel.body))
+    scattered = sum(gang.lanes > 1 and v.op in ("load", "store") and is_scattered(v, lanes) for v in values)
+    cost = sum(OPERATIONS[value.op].cost for value in values) * gang.pieces + scattered * gang.lanes
+    notes = (f"work-items at once: {gang.lanes}", f"gathers and scatters: {scattered}")
     return Compiled(
         kernel,
         lambda: llvm.emit_object(optimized),
@@ -93,9 +91,9 @@ def _write_entry(machine: _Cpu, gang: Gang, lanes: Lanes, unit: VectorUnit) -> N
             if gang.lanes == 1:
                 Emitter(machine).block(kernel.body)
             else:
-                masks = Masks(f, unit, gang.lanes, gang.element_bits)
-                masks.set_first(f.sub(width, first))
-                GangEmitter(machine, lanes, masks).block(kernel.body)
+                vectors = Vectors(f, unit, gang)
+                vectors.run_first(f.sub(width, first))
+                GangEmitter(machine, lanes, vectors).block(kernel.body)
 
     if kernel.rank == 1:
         run_row([], begin, end)
@@ -134,13 +132,16 @@ class _Cpu(Machine):
     def publish(self, value: Value, address: Value) -> None:
         self.function.store(value, address, ordering="release")
 
-    def before_repeating(self, loop: ir.Loop) -> None:
+    def before_trips(self) -> None:
         """Now and then, ask whether to stop: for Ctrl-C, or for another thread's fault."""
         f = self.function
-        fuel = f.sub(self._fuel.get(), 1)
-        self._fuel.set(fuel)
-        with f.if_(f.compare("eq", fuel, 0), likely=False):
+        with f.if_(f.compare("sle", self._fuel.get(), 0), likely=False):
             self._fuel.set(_POLL_INTERVAL)
             context = f.parameters[3]
             with f.if_(f.compare("ne", f.call(f.load(PTR, context), I32, context), 0)):
                 self.stop()
+
+    def after_trip(self) -> Value:
+        fuel = self.function.sub(self._fuel.get(), 1)
+        self._fuel.set(fuel)
+        return self.function.compare("sgt", fuel, 0)

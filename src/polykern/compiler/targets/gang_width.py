@@ -8,20 +8,14 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
-from polykern.compiler.ir.nodes import blocks_of, escapes
+from polykern.compiler.ir.nodes import escapes, expectation
 from polykern.compiler.ir.operations import OPERATIONS
-from polykern.compiler.targets.llvm.masks import VectorUnit
+from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 
 _TRIPS = 16  # what a loop is taken to run
+_RARE = 0.001
+_LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
 _MOST_LANES = 64
-
-
-class Gang(NamedTuple):
-    """`lanes` is 1 for no vectors at all. `element_bits` is the width of most varying values."""
-
-    lanes: int
-    element_bits: int
-    gathers: int
 
 
 class _Weighted(NamedTuple):
@@ -34,15 +28,17 @@ def _weighted(block: ir.Block, lanes: Lanes, runs: float = 1, use: float = 1) ->
     """Each statement, with guesses at how often it runs and at the share of lanes that are on then."""
     for statement in block:
         yield _Weighted(statement, runs, use)
-        inner_runs, inner_use = runs, use
         if isinstance(statement, ir.Loop):
-            inner_runs *= _TRIPS
-            exits = (s for s in statement.body if isinstance(s, ir.If) and escapes([s]))
-            inner_use *= 0.5 if any(lanes.varies(exit.condition) for exit in exits) else 1
+            share = 0.5 if _diverges(statement, lanes) else 1
+            yield from _weighted(statement.body, lanes, runs * _TRIPS, use * share)
+        elif isinstance(statement, ir.Scope):
+            yield from _weighted(statement.body, lanes, runs, use)
         elif isinstance(statement, ir.If):
-            inner_runs *= 0.5
-        for inner in blocks_of(statement):
-            yield from _weighted(inner, lanes, inner_runs, inner_use)
+            chance = {None: 0.5, False: _RARE, True: 1 - _RARE}[expectation(statement.condition)]
+            yield from _weighted(statement.then, lanes, runs * chance, use)
+            yield from _weighted(statement.otherwise, lanes, runs * (1 - chance), use)
+            if chance > 0.5 and ir.terminates(statement.then):
+                runs *= _RARE
 
 
 def is_scattered(access: ir.Value, lanes: Lanes) -> bool:
@@ -60,7 +56,10 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit) -> Gang:
             widths[value.type.bits] += round(runs * 16)
     bits = max(widths, key=lambda width: widths[width] * width, default=32)
     native = unit.bits // bits
-    scattered = [v for v, _, _ in values if v.op in ("load", "store") and is_scattered(v, lanes)]
+    accesses = (
+        value for value, runs, _ in values if value.op in ("load", "store") and runs >= _RARE * _TRIPS * 4
+    )
+    scattered = {access for access in accesses if is_scattered(access, lanes)}
 
     one_by_one = together = 0.0
     for value, runs, use in values:
@@ -80,18 +79,21 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit) -> Gang:
         if isinstance(s, ir.If) and lanes.varies(s.condition) and not escapes([s])
     )
     if one_by_one < together:
-        return Gang(1, bits, 0)
-    return Gang(
-        min(native * _registers_per_value(weighted, lanes, bool(scattered)), _MOST_LANES),
-        bits,
-        len(scattered),
-    )
+        return Gang(1)
+    pieces = 1 if scattered else _pieces(weighted, lanes, unit)
+    return Gang(native, min(pieces, _MOST_LANES // native), bits)
 
 
-def _registers_per_value(weighted: list[_Weighted], lanes: Lanes, has_gathers: bool) -> int:
-    """More than one gives the processor independent chains to overlap, until values spill."""
-    if has_gathers:
-        return 1
-    loops = [s for s, _, _ in weighted if isinstance(s, ir.Loop)]
-    carried = max((sum(map(lanes.varies, loop.parameters)) for loop in loops), default=0)
-    return 4 if 0 < carried <= 2 else 2
+def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:
+    """More than one vector gives the processor independent chains to overlap, until values spill."""
+    loops = [(runs, s) for s, runs, _ in weighted if isinstance(s, ir.Loop) and runs >= _RARE * _TRIPS]
+    if not loops:
+        work = sum(runs for s, runs, _ in weighted if isinstance(s, ir.Value) and not lanes.is_scalar(s))
+        return 4 if _LONG_CHAIN <= work <= _LONG_KERNEL else 2
+    _, hottest = max(loops, key=lambda pair: pair[0])
+    carried = sum(map(lanes.varies, hottest.parameters)) + (2 if _diverges(hottest, lanes) else 1)
+    return min(max((unit.registers - 4) // carried, 2), 4)
+
+
+def _diverges(loop: ir.Loop, lanes: Lanes) -> bool:
+    return any(isinstance(s, ir.If) and lanes.varies(s.condition) and escapes([s]) for s in loop.body)

@@ -10,8 +10,10 @@ from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import OPERATIONS
 from polykern.compiler.plan import Target
 from polykern.compiler.targets.interface import ENTRY, Compiled
+from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.machine import Machine
 from polykern.compiler.targets.llvm.scalar import Emitter
+from polykern.compiler.targets.llvm.vectors import Gang, Vectors, VectorUnit
 from polykern.errors import CompileError
 from polykern.native import toolchain
 from polykern.native.builder import I32, I64, VOID, Module, Value, pointer
@@ -21,7 +23,9 @@ FORMAT = ImageFormat.PTX
 RUNS_GANGS = False
 
 _GLOBAL = 1
-_ACCESS_BYTES = 16
+_UNIT = VectorUnit(128, 64, mask_registers=True, is_simulated=True)
+_LONGEST_UNROLLED = 64
+_LONGEST_REPEATED = 300  # instructions; a longer kernel does not wait for memory
 # PTX for an architecture runs on all later ones, and LLVM writes the oldest PTX version that knows it.
 _ARCHITECTURES = (50, 60, 70, 75, 80)
 
@@ -31,13 +35,13 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     module = Module()
     machine = _Gpu(kernel, module, accesses, Aliasing(assumptions))
     lanes = Lanes(kernel)
-    items = 1
-    _write_entry(machine, items, lanes, accesses)
+    cost = sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body))
+    items = _items_per_thread(kernel, accesses, lanes, cost)
+    _write_entry(machine, items, lanes)
     llvm = toolchain.machine("nvptx64-nvidia-cuda", _architecture(target))
     optimized = toolchain.optimized(
         module, llvm, 2 if has_loops(kernel.body) else ("sroa", "simplify_cfg", "instruction_combine")
     )
-    cost = sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body)) * items
 
     def assembly() -> str:
         return str(llvm.emit_assembly(optimized))
@@ -48,7 +52,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
         assembly,
         tuple(machine.sites),
         items,
-        cost,
+        cost * items,
         (f"work-items per thread: {items}",),
     )
 
@@ -60,26 +64,29 @@ def _architecture(target: Target) -> str:
     return f"sm_{max(known for known in _ARCHITECTURES if known <= number)}"
 
 
-def _items_per_thread(kernel: ir.Kernel, accesses: list[ir.Value], lanes: Lanes) -> int:
-    """Several, if that makes every access 16 bytes wide: one element a thread cannot keep memory busy."""
-    varying = [access for access in accesses if lanes.varies(access)]
-    is_plain = not any(
-        isinstance(s, ir.Loop) or (isinstance(s, ir.If) and lanes.varies(s.condition))
-        for s in ir.walk(kernel.body)
-    )
-    if not (
-        is_plain
-        and varying
-        and all(lanes.is_scalar(a.args[0]) and lanes.step(a.args[0]) == 1 for a in varying)
+def _items_per_thread(kernel: ir.Kernel, accesses: list[ir.Value], lanes: Lanes, cost: int) -> int:
+    """Several, so that accesses are 16 bytes wide: one element a thread cannot keep memory busy."""
+    even = [access for access in accesses if lanes.varies(access.args[0]) and lanes.is_scalar(access.args[0])]
+    if (
+        has_loops(kernel.body)
+        or cost > _LONGEST_REPEATED
+        or not even
+        or any(lanes.step(a.args[0]) != 1 for a in even)
     ):
         return 1
-    return min(_ACCESS_BYTES // max(access.data.type.bytes for access in varying), 8)
+    return min(_UNIT.bits // 8 // max(access.data.type.bytes for access in even), 8)
 
 
-def _write_entry(machine: _Gpu, items: int, lanes: Lanes, accesses: list[ir.Value]) -> None:
+def _write_entry(machine: _Gpu, items: int, lanes: Lanes) -> None:
     f, kernel = machine.function, machine.kernel
     machine.ids = [machine.thread_index(dimension, items) for dimension in range(kernel.rank)]
-    Emitter(machine).block(kernel.body)
+    if items == 1:
+        Emitter(machine).block(kernel.body)
+    else:
+        vectors = Vectors(f, _UNIT, Gang(items))
+        ends = machine.word(Word.GLOBAL_SIZE + kernel.rank - 1), machine.ids[-1]
+        vectors.run_first(f.sub(*(f.resize(end, machine.index_type, signed=True) for end in ends)))
+        GangEmitter(machine, lanes, vectors).block(kernel.body)
     f.ret()
     machine.finish()
 
@@ -103,6 +110,7 @@ class _Gpu(Machine):
                 [other for other in (buffers if buffer in written else written) if other is not buffer],
             )
         }
+        self.index_type = I32 if kernel.is_modest else I64
         self._read_only = self._unaliased.difference(written)
         types, attributes = [I64] * kernel.words, [""] * kernel.words
         for index in Word.FAULT_CLAIM, Word.FAULT_RECORD, *(buffer.words.address for buffer in buffers):
@@ -129,15 +137,24 @@ class _Gpu(Machine):
     def access_notes(self, buffer: ir.Buffer, *, is_load: bool) -> str:
         return ", !invariant.load !{}" if buffer in self._read_only or not buffer.words else ""
 
+    def loop_notes(self, loop: ir.Loop) -> str:
+        """Unrolling lets the loads of several trips be in flight together, and share address registers."""
+        values = list(ir.instructions(loop.body))
+        if has_loops(loop.body) or len(values) > _LONGEST_UNROLLED or not any(v.op == "load" for v in values):
+            return ""
+        count = 8 if len(values) <= _LONGEST_UNROLLED // 2 else 4
+        return ", !llvm.loop " + self.function.module.metadata(
+            f'distinct !{{{{self}}, !{{!"llvm.loop.unroll.count", i32 {count}}}}}'
+        )
+
     def thread_index(self, dimension: int, items: int) -> Value:
         """The id of this thread's first work-item along a dimension. A thread outside the launch returns."""
         f, axis = self.function, self.kernel.rank - 1 - dimension
         thread, size, block = (
             f.call(f"llvm.nvvm.read.ptx.sreg.{name}.{'xyz'[axis]}", I32) for name in ("tid", "ntid", "ctaid")
         )
-        type = I32 if self.kernel.is_modest else I64
         thread, size, block, origin, limit = (
-            f.resize(value, type, signed=False)
+            f.resize(value, self.index_type, signed=False)
             for value in (
                 thread,
                 size,

@@ -10,7 +10,14 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from polykern.compiler.frontend.context import Context
-from polykern.compiler.frontend.functions import intrinsics, math_module, numpy_scalars, python_builtins
+from polykern.compiler.frontend.functions import (
+    atomics,
+    groups,
+    intrinsics,
+    math_module,
+    numpy_scalars,
+    python_builtins,
+)
 from polykern.compiler.frontend.values import Known, Operand
 
 _HANDLERS: dict[Any, Callable[..., Operand]] = {
@@ -18,6 +25,8 @@ _HANDLERS: dict[Any, Callable[..., Operand]] = {
     **math_module.HANDLERS,
     **numpy_scalars.HANDLERS,
     **intrinsics.HANDLERS,
+    **groups.HANDLERS,
+    **atomics.HANDLERS,
 }
 
 

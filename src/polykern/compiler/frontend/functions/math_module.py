@@ -1,4 +1,4 @@
-"""The `math` module. Its functions keep a NumPy float's type, and give Python floats for all other numbers."""
+"""The `math` module. Its functions keep a NumPy float's type, and give Python floats for other numbers."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from polykern.compiler.frontend.functions import float_functions
 from polykern.compiler.frontend.functions.python_builtins import to_int
 from polykern.compiler.frontend.iteration import items_of
 from polykern.compiler.frontend.numbers import Kind, as_integer, kind_of, promote, unchecked
-from polykern.compiler.frontend.values import Known, Operand, Tuple, describe, weak
+from polykern.compiler.frontend.values import ONE, ZERO, Known, Operand, Tuple, describe, weak
 from polykern.spec import FaultKind
 
 _UNARY = """
     sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
     erf erfc gamma lgamma fabs degrees radians isnan isinf isfinite
 """
+_USUAL_TOLERANCE = Known(1e-9)
 _BINARY = "pow atan2 copysign fmod remainder nextafter"
 
 
@@ -100,9 +101,9 @@ def _python_int(context: Context, operand: Operand) -> Operand:
 
 
 def _on_integers(
-    function: Callable[..., Any], start: int, context: Context, /, *integers: Operand
+    function: Callable[..., Any], start: Operand, context: Context, /, *integers: Operand
 ) -> Operand:
-    return reduce(partial(context.call, function), (_python_int(context, n) for n in integers), Known(start))
+    return reduce(partial(context.call, function), (_python_int(context, n) for n in integers), start)
 
 
 def _natural(context: Context, operand: Operand) -> Operand:
@@ -121,13 +122,13 @@ def _on_naturals(function: Callable[..., Any], context: Context, /, *integers: O
 
 
 def _isclose(
-    context: Context, a: Operand, b: Operand, *, rel_tol: Operand = Known(1e-9), abs_tol: Operand = Known(0.0)
+    context: Context, a: Operand, b: Operand, *, rel_tol: Operand = _USUAL_TOLERANCE, abs_tol: Operand = ZERO
 ) -> Operand:
     kind, values = as_floats(context, (a, b, rel_tol, abs_tol))
     return weak(unchecked(context, context.call(prelude.is_close, *map(kind.number, values)), ir.BOOL))
 
 
-def _prod(context: Context, iterable: Operand, /, *, start: Operand = Known(1)) -> Operand:
+def _prod(context: Context, iterable: Operand, /, *, start: Operand = ONE) -> Operand:
     return reduce(partial(arithmetic.binary, context, "mul"), items_of(context, iterable), start)
 
 
@@ -143,8 +144,8 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     math.modf: _modf,
     math.isclose: _isclose,
     math.prod: _prod,
-    math.gcd: partial(_on_integers, prelude.greatest_common_divisor, 0),
-    math.lcm: partial(_on_integers, prelude.least_common_multiple, 1),
+    math.gcd: partial(_on_integers, prelude.greatest_common_divisor, ZERO),
+    math.lcm: partial(_on_integers, prelude.least_common_multiple, ONE),
     math.isqrt: partial(_on_naturals, prelude.isqrt),
     math.factorial: partial(_on_naturals, prelude.factorial),
     math.perm: partial(_on_naturals, prelude.perm),

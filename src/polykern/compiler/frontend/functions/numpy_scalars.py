@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from polykern.compiler.frontend.comparisons import compare
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.functions import float_functions
 from polykern.compiler.frontend.numbers import Kind, as_integer, convert, kind_of, promote, truth, unchecked
-from polykern.compiler.frontend.values import Known, Number, Operand, Tuple, describe
+from polykern.compiler.frontend.values import ZERO, Known, Number, Operand, Tuple, describe
 
 _SAME_NAME = """
     sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs rint floor ceil trunc
@@ -54,13 +54,13 @@ _OTHERS = (
 def as_dtype(context: Context, operand: Operand) -> np.dtype[Any]:
     try:
         if isinstance(operand, Known) and operand.object is not None:
-            return np.dtype(operand.object)
+            return cast(np.dtype[Any], np.dtype(operand.object))
     except TypeError:
         pass
     context.fail(f"expected a dtype such as np.float32 here, not {describe(operand)}")
 
 
-def _construct(dtype: np.dtype[Any], context: Context, number: Operand = Known(0), /) -> Operand:
+def _construct(dtype: np.dtype[Any], context: Context, number: Operand = ZERO, /) -> Operand:
     return Number(convert(context, number, context.type_of(dtype)))
 
 

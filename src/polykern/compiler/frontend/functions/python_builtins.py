@@ -24,13 +24,23 @@ from polykern.compiler.frontend.numbers import (
     truth,
     unchecked,
 )
-from polykern.compiler.frontend.values import NONE, Known, Operand, Range, Tuple, View, Zip, describe, weak
+from polykern.compiler.frontend.values import (
+    NONE,
+    ONE,
+    ZERO,
+    Known,
+    Operand,
+    Range,
+    Tuple,
+    View,
+    Zip,
+    describe,
+    weak,
+)
 from polykern.spec import FaultKind
 
-_ZERO, _ONE = Known(0), Known(1)
 
-
-def to_int(context: Context, number: Operand = _ZERO, /, *, rounding: str = "") -> Operand:
+def to_int(context: Context, number: Operand = ZERO, /, *, rounding: str = "") -> Operand:
     """`int(number)`, after the IR operation `rounding` if it is a float."""
     builder, kind = context.builder, kind_of(context, number)
     if not kind.type.is_float:
@@ -47,11 +57,11 @@ def to_int(context: Context, number: Operand = _ZERO, /, *, rounding: str = "") 
     return weak(builder.emit("to_integer", ir.I64, (value,)))
 
 
-def _float(context: Context, number: Operand = _ZERO, /) -> Operand:
+def _float(context: Context, number: Operand = ZERO, /) -> Operand:
     return weak(unchecked(context, number, context.float_type))
 
 
-def _bool(context: Context, operand: Operand = _ZERO, /) -> Operand:
+def _bool(context: Context, operand: Operand = ZERO, /) -> Operand:
     return weak(truth(context, operand))
 
 
@@ -105,8 +115,8 @@ def _len(context: Context, operand: Operand, /) -> Operand:
     context.fail(f"{describe(operand)} has no length")
 
 
-def _range(context: Context, first: Operand, stop: Operand | None = None, step: Operand = _ONE, /) -> Operand:
-    ends = (_ZERO, first, step) if stop is None else (first, stop, step)
+def _range(context: Context, first: Operand, stop: Operand | None = None, step: Operand = ONE, /) -> Operand:
+    ends = (ZERO, first, step) if stop is None else (first, stop, step)
     result = Range(*(as_integer(context, end, "an argument of range()") for end in ends))
     context.check(
         context.builder.compare("ne", result.step, 0), FaultKind.VALUE, "range() step must not be zero"
@@ -114,11 +124,11 @@ def _range(context: Context, first: Operand, stop: Operand | None = None, step: 
     return result
 
 
-def _enumerate(context: Context, iterable: Operand, start: Operand = _ZERO) -> Operand:
+def _enumerate(context: Context, iterable: Operand, start: Operand = ZERO) -> Operand:
     return Zip((_range(context, start, Known(ir.I64.high)), iterable))
 
 
-def _zip(context: Context, *iterables: Operand, strict: Operand = _ZERO) -> Operand:
+def _zip(context: Context, *iterables: Operand, strict: Operand = ZERO) -> Operand:
     if (is_strict := truth(context, strict)) is not ir.FALSE:
         lengths = [_len(context, iterable) for iterable in iterables]
         for length in lengths[1:]:
@@ -142,7 +152,7 @@ def _reversed(context: Context, sequence: Operand, /) -> Operand:
     return _range(context, last, before, arithmetic.unary(context, "neg", step))
 
 
-def _sum(context: Context, iterable: Operand, /, start: Operand = _ZERO) -> Operand:
+def _sum(context: Context, iterable: Operand, /, start: Operand = ZERO) -> Operand:
     return reduce(partial(arithmetic.binary, context, "add"), items_of(context, iterable), start)
 
 
@@ -166,7 +176,7 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     divmod: _divmod,
     enumerate: _enumerate,
     float: _float,
-    int: lambda context, number=_ZERO, /: to_int(context, number),
+    int: lambda context, number=ZERO, /: to_int(context, number),
     len: _len,
     max: partial(_extreme, "max"),
     min: partial(_extreme, "min"),

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from polykern.compiler.targets.llvm.masks import Masks
-from polykern.native.builder import I64, VOID, Function, Type, Value, constant, undefined, vector
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
+from polykern.native.builder import I32, I64, VOID, Type, Value, aligned, constant, undefined, vector
 
 _PAGE = 4096  # no system has smaller pages
-_LONGEST_SHUFFLED_STEP = 4
+LONGEST_SHUFFLED_STEP = 4
 
 
 class Addresses(NamedTuple):
-    """Where a gang's elements lie. `offsets` builds all the lanes' offsets from `base`, as a vector.
+    """Where a gang's elements lie. `offsets` builds all the lanes' offsets from `base`.
 
     If they are evenly spaced, `first` is lane 0's address and `step` the spacing in elements; where that is
     only likely, `is_even` tells.
@@ -21,187 +22,219 @@ class Addresses(NamedTuple):
 
     element: Type
     base: Value
-    offsets: Callable[[], Value]
+    offsets: Callable[[], Wide]
     first: Value | None = None
     step: int | Value = 0
     is_even: Value | None = None
     notes: str = ""
-    alignment: int = 0  # of `first`, where more than an element's is known
+    is_own: bool = False  # only this thread uses the memory, and a gang's length of it on either side
 
 
 class GangMemory:
-    def __init__(self, f: Function, masks: Masks) -> None:
-        self._f = f
-        self._masks = masks
-        self._lanes = masks.lanes
+    def __init__(self, vectors: Vectors) -> None:
+        self._vectors = vectors
+        self._f = vectors.f
+        self._width = vectors.gang.width
 
-    def load(self, at: Addresses) -> Value:
+    def load(self, at: Addresses) -> Wide:
         if at.first is None:
             return self._gather(at)
         if at.is_even is None:
             return self._load_even(at)
-        return self._either(at.is_even, lambda: self._load_even(at), lambda: self._gather(at, is_rare=True))
+        return self._vectors.either(
+            at.is_even, lambda: self._load_even(at), lambda: self._gather(at, is_rare=True)
+        )
 
-    def store(self, at: Addresses, values: Value) -> None:
+    def store(self, at: Addresses, values: Wide) -> None:
         if at.first is None or at.step == 0:
             self._scatter(at, values)
         elif at.is_even is None:
             self._store_even(at, values)
         else:
             for is_even in self._f.if_else(at.is_even, likely=True):
-                self._store_even(at, values) if is_even else self._store_each_running(at, values)
+                (self._store_even if is_even else self._store_each_running)(at, values)
 
-    def _either(self, condition: Value, usual: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
-        result = None
-        for taken in self._f.if_else(condition, likely=True):
-            value = usual() if taken else otherwise()
-            result = result or self._f.variable(value.type)
-            result.set(value)
-        assert result
-        return result.get()
+    def _has_masked_access(self, at: Addresses) -> bool:
+        unit = self._vectors.unit
+        return at.step == 1 and (unit.mask_registers or (unit.masked_words and at.element.bits >= 32))
 
-    def _has_masked_access(self, element: Type) -> bool:
-        unit = self._masks.unit
-        return unit.mask_registers or (unit.masked_words and element.bits >= 32)
+    def _alignment(self, at: Addresses) -> int:
+        """What a whole vector's address must be a multiple of; 0 for no more than an element's."""
+        unit = self._vectors.unit
+        return min(self._width * at.element.bits, unit.bits) // 8 if unit.is_simulated and at.step == 1 else 0
+
+    def _moves_whole(self, at: Addresses) -> Value:
+        f, is_full = self._f, self._vectors.is_full
+        if not (at.first and (alignment := self._alignment(at))):
+            return is_full
+        return f.and_(is_full, f.compare("eq", f.and_(f.cast("ptrtoint", at.first, I32), alignment - 1), 0))
+
+    def _spaced(self, at: Addresses, lanes: int) -> list[Value]:
+        """The address of every so many lanes."""
+        assert at.first
+        f = self._f
+        distance = at.step * lanes if isinstance(at.step, int) else f.mul(at.step, lanes)
+        addresses = [at.first]
+        while len(addresses) * lanes < self._vectors.gang.lanes:
+            addresses.append(f.offset(addresses[-1], distance, at.element))
+        return addresses
+
+    def _masked(self, access: str, at: Addresses) -> str:
+        return f"llvm.masked.{access}.{self._vectors.type(at.element).suffix}.{at.base.type.suffix}"
 
     # Loads
 
-    def _load_even(self, at: Addresses) -> Value:
-        f, masks = self._f, self._masks
+    def _load_even(self, at: Addresses) -> Wide:
+        f, vectors = self._f, self._vectors
         assert at.first
         if at.step == 0:
-            return f.splat(f.load(at.element, at.first, extra=at.notes), self._lanes)
-        if at.step == 1 and self._has_masked_access(at.element):
-            type = vector(at.element, self._lanes)
+            return vectors.splat(f.load(at.element, at.first, extra=at.notes))
+        if at.is_own and at.step in (1, -1):
+            return self._load_all(at)
+        if self._has_masked_access(at):
+            type = vectors.type(at.element)
 
-            def masked() -> Value:
-                assert at.first
-                name = f"llvm.masked.load.{type.suffix}.{at.first.type.suffix}"
-                return f.call(name, type, at.first, masks.to_bools(masks.current), constant(type, 0))
+            def masked(address: Value, running: Value) -> Value:
+                return f.call(
+                    self._masked("load", at), type, aligned(address, at.element), running, constant(type, 0)
+                )
 
-            return self._either(masks.is_full, lambda: self._load_all(at), masked)
-        can_load_all = masks.is_full
-        if isinstance(at.step, int) and 0 < at.step <= _LONGEST_SHUFFLED_STEP:
+            return vectors.either(
+                self._moves_whole(at),
+                lambda: self._load_all(at),
+                lambda: each(masked, self._spaced(at, self._width), vectors.to_bools(vectors.mask)),
+            )
+        can_load_all = vectors.is_full
+        if (
+            isinstance(at.step, int)
+            and 0 < at.step <= LONGEST_SHUFFLED_STEP
+            and not vectors.unit.mask_registers
+        ):
             # Some lane is on, so its page is mapped; what the others read there is never used.
-            span = ((self._lanes - 1) * at.step + 1) * at.element.bits // 8
+            span = ((vectors.gang.lanes - 1) * at.step + 1) * at.element.bits // 8
             within = f.and_(f.cast("ptrtoint", at.first, I64), _PAGE - 1)
             can_load_all = f.or_(can_load_all, f.compare("ule", within, _PAGE - span))
-        return self._either(can_load_all, lambda: self._load_all(at), lambda: self._gather(at, is_rare=True))
+        return vectors.either(
+            can_load_all, lambda: self._load_all(at), lambda: self._gather(at, is_rare=True)
+        )
 
-    def _load_all(self, at: Addresses) -> Value:
-        f, lanes, step = self._f, self._lanes, at.step
-        assert at.first
+    def _load_all(self, at: Addresses) -> Wide:
+        if isinstance(at.step, int) and -1 <= at.step <= LONGEST_SHUFFLED_STEP:
+            return each(partial(self._load_close, at, at.step), self._spaced(at, self._width))
+        return self._assemble(at, self._spaced(at, 1))
+
+    def _load_close(self, at: Addresses, step: int, first: Value) -> Value:
+        f, width = self._f, self._width
         if step == 1:
-            return f.load(vector(at.element, lanes), at.first, align=at.alignment, extra=at.notes)
+            return f.load(vector(at.element, width), first, align=self._alignment(at), extra=at.notes)
         if step == -1:
-            lowest = f.offset(at.first, 1 - lanes, at.element)
+            lowest = f.offset(first, 1 - width, at.element)
             return f.shuffle(
-                f.load(vector(at.element, lanes), lowest, extra=at.notes), range(lanes - 1, -1, -1)
+                f.load(vector(at.element, width), lowest, extra=at.notes), range(width - 1, -1, -1)
             )
-        if isinstance(step, int) and 0 < step <= _LONGEST_SHUFFLED_STEP:
-            # Two halves, which overlap so that neither reaches past the last lane's element.
-            half = vector(at.element, lanes // 2 * step)
-            starts = at.first, f.offset(at.first, half.lanes - step + 1, at.element)
-            low, high = (f.load(half, start, extra=at.notes) for start in starts)
-            picks = [*range(0, half.lanes, step), *range(half.lanes + step - 1, 2 * half.lanes, step)]
-            return f.shuffle(low, picks, high)
-        return self._assemble(at, self._spaced(at))
-
-    def _spaced(self, at: Addresses) -> list[Value]:
-        assert at.first
-        addresses = [at.first]
-        for _ in range(self._lanes - 1):
-            addresses.append(self._f.offset(addresses[-1], at.step, at.element))
-        return addresses
-
-    def _assemble(self, at: Addresses, addresses: list[Value]) -> Value:
-        result = undefined(vector(at.element, self._lanes))
-        for lane, address in enumerate(addresses):
-            result = self._f.insert(result, self._f.load(at.element, address, extra=at.notes), lane)
+        # The last vector is moved back, so that it does not reach past the last lane's element.
+        starts = [*range(0, (step - 1) * width, width), (step - 1) * (width - 1)]
+        result = undefined(vector(at.element, width))
+        for start in starts:
+            loaded = f.load(result.type, f.offset(first, start, at.element), extra=at.notes)
+            picks = [width + n * step - start if 0 <= n * step - start < width else n for n in range(width)]
+            result = f.shuffle(result, picks, loaded)
         return result
 
-    def _gather(self, at: Addresses, *, is_rare: bool = False) -> Value:
-        f, masks = self._f, self._masks
-        type, running = vector(at.element, self._lanes), masks.to_bools(masks.current)
-        if masks.unit.mask_registers and at.element.bits >= 32:
-            pointers = f.offset(at.base, at.offsets(), at.element)
-            name = f"llvm.masked.gather.{type.suffix}.{pointers.type.suffix}"
-            return f.call(name, type, pointers, running, constant(type, 0))
+    def _assemble(self, at: Addresses, addresses: list[Value]) -> Wide:
+        pieces = [undefined(self._vectors.type(at.element))] * self._vectors.gang.pieces
+        for lane, address in enumerate(addresses):
+            piece, position = divmod(lane, self._width)
+            pieces[piece] = self._f.insert(
+                pieces[piece], self._f.load(at.element, address, extra=at.notes), position
+            )
+        return pieces
+
+    def _gather(self, at: Addresses, *, is_rare: bool = False) -> Wide:
+        f, vectors, offsets = self._f, self._vectors, at.offsets()
+        if vectors.unit.is_simulated or (vectors.unit.mask_registers and at.element.bits >= 32):
+            type = vectors.type(at.element)
+
+            def gather(offsets: Value, running: Value) -> Value:
+                pointers = f.offset(at.base, offsets, at.element)
+                name = f"llvm.masked.gather.{type.suffix}.{pointers.type.suffix}"
+                return f.call(name, type, aligned(pointers, at.element), running, constant(type, 0))
+
+            return each(gather, offsets, vectors.mask)
         # An array that one lane may read has a first element, which the lanes that are off read.
-        offsets = f.select(running, at.offsets(), 0)
+        offsets = vectors.select(vectors.mask, offsets, vectors.splat(constant(offsets[0].type.element, 0)))
         if not is_rare:
             return self._assemble(
-                at, [self._lane_address(at, f.extract(offsets, n)) for n in range(self._lanes)]
+                at, [f.offset(at.base, offset, at.element) for offset in vectors.scalars(offsets)]
             )
-        spilled, loaded = self._spill(offsets), f.allocate(type)
-        with f.for_range(0, constant(I64, self._lanes)) as lane:
-            address = self._lane_address(at, self._item(spilled, offsets.type, lane))
-            f.store(f.load(at.element, address), f.offset(loaded, lane, at.element))
-        return f.load(type, loaded)
-
-    def _lane_address(self, at: Addresses, offset: Value) -> Value:
-        return self._f.offset(at.base, offset, at.element)
-
-    def _spill(self, values: Value) -> Value:
-        memory = self._f.allocate(values.type)
-        self._f.store(values, memory)
-        return memory
-
-    def _item(self, memory: Value, type: Type, lane: Value) -> Value:
-        return self._f.load(type.element, self._f.offset(memory, lane, type.element))
+        offset_of, loaded = vectors.spill(offsets), vectors.allocate(at.element)
+        with f.for_range(0, constant(I64, vectors.gang.lanes)) as lane:
+            element = f.load(at.element, f.offset(at.base, offset_of(lane), at.element))
+            f.store(element, f.offset(loaded, lane, at.element))
+        return vectors.load(loaded, at.element)
 
     # Stores
 
-    def _store_even(self, at: Addresses, values: Value) -> None:
-        f, masks = self._f, self._masks
-        assert at.first
-        for is_full in f.if_else(masks.is_full, likely=True):
+    def _store_even(self, at: Addresses, values: Wide) -> None:
+        f, vectors = self._f, self._vectors
+        if at.is_own and at.step == 1 and not vectors.unit.mask_registers:
+            merged = vectors.either(
+                vectors.is_full,
+                lambda: values,
+                lambda: vectors.select(vectors.mask, values, self._load_all(at)),
+            )
+            return self._store_all(at, merged)
+        for is_full in f.if_else(self._moves_whole(at), likely=True):
             if is_full:
                 self._store_all(at, values)
-            elif at.step == 1 and self._has_masked_access(at.element):
-                name = f"llvm.masked.store.{values.type.suffix}.{at.first.type.suffix}"
-                f.call(name, VOID, values, at.first, masks.to_bools(masks.current))
+            elif self._has_masked_access(at):
+                addresses = [aligned(address, at.element) for address in self._spaced(at, self._width)]
+                pieces = values, addresses, vectors.to_bools(vectors.mask)
+                each(partial(f.call, self._masked("store", at), VOID), *pieces)
             else:
                 self._store_each_running(at, values)
+        return None
 
-    def _store_all(self, at: Addresses, values: Value) -> None:
-        f, lanes = self._f, self._lanes
-        assert at.first
-        if at.step == 1:
-            f.store(values, at.first, align=at.alignment, extra=at.notes)
-        elif at.step == -1:
-            f.store(
-                f.shuffle(values, range(lanes - 1, -1, -1)),
-                f.offset(at.first, 1 - lanes, at.element),
-                extra=at.notes,
-            )
-        else:
-            for lane, address in enumerate(self._spaced(at)):
-                f.store(f.extract(values, lane), address, extra=at.notes)
+    def _store_all(self, at: Addresses, values: Wide) -> None:
+        f, width = self._f, self._width
+        if at.step not in (1, -1):
+            return self._store_scalars(at, values, self._spaced(at, 1))
+        for piece, first in zip(values, self._spaced(at, width), strict=True):
+            if at.step == 1:
+                f.store(piece, first, align=self._alignment(at), extra=at.notes)
+            else:
+                f.store(
+                    f.shuffle(piece, range(width - 1, -1, -1)),
+                    f.offset(first, 1 - width, at.element),
+                    extra=at.notes,
+                )
+        return None
 
-    def _scatter(self, at: Addresses, values: Value) -> None:
-        f = self._f
-        for is_full in f.if_else(self._masks.is_full):
+    def _store_scalars(self, at: Addresses, values: Wide, addresses: list[Value]) -> None:
+        for value, address in zip(self._vectors.scalars(values), addresses, strict=True):
+            self._f.store(value, address, extra=at.notes)
+
+    def _scatter(self, at: Addresses, values: Wide) -> None:
+        if self._vectors.unit.is_simulated:
+            return self._store_each_running(at, values)
+        for is_full in self._f.if_else(self._vectors.is_full):
             if is_full:
-                offsets = at.offsets()
-                for lane in range(self._lanes):
-                    f.store(
-                        f.extract(values, lane),
-                        self._lane_address(at, f.extract(offsets, lane)),
-                        extra=at.notes,
-                    )
+                offsets = self._vectors.scalars(at.offsets())
+                self._store_scalars(
+                    at, values, [self._f.offset(at.base, offset, at.element) for offset in offsets]
+                )
             else:
                 self._store_each_running(at, values)
 
-    def _store_each_running(self, at: Addresses, values: Value) -> None:
-        f, masks, offsets = self._f, self._masks, at.offsets()
-        spilled_offsets, spilled = self._spill(offsets), self._spill(values)
-        bits = masks.bits(masks.current)
-        left = f.variable(bits.type, bits)
-        with f.loop() as loop:
-            bits = left.get()
-            f.jump_if(f.compare("eq", bits, 0), loop.exit)
-            lane = masks.lowest(bits)
-            address = self._lane_address(at, self._item(spilled_offsets, offsets.type, lane))
-            f.store(self._item(spilled, values.type, lane), address)
-            left.set(f.and_(bits, f.sub(bits, 1)))
+    def _store_each_running(self, at: Addresses, values: Wide) -> None:
+        f, vectors = self._f, self._vectors
+        if vectors.unit.is_simulated:  # a GPU predicates each store, and has no fast stack
+            for running, offset, value in zip(
+                *map(vectors.scalars, (vectors.mask, at.offsets(), values)), strict=True
+            ):
+                with f.if_(running):
+                    f.store(value, f.offset(at.base, offset, at.element), extra=at.notes)
+            return
+        offset_of, value_of = self._vectors.spill(at.offsets()), self._vectors.spill(values)
+        with self._vectors.each_running_lane() as lane:
+            self._f.store(value_of(lane), self._f.offset(at.base, offset_of(lane), at.element))

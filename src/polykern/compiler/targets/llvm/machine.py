@@ -42,8 +42,16 @@ class Machine(ABC):
     def publish(self, value: Value, address: Value) -> None:
         """Store a word that the host sees only after the stores before it."""
 
-    def before_repeating(self, loop: ir.Loop) -> None:  # noqa: B027
-        """Runs at the end of each trip of a loop."""
+    def before_trips(self) -> None:  # noqa: B027
+        """Runs before a loop, and again whenever `after_trip` breaks it off."""
+
+    def after_trip(self) -> Value | None:
+        """Whether a loop may go straight on to its next trip; None if it always may."""
+        return None
+
+    def loop_notes(self, loop: ir.Loop) -> str:
+        """The metadata of a loop's last branch."""
+        return ""
 
     def access_notes(self, buffer: ir.Buffer, *, is_load: bool) -> str:
         """The metadata of an access."""
@@ -54,7 +62,7 @@ class Machine(ABC):
         if value.op == "constant":
             return constant(type, value.data)
         if value.op == "global_id":
-            return self.ids[value.data.number]
+            return self.ids[int(value.data.number)]
         return f.cast(
             "bitcast", f.resize(self.word(value.data.number), integer(type.bits), signed=False), type
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from polykern.compiler import ir
-from polykern.native.builder import F32, F64, I1, Function, Type, Value, constant, integer
+from polykern.native.builder import F16, F32, F64, I1, Function, Type, Value, constant, integer
 
 # For signed integers, unsigned integers and bools, and floats.
 _BINARY = {
@@ -49,6 +49,8 @@ def emit(f: Function, value: ir.Value, args: list[Value]) -> Value:
     match op:
         case "select":
             return f.select(*args)
+        case "rarely":
+            return first
         case "not":
             return f.not_(first)
         case "neg":
@@ -65,6 +67,10 @@ def emit(f: Function, value: ir.Value, args: list[Value]) -> Value:
             return f.cast("trunc", f.binary("lshr", f.mul(left, right), source.bits), result)
         case "mul_overflows":
             return f.with_overflow("smul", *args)[1]
+        case "from_half":
+            return f.cast("fpext", f.cast("bitcast", first, first.type.of(F16)), result)
+        case "to_half":
+            return f.cast("bitcast", f.cast("fptrunc", first, first.type.of(F16)), result)
         case "bitcast":
             return f.cast("bitcast", first, result)
         case "to_integer":

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.ir.nodes import expectation
 from polykern.compiler.targets.llvm import operations
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
-from polykern.native.builder import I8, I64, Type, Value, Variable
+from polykern.native.builder import I8, I64, Value, Variable
 
 _LARGEST_DISPLACEMENT = 1 << 20  # less than the room that a small buffer leaves
 
@@ -81,7 +82,7 @@ class Emitter:
         )
 
     def _address(self, access: ir.Value) -> Value:
-        """A constant is added after the extension to 64 bits, so that neighbours share one address register."""
+        """A constant is added after the extension to 64 bits, so that neighbours share a register."""
         offset, buffer = access.args[0], access.data
         last = offset.args[1] if offset.op == "add" else offset
         if offset.op == "add" and last.op == "constant" and abs(last.data) < _LARGEST_DISPLACEMENT:
@@ -92,25 +93,21 @@ class Emitter:
 
     # Control flow
 
-    def merge_type(self, merge: ir.Value) -> Type:
-        return operations.type_of(merge.type)
-
-    def passed(self, merge: ir.Value, value: ir.Value) -> Value:
-        return self.scalar(value)
-
     def declare(self, merges: Sequence[ir.Value]) -> None:
-        self.variables |= {merge: self.f.variable(self.merge_type(merge)) for merge in merges}
+        self.variables |= {merge: self.f.variable(operations.type_of(merge.type)) for merge in merges}
 
     def give(self, merges: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
         for merge, value in zip(merges, values, strict=True):
-            self.variables[merge].set(self.passed(merge, value))
+            self.variables[merge].set(self.scalar(value))
 
     def receive(self, merges: Sequence[ir.Value]) -> None:
         for merge in merges:
             self.values[merge] = self.variables[merge].get()
 
     def if_(self, statement: ir.If) -> None:
-        for taken in self.f.if_else(self.scalar(statement.condition)):
+        for taken in self.f.if_else(
+            self.scalar(statement.condition), likely=expectation(statement.condition)
+        ):
             self.block(statement.then if taken else statement.otherwise)
         if ir.terminates([statement]):
             self.f.terminate("unreachable")
@@ -127,13 +124,22 @@ class Emitter:
         self.f.jump(self._ends[jump.scope])
 
     def loop(self, loop: ir.Loop) -> None:
-        head = self.f.block()
+        """A machine may break off a long run of trips, do something rare, and enter the loop again."""
+        f = self.f
+        again, head = f.block(), f.block()
         self.declare(loop.parameters)
         self.give(loop.parameters, loop.initial)
-        self.f.start(head)
+        f.start(again)
+        self.machine.before_trips()
+        f.start(head)
         self.receive(loop.parameters)
         self.block(loop.body)
         if not ir.terminates(loop.body):
             self.give(loop.parameters, loop.following)
-            self.machine.before_repeating(loop)
-            self.f.jump(head)
+            self.repeat(loop, self.machine.after_trip(), head, again)
+
+    def repeat(self, loop: ir.Loop, goes_on: Value | None, head: str, again: str) -> None:
+        if goes_on:
+            self.f.branch(goes_on, head, again, likely=True)
+        else:
+            self.f.jump(head, self.machine.loop_notes(loop))

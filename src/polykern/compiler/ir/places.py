@@ -1,0 +1,45 @@
+"""The leaves that say where a work-item is in its launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from polykern.compiler.ir.builder import Builder
+from polykern.compiler.ir.nodes import Leaf, Value, constant, leaf, word
+from polykern.compiler.ir.types import I64
+from polykern.spec import Word
+
+
+def global_size(dimension: int) -> Value:
+    return word(I64, Word.GLOBAL_SIZE + dimension, 1)
+
+
+def global_id(dimension: int, most_items: int = I64.high) -> Value:
+    return leaf("global_id", I64, Leaf(dimension, 0, most_items - 1))
+
+
+def group_id(dimension: int, local_size: int, most_items: int = I64.high) -> Value:
+    return leaf("group_id", I64, Leaf(dimension, 0, max(most_items // local_size - 1, 0)))
+
+
+def local_id(dimension: int, local_size: int) -> Value:
+    return leaf("local_id", I64, Leaf(dimension, 0, local_size - 1)) if local_size > 1 else constant(I64, 0)
+
+
+def local_index(builder: Builder, local_size: Sequence[int]) -> Value:
+    """A work-item's number in its group."""
+    index = constant(I64, 0)
+    for dimension, length in enumerate(local_size):
+        index = builder.binary(
+            "exact_add", builder.binary("exact_mul", index, length), local_id(dimension, length)
+        )
+    return index
+
+
+def thread() -> Value:
+    """In a kernel's prologue and epilogue: which of the threads that share local memory this is."""
+    return leaf("thread", I64, Leaf(0, 0, 1023))
+
+
+def thread_count() -> Value:
+    return leaf("thread", I64, Leaf(1, 1, 1024))

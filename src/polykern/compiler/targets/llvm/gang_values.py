@@ -1,0 +1,153 @@
+"""The instructions of a gang of work-items, one in each lane.
+
+Uniform values stay scalars, and an affine one is its first lane and its step. Only the rest are vectors.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.targets.llvm import gang_arithmetic, operations
+from polykern.compiler.targets.llvm.gang_memory import Addresses, GangMemory
+from polykern.compiler.targets.llvm.machine import Machine, stored_type
+from polykern.compiler.targets.llvm.scalar import Emitter
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
+from polykern.native.builder import I1, I64, Value, constant
+
+
+class Line(NamedTuple):
+    """Lane `n` is `first + n * step`: always, or if `holds`."""
+
+    first: Value
+    step: int | Value
+    holds: Value | None = None
+
+
+class GangValues(Emitter):
+    """Emits straight code and uniform control flow. A gang's bools are masks."""
+
+    def __init__(self, machine: Machine, lanes: Lanes, vectors: Vectors) -> None:
+        super().__init__(machine)
+        self.lanes = lanes
+        self.vectors = vectors
+        self.wides: dict[ir.Value, Wide] = {}
+        self.lines: dict[ir.Value, Line] = {}
+        self.memory = GangMemory(vectors)
+
+    def line(self, value: ir.Value) -> Line | None:
+        if not self.lanes.varies(value) or not value.serial:
+            return Line(self.scalar(value), int(self.lanes.varies(value)))
+        return self.lines.get(value)
+
+    def wide(self, value: ir.Value) -> Wide:
+        if not self.lanes.is_scalar(value):
+            return self.wides[value]
+        line = self.line(value)
+        assert line
+        if value.type is ir.BOOL:
+            return self.vectors.splat(self.f.cast("sext", line.first, self.vectors.flag))
+        return self._spread(line)
+
+    def _spread(self, line: Line) -> Wide:
+        f, vectors, (first, step, _) = self.f, self.vectors, line
+        if step == 0:
+            return vectors.splat(first)
+        if isinstance(step, int):
+            return each(f.add, vectors.splat(first), vectors.numbers(first.type, step))
+        return each(
+            f.add, vectors.splat(first), each(f.mul, vectors.numbers(first.type), vectors.splat(step))
+        )
+
+    def operand(self, value: ir.Value) -> Wide:
+        """A value as LLVM's instructions take it."""
+        return self.vectors.to_bools(self.wide(value)) if value.type is ir.BOOL else self.wide(value)
+
+    def define(self, value: ir.Value, result: Wide) -> None:
+        f, vectors = self.f, self.vectors
+        self.wides[value] = vectors.from_bools(result) if result[0].type.element is I1 else result
+        if value in self.lanes.likely:
+            line = self._linear(value) if self.lanes.is_linear(value) else None
+            if not line:
+                line = Line(f.extract(result[0], 0), self.lanes.likely[value])
+                matches = each(partial(f.compare, "eq"), result, self._spread(line))
+                line = line._replace(holds=vectors.all(vectors.from_bools(matches)))
+            self.lines[value] = line
+
+    def _linear(self, value: ir.Value) -> Line | None:
+        """The line of a linear operation, from its operands' lines."""
+        f, lines = self.f, [line for arg in value.args if (line := self.line(arg))]
+        if len(lines) < len(value.args):
+            return None
+        first = operations.emit(f, value, [line.first for line in lines])
+        conditions = [line.holds for line in lines if line.holds]
+        holds = f.and_(*conditions) if len(conditions) == 2 else next(iter(conditions), None)
+        if (step := self.lanes.step(value)) is not None:
+            return Line(first, step, holds)
+        # The operation maps steps as it maps values, except that a uniform factor counts whole.
+        steps = [
+            line.first
+            if value.op in ("mul", "shift_left") and not self.lanes.varies(arg)
+            else (constant(line.first.type, line.step) if isinstance(line.step, int) else line.step)
+            for arg, line in zip(value.args, lines, strict=True)
+        ]
+        return Line(first, operations.emit(f, value, steps), holds)
+
+    def instruction(self, value: ir.Value) -> None:
+        f, lanes, vectors, args = self.f, self.lanes, self.vectors, value.args
+        if value.op == "check" and lanes.varies(args[0]):
+            failing = each(f.and_, vectors.mask, each(f.not_, self.wide(args[0])))
+            with f.if_(vectors.any(failing), likely=False):
+                self._fault_in(failing, value)
+        elif value.op == "check" or not lanes.varies(value):
+            super().instruction(value)
+        elif value.op == "load":
+            loaded = self.memory.load(self.addresses(value))
+            self.define(value, [self.from_memory(piece, value.type) for piece in loaded])
+        elif value.op == "store" and lanes.varies(args[0]):
+            self.memory.store(self.addresses(value), each(self.to_memory, self.operand(args[1])))
+        elif value.op == "store":  # the lanes race for one element, so any of them may win
+            elements = vectors.spill(each(self.to_memory, self.operand(args[1])))
+            self.store(value, elements(vectors.lowest(vectors.bits(vectors.mask))))
+        elif value in lanes.steps:
+            line = self._linear(value)
+            assert line
+            self.lines[value] = line
+        else:
+            self.define(value, self._compute(value))
+
+    def _compute(self, value: ir.Value) -> Wide:
+        f, args = self.f, value.args
+        if value.type is ir.BOOL and value.op in ("and", "or", "xor", "not", "rarely"):
+            return each(lambda *masks: operations.emit(f, value, list(masks)), *map(self.wide, args))
+        if value.op == "select" and not self.lanes.varies(args[0]):
+            return each(partial(f.select, self.scalar(args[0])), self.wide(args[1]), self.wide(args[2]))
+        return gang_arithmetic.emit(self.vectors, value, [self.operand(arg) for arg in args])
+
+    def fault(self, check: ir.Value) -> None:
+        self._fault_in(self.vectors.mask, check)
+
+    def _fault_in(self, failing: Wide, check: ir.Value) -> None:
+        """One lane's fault ends the whole launch, so no other lane needs to go on."""
+        f, lane = self.f, self.vectors.lowest(self.vectors.bits(failing))
+        *outer, last = self.machine.ids
+        shown = [self.widened(self._in_lane(arg, lane), arg.type) for arg in check.args[1:]]
+        self.machine.fault(check.data, [*outer, f.add(last, f.cast("zext", lane, I64))], shown)
+
+    def _in_lane(self, value: ir.Value, lane: Value) -> Value:
+        f, line = self.f, self.line(value)
+        if not line or line.holds:
+            return self.vectors.spill(self.wides[value])(lane)
+        return f.add(line.first, f.mul(f.resize(lane, line.first.type, signed=False), line.step))
+
+    def addresses(self, access: ir.Value) -> Addresses:
+        offset, buffer, machine = access.args[0], access.data, self.machine
+        notes = machine.access_notes(buffer, is_load=access.op == "load")
+        at = Addresses(stored_type(buffer.type), machine.base(buffer), lambda: self.wide(offset), notes=notes)
+        line = self.line(offset)
+        if not line or (offset.type.bits < 64 and not isinstance(line.step, int)):
+            return at
+        first = self.element_address(buffer, line.first)
+        return at._replace(first=first, step=line.step, is_even=line.holds)
