@@ -47,8 +47,8 @@ def expm1(x: Real, form: Format) -> Real:
 
 
 def unscaled_exp(high: Real, low: Real, form: Format) -> tuple[Real, Bits]:
-    """exp(high + low) as the arguments of `scale`. The error before the last rounding is under half a ULP,
-    so a result that the format can hold comes out exactly."""
+    """exp(high + low) as the arguments of `scale`. It errs by under half a ULP before the last rounding,
+    which is what lets pow and gamma give whole numbers exactly."""
     limit = EXP_LIMIT[form.wide]
     low = low if abs(high) < limit else form.real(0)
     biased, k, r = split_multiple(clamp(high, -limit, limit, form), 2 * form.bias, form)

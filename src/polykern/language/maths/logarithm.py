@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polykern.language.intrinsics import bitcast, fma
+from polykern.language.intrinsics import bitcast, fma, rarely
 from polykern.language.maths.coefficients import LOG
 from polykern.language.maths.exponential import LN2, LN2_REST, LOG2_E, precise_exp
 from polykern.language.maths.formats import Format, Real, exact_sum, polynomial
@@ -25,9 +25,9 @@ def _split_normal(x: Real, form: Format) -> tuple[Real, Real]:
 def split(x: Real, form: Format) -> tuple[Real, Real]:
     """e and m. Where the logarithm is infinite or NaN, e is that value and m is still finite."""
     exponent, mantissa = _split_normal(x, form)
-    if bitcast(x, form.unsigned) - (1 << form.fraction) >= (2 * form.bias) << form.fraction:
+    if rarely(bitcast(x, form.unsigned) - (1 << form.fraction) >= (2 * form.bias) << form.fraction):
         exponent, mantissa = _split_normal(x * 2.0**form.width, form)
-        special = form.real(-np.inf) if x == 0 else np.sqrt(x)  # inf for inf, else NaN
+        special = x if x > 0 else form.real(-np.inf) if x == 0 else form.real(np.nan)
         exponent = exponent - form.width if 0 < x < np.inf else special
     return exponent, mantissa
 

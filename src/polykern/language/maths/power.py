@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polykern.language.intrinsics import fma
+from polykern.language.intrinsics import fma, rarely
 from polykern.language.maths.coefficients import CBRT, LOG_TAIL
 from polykern.language.maths.exponential import precise_exp
 from polykern.language.maths.formats import Format, Pair, Real, polynomial, power_of_two, times_sign
@@ -45,7 +45,7 @@ def pow(x: Real, y: Real, form: Format) -> Real:
     product = y * high
     result = precise_exp(product, fma(y, low, fma(y, high, -product)), form)
     # The logarithm of zero or infinity came out as NaN, so one test finds every special case.
-    if not (x > 0 and abs(product) < np.inf):
+    if rarely(not (x > 0 and abs(product) < np.inf)):
         if not abs(product) < np.inf:
             result = form.real(np.inf) if (size > 1) == (y > 0) else form.real(0)
             result = x + y if np.isnan(x) or np.isnan(y) else result

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polykern.language.intrinsics import bitcast, fma
+from polykern.language.intrinsics import bitcast, fma, rarely
 from polykern.language.maths.formats import Format, Real, times_sign
 
 
@@ -27,7 +27,7 @@ def _shorten(a: Real, b: Real, form: Format) -> Real:
 
 def _modulo(a: Real, b: Real, form: Format) -> Real:
     """a modulo b, neither negative."""
-    if a > b * 2.0**form.fraction:
+    if rarely(a > b * 2.0**form.fraction):
         a = _shorten(a, b, form)
     return a if a < b else _short_modulo(a, b)
 

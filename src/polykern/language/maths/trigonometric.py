@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polykern.language.intrinsics import bitcast, fma, mulhi
+from polykern.language.intrinsics import bitcast, fma, mulhi, rarely
 from polykern.language.maths.coefficients import COS, SIN, TAN
 from polykern.language.maths.formats import FORMATS, Bits, Format, Real, negate_if_odd, polynomial
 
@@ -87,7 +87,7 @@ def _periodic(x: Real, finish: Callable[[Real, Bits, Format], Real], form: Forma
     for part in HALF_PI_PARTS[form.wide]:
         r = fma(k, -part, r)
     result = finish(r, bitcast(biased, form.unsigned), form)
-    if abs(x) > 2.0 ** HUGE_EXPONENT[form.wide]:
+    if rarely(abs(x) > 2.0 ** HUGE_EXPONENT[form.wide]):
         r, quadrant = _reduce_huge(x, form)
         result = finish(r, quadrant, form)
     return result
