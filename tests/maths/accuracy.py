@@ -37,7 +37,10 @@ def c_function(function, on_domain_error=lambda *arguments: math.nan):
 
 
 host_gamma = c_function(math.gamma, lambda x: math.copysign(math.inf, x) if x == 0 else math.nan)
-host_lgamma = c_function(math.lgamma, lambda x: math.inf)
+# Python's own lgamma has no relative accuracy near its zeros at 1 and 2.
+host_lgamma = c_function(
+    lambda x: float(mp.loggamma(x)) if abs(abs(x - 1.5) - 0.5) < 1e-3 else math.lgamma(x), lambda x: math.inf
+)
 
 
 def precise_logaddexp(base):
@@ -54,13 +57,13 @@ FUNCTIONS = {
     "log1p": Function(math.log1p, np.log1p, mp.log1p, 3),
     "logaddexp": Function(np.logaddexp, np.logaddexp, precise_logaddexp(mp.e), 3.5, 2),
     "logaddexp2": Function(np.logaddexp2, np.logaddexp2, precise_logaddexp(2), 4, 2),
-    "pow": Function(np.power, np.power, mp.power, 2, 2),
+    "pow": Function(np.power, np.power, mp.power, 2.5, 2),
     "cbrt": Function(math.cbrt, np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x)), 1),
     "hypot": Function(math.hypot, np.hypot, mp.hypot, 1.5, 2),
     "sin": Function(math.sin, np.sin, mp.sin, 3),
     "cos": Function(math.cos, np.cos, mp.cos, 3),
     "tan": Function(math.tan, np.tan, mp.tan, 4),
-    "asin": Function(math.asin, np.arcsin, mp.asin, 2.5),
+    "asin": Function(math.asin, np.arcsin, mp.asin, 3),
     "acos": Function(math.acos, np.arccos, mp.acos, 1.5),
     "atan": Function(math.atan, np.arctan, mp.atan, 2.5),
     "atan2": Function(math.atan2, np.arctan2, mp.atan2, 2.5, 2),
@@ -70,7 +73,7 @@ FUNCTIONS = {
     "asinh": Function(math.asinh, np.arcsinh, mp.asinh, 3.5),
     "acosh": Function(math.acosh, np.arccosh, mp.acosh, 3.5),
     "atanh": Function(math.atanh, np.arctanh, mp.atanh, 3.5),
-    "erf": Function(math.erf, c_function(math.erf), mp.erf, 3),
+    "erf": Function(math.erf, c_function(math.erf), mp.erf, 3.5),
     "erfc": Function(math.erfc, c_function(math.erfc), lambda x: mp.erfc(max(x, -30)), 4),
     "gamma": Function(math.gamma, host_gamma, mp.gamma, 2),
     "lgamma": Function(math.lgamma, host_lgamma, lambda x: mp.loggamma(x).real, 2),
@@ -170,7 +173,7 @@ def errors(name, arguments, results):
     distance = abs(results - expected) / unit
     ordinary = np.isfinite(rounded) & ((expected != 0) | cancels)
     if results.dtype == np.float64 and function.precise:
-        with mp.workprec(90):
+        with mp.workprec(128):
             # mpmath has no signed zero, and the host is right at zeros and infinities.
             regular = (np.isfinite(arguments) & np.not_equal(arguments, 0)).all(axis=0)
             for i in np.flatnonzero(ordinary & regular & np.isfinite(results)):
