@@ -15,6 +15,7 @@ from polykern.errors import (
     KernelValueError,
     OutOfBoundsError,
     OutOfMemoryError,
+    RaceError,
 )
 from polykern.language.atomics import (
     atomic_add,
@@ -99,6 +100,7 @@ __all__ = [
     "OutOfBoundsError",
     "OutOfMemoryError",
     "Queue",
+    "RaceError",
     "__version__",
     "asarray",
     "atomic_add",

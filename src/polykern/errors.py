@@ -89,5 +89,9 @@ class KernelAssertionError(Error, AssertionError):
     """An `assert` in a kernel failed."""
 
 
+class RaceError(Error, RuntimeError):
+    """Two work-items touched the same memory in no order. The python device finds this."""
+
+
 class ExchangeError(Error, BufferError):
     """An array cannot be handed to another library in the way that it asks."""

@@ -40,6 +40,7 @@ class ImageFormat(IntEnum):
 
     CPU_OBJECT = 1
     PTX = 2
+    PYTHON = 3  # no bytes: the variant holds a `Script`
 
 
 class MemoryKind(IntEnum):

@@ -8,7 +8,7 @@ NUMBERS = {
     "Word": dict(FAULT_CLAIM=0, FAULT_RECORD=1, TAG=2, GLOBAL_SIZE=3, GROUP_ORIGIN=6, ARGUMENTS=9),
     "Record": dict(SITE=0, TAG=1, WORK_ITEM=2, VALUES=5, LENGTH=32),
     "FaultKind": dict(INDEX=1, OVERFLOW=2, ZERO_DIVISION=3, VALUE=4, ASSERTION=5, RACE=6),
-    "ImageFormat": dict(CPU_OBJECT=1, PTX=2),
+    "ImageFormat": dict(CPU_OBJECT=1, PTX=2, PYTHON=3),
     "MemoryKind": dict(DEVICE=1, HOST=2, SHARED=3),
     "DeviceType": dict(CPU=1, GPU=2, FPGA=3),
 }

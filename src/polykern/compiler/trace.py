@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from types import CellType
+from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.compiler.signature import Options, Signature
@@ -45,3 +45,5 @@ class Trace(NamedTuple):
     uses_groups: bool
     parameters: tuple[str, ...]
     locations: Mapping[ir.Value, Location]  # of its stores and its float64 values
+    function: FunctionType
+    breakpoint: Location | None  # its first call of `breakpoint()`

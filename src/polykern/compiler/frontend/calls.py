@@ -25,6 +25,7 @@ def call(
     arguments: Sequence[Operand],
     keywords: Mapping[str, Operand] = _NO_KEYWORDS,
 ) -> Operand:
+    context.note("call", (callee, arguments, keywords))
     match callee:
         case Closure(node, parent, defaults):
             frame = Frame(parent.function, parent.source, node, context.location(), parent)
@@ -125,9 +126,11 @@ def _inline(context: Context, frame: Frame, variables: dict[str, Operand]) -> Op
     frame.local_names = frozenset(assigned_names(body))
     calling, context.node = context.node, node
     context.frames.append(frame)
+    context.note("enter")
     with Join(context, keeps_variables=False) as frame.exits["return"]:
         Statements(context, call).run(body)
         frame.exits["return"].arrive(NONE)
+    context.note("leave", frame.exits["return"].result)
     context.frames.pop()
     context.node = calling
     end = frame.exits["return"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -52,6 +52,17 @@ class Frame:
 _LIBRARY = ("polykern.language", "polykern.compiler")
 
 
+class Note(NamedTuple):
+    """One thing that happened while the user's code was read. The python target follows these."""
+
+    event: str
+    frame: Frame
+    node: ast.AST
+    data: Any
+    variables: dict[str, Operand]
+    serial: int  # above those of the instructions built so far
+
+
 class Context:
     """`node` is the syntax being compiled, which errors and faults point at."""
 
@@ -71,6 +82,8 @@ class Context:
         self.watches: dict[tuple[int, str], Watch] = {}
         self.locations: dict[ir.Value, Location] = {}  # of stores and of float64 values
         self.uses_groups = False
+        self.breakpoint: Location | None = None
+        self.journal: list[Note] | None = None
         self._tables: dict[int, tuple[object, View]] = {}
         self._call = call
 
@@ -86,6 +99,11 @@ class Context:
     def call(self, function: Callable[..., Any], *arguments: Operand) -> Operand:
         """Inline a function that is written in the kernel language."""
         return self._call(self, Known(function), arguments)
+
+    def note(self, event: str, data: object = None) -> None:
+        """Add to the journal, if one is kept."""
+        if self.journal is not None and not (frame := self.frame).is_library:
+            self.journal.append(Note(event, frame, self.node, data, dict(frame.variables), ir.Scope().serial))
 
     # Errors and faults
 

@@ -95,6 +95,7 @@ class Expressions:
         context = self.context
         outer, context.node = context.node, node
         result = self._evaluate(node)
+        context.note("value", result)
         if isinstance(result, Number) and result.value.type is ir.F64 and result.value.serial:
             context.locations.setdefault(result.value, context.location())
         context.node = outer

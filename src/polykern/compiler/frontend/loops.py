@@ -45,6 +45,7 @@ class _Attempt:
         self._jump_counts = [(join.scope.jumps, len(join.scope.jumps)) for join in context.joins]
         self._nested = context.builder.nested()
         self._kept = False
+        self._notes = len(context.journal or ())
 
     def keep(self) -> None:
         self._kept = True
@@ -59,6 +60,8 @@ class _Attempt:
             self._context.builder.block += self._block
             return
         self._context.frame.variables = self._variables
+        if self._context.journal:
+            del self._context.journal[self._notes :]
         for jumps, count in self._jump_counts:
             del jumps[count:]
 
@@ -100,6 +103,7 @@ def _trip(context: Context, parts: LoopParts, state: State, end: Join) -> None:
         frame.exits = frame.exits | {"break": end, "continue": next_trip}
         parts.body(state)
         next_trip.arrive()
+    context.note("continue")
     frame.exits, frame.weak_at_loop_entry = outer
 
 
@@ -110,6 +114,7 @@ def _unrolled(context: Context, parts: LoopParts, trips: int) -> bool:
     state: State = iteration.initial
     with Join(context) as end:
         for trip in range(trips):
+            context.note("trip")
             _leave_unless(context, parts.test(state), parts, end)
             if not builder.terminated:
                 _trip(context, parts, state, end)
@@ -120,6 +125,7 @@ def _unrolled(context: Context, parts: LoopParts, trips: int) -> bool:
                 end.arrive()
                 return False
             state = iteration.advance(state)
+        context.note("trip")
         _leave_unless(context, ir.FALSE, parts, end)
     return True
 
@@ -158,6 +164,7 @@ def _try_forms(
     with builder.nested(repeats=True) as body:
         values = iter(parameters)
         frame.variables = before | {name: rebuild(form, values) for name, form in forms.items()}
+        context.note("repeat", late)
         _leave_unless(context, parts.test(state), parts, end)
         frame.variables |= {name: before.get(name, UNBOUND) for name in late}
         if not builder.terminated:

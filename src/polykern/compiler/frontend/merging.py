@@ -269,6 +269,7 @@ def branch(
     otherwise: Callable[[], Operand | None],
 ) -> Operand | None:
     """Run one of two pieces of code, and merge the variables and the results."""
+    context.note("branch", condition)
     if condition.op == "constant":
         return then() if condition.data else otherwise()
     frame, arms = context.frame, []
@@ -280,6 +281,7 @@ def branch(
                 join.arrive(arm())
             arms.append(block)
         context.builder.branch(condition, *arms)
+    context.note("merge", join.result)
     return join.result
 
 

@@ -27,6 +27,7 @@ class Statements(Expressions):
             if context.builder.terminated:
                 break
             context.node = statement
+            context.note("statement")
             if context.builder.count > MAX_INSTRUCTIONS:
                 context.fail(
                     f"the kernel is too large: with its helpers inlined it passes the limit of "
@@ -89,6 +90,7 @@ class Statements(Expressions):
     def _assign(self, target: ast.expr, value: Operand) -> None:
         context = self.context
         outer, context.node = context.node, target
+        context.note("assign", value)
         match target:
             case ast.Name():
                 context.frame.variables[target.id] = value
@@ -161,11 +163,13 @@ class Statements(Expressions):
 
         def body(state: State) -> None:
             if isinstance(node, ast.For):
+                context.note("item", state)
                 self._assign(node.target, iteration.item(state))
             self.run(node.body)
 
         assigned = assigned_names([node.target if isinstance(node, ast.For) else node.test, *node.body])
         loops.loop(context, loops.LoopParts(iteration, assigned, test, body, lambda: self.run(node.orelse)))
+        context.note("break")
 
 
 def _accumulates(node: ast.expr, name: str) -> bool:

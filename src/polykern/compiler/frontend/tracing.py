@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from polykern.compiler import ir
 from polykern.compiler.frontend.agreement import check_agreement
 from polykern.compiler.frontend.calls import call, call_function
-from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.context import Context, Note
 from polykern.compiler.frontend.numbers import unchecked
 from polykern.compiler.frontend.values import LargeInt, Number, Operand, Tuple, View
 from polykern.compiler.ir.nodes import word
@@ -35,14 +35,14 @@ from polykern.compiler.trace import Trace
 from polykern.errors import CompileError
 
 
-def trace(function: Callable[..., Any], signature: Signature, options: Options) -> Trace:
+def trace(
+    function: Callable[..., Any], signature: Signature, options: Options, journal: list[Note] | None = None
+) -> Trace:
     assert isinstance(function, FunctionType)
     context = Context(signature, options, call)
+    context.journal = journal
     names = function.__code__.co_varnames
-    arguments = [
-        _argument(context, type, first, n)
-        for (type, first), n in zip(placed(signature.arguments), names, strict=False)
-    ]
+    arguments = launch_arguments(context, names)
     with nesting_limit():
         call_function(context, function, arguments, {})
         if not context.uses_groups:
@@ -50,7 +50,7 @@ def trace(function: Callable[..., Any], signature: Signature, options: Options) 
         body, words = context.builder.block, total_words(signature)
         kernel = ir.Kernel(function.__name__, signature.rank, words, options, body, signature.local_size)
         check_agreement(kernel, context.locations)
-        text = render(kernel, complete=True)
+        text = render(kernel, complete=True) + "\nbreakpoint" * bool(context.breakpoint)
     stores = (value for value in ir.instructions(kernel.body) if value.op in WRITES and value.data.words)
     return Trace(
         kernel,
@@ -62,7 +62,15 @@ def trace(function: Callable[..., Any], signature: Signature, options: Options) 
         context.uses_groups,
         names[: len(arguments)],
         context.locations,
+        function,
+        context.breakpoint,
     )
+
+
+def launch_arguments(context: Context, names: Sequence[str]) -> list[Operand]:
+    """What stands for each argument of the launch."""
+    pairs = zip(placed(context.signature.arguments), names, strict=False)
+    return [_argument(context, type, first, name) for (type, first), name in pairs]
 
 
 @contextmanager

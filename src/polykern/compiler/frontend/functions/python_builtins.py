@@ -168,11 +168,17 @@ def _type(context: Context, operand: Operand, /) -> Known:
     return Known({"b": bool, "f": float}.get(kind.type.kind, int) if kind.weak else kind.type.dtype.type)
 
 
+def _breakpoint(context: Context) -> Operand:
+    context.breakpoint = context.breakpoint or context.location()
+    return NONE
+
+
 HANDLERS: dict[Any, Callable[..., Operand]] = {
     abs: lambda context, number, /: arithmetic.unary(context, "abs", number),
     all: partial(_any_or_all, "and"),
     any: partial(_any_or_all, "or"),
     bool: _bool,
+    breakpoint: _breakpoint,
     divmod: _divmod,
     enumerate: _enumerate,
     float: _float,
