@@ -69,7 +69,7 @@ class StandIn:
             "MAX_GRID_DIM_X": 2**31 - 1,
             "MAX_GRID_DIM_Y": 65535,
             "MAX_GRID_DIM_Z": 65535,
-            "MAX_SHARED_MEMORY_PER_BLOCK": 49152,
+            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 232448,
             "MULTIPROCESSOR_COUNT": 132,
             "COMPUTE_CAPABILITY_MAJOR": 9,
             "COMPUTE_CAPABILITY_MINOR": 0,
@@ -194,6 +194,9 @@ class StandIn:
         log = ctypes.c_char * given[number("CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES")]
         log.from_address(given[number("CU_JIT_ERROR_LOG_BUFFER")]).value = b"line 1; fatal : Missing .version"
         return number("CUDA_ERROR_INVALID_PTX")
+
+    def _cuFuncSetAttribute(self, function, attribute, value):
+        return 0 if attribute == number("CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES") else INVALID_VALUE
 
     def _cuModuleUnload(self, module):
         return self._unmake("module", module)

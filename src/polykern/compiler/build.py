@@ -73,6 +73,9 @@ def build(trace: Trace, target: Target, words: Sequence[int] | None) -> Variant:
         compiled.items_per_unit,
         compiled.cost,
         has_loops(kernel.body),
+        kernel.local_size,
+        compiled.reserved_bytes,
+        bool(kernel.epilogue),
     )
     return Variant(compiled.image(), plan)
 

@@ -74,7 +74,10 @@ class Plan(NamedTuple):
     cost: int  # roughly, machine instructions per unit; each loop's body counts once
     has_loops: bool  # whether a unit may cost far more than that
     local_size: tuple[int, ...] | None = None  # set if a block must be exactly one work-group
-    scratch_bytes: int = 0  # memory that a CPU thread needs while it runs units
+    scratch_bytes: int = (
+        0  # memory that a CPU thread needs while it runs units, or a GPU block's local memory
+    )
+    strides: bool = False  # a GPU grid may be smaller than the launch, and should be: its threads loop
 
     def fault(self, record: Sequence[int]) -> errors.Error:
         """The error that a fault record, read as signed words, stands for."""

@@ -150,6 +150,11 @@ class Module:
         self._lines.append(f'@"{name}" = {declared} c"{escaped}", align 64')
         return Value(pointer(space), f'@"{name}"')
 
+    def external(self, name: str, space: int) -> Value:
+        """Memory that is defined elsewhere, aligned to 16."""
+        self._lines.append(f'@"{name}" = external addrspace({space}) global [0 x i8], align 16')
+        return Value(pointer(space), f'@"{name}"')
+
     def metadata(self, content: str) -> str:
         """Add a metadata node, and give the reference to it. `{self}` in it stands for that reference."""
         reference = f"!{len(self._lines)}"

@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from polykern.errors import InternalError
+from polykern.errors import CompileError, InternalError
 from polykern.runtime.locks import SETUP
 from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
 from polykern.spec import Record, Word
@@ -37,6 +37,12 @@ class Program:
         self.unused: deque[tuple[OpenDevice, int, int]] | None = None
         self.opened = opened
         self.plan = variant.plan
+        limit = opened.device.info.local_memory_bytes
+        if not opened.is_host and variant.plan.scratch_bytes > limit:
+            raise CompileError(
+                f"kernel {variant.plan.kernel_name} needs {variant.plan.scratch_bytes} bytes of local memory, "
+                f"and the limit of {opened.device.name} is {limit}"
+            )
         self.number = next(_numbers) % (1 << PROGRAM_BITS)
         self.handle = opened.context.load(variant)
         self.unused = _unused

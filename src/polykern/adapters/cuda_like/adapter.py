@@ -113,6 +113,9 @@ class CudaLikeContext(Context):
             attribute = self._numbers.func_attribute_max_threads_per_block
             self._call(self._symbols.function_attribute, byref(most_threads), attribute, function)
             x, y, z = _fixed_block(plan, most_threads.value)
+            if plan.scratch_bytes:
+                attribute = self._numbers.func_attribute_max_dynamic_shared_size_bytes
+                self._call(self._symbols.set_function_attribute, function, attribute, plan.scratch_bytes)
         except BaseException:
             self._destroy(self._symbols.unload_module, module)
             raise
@@ -124,6 +127,8 @@ class CudaLikeContext(Context):
             rank=plan.rank,
             items_per_thread=plan.items_per_unit,
             most_threads=most_threads.value,
+            local_bytes=plan.scratch_bytes,
+            strides=plan.strides,
             block_x=x,
             block_y=y,
             block_z=z,

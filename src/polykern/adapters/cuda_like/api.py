@@ -35,6 +35,7 @@ class Symbols(NamedTuple):
     unload_module: str
     get_function: str
     function_attribute: str
+    set_function_attribute: str
     launch: str
     create_stream: str
     destroy_stream: str
@@ -62,11 +63,12 @@ class Numbers(NamedTuple):
     device_attribute_max_grid_dim_x: int
     device_attribute_max_grid_dim_y: int
     device_attribute_max_grid_dim_z: int
-    device_attribute_max_shared_memory_per_block: int
+    device_attribute_max_shared_memory_per_block_optin: int
     device_attribute_multiprocessor_count: int
     device_attribute_compute_capability_major: int
     device_attribute_compute_capability_minor: int
     func_attribute_max_threads_per_block: int
+    func_attribute_max_dynamic_shared_size_bytes: int
     memhostalloc_portable: int
     memhostalloc_devicemap: int
     mem_attach_global: int

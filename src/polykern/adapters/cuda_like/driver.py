@@ -106,7 +106,9 @@ class Driver:
                 self.attribute(index, numbers.device_attribute_max_block_dim_y),
                 self.attribute(index, numbers.device_attribute_max_block_dim_x),
             ),
-            local_memory_bytes=self.attribute(index, numbers.device_attribute_max_shared_memory_per_block),
+            local_memory_bytes=self.attribute(
+                index, numbers.device_attribute_max_shared_memory_per_block_optin
+            ),
             is_host=False,
             dlpack_type=self.api.dlpack_type,
         )

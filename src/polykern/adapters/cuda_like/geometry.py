@@ -11,6 +11,7 @@ AXES = "xyz"
 WARP = 32
 MOST_THREADS = 256
 BLOCKS_PER_MULTIPROCESSOR = 4  # blocks shrink, down to a warp, until there are this many
+RESIDENT_BLOCKS = 8  # of the most threads, on one multiprocessor
 NARROW_ROW = 128  # a block takes a row of up to this many threads whole
 WIDE_ROW = 1024  # from here on, a tile that is two warps wide wastes little
 MOST_THREADS_Z = 64
@@ -40,6 +41,19 @@ def block(f: Function, device: Fields, program: Fields, extent: list[Value]) -> 
         ):
             variable.set(size)
     return [variable.get() for variable in shape]
+
+
+def grid(
+    f: Function, device: Fields, program: Fields, extent: list[Value], block: list[Value]
+) -> list[Value]:
+    """Blocks for all the threads; or, if those loop, no more than the GPU runs at once."""
+    counts = [f.variable(I64, ceiling(f, *pair)) for pair in zip(extent, block, strict=True)]
+    with f.if_(program.is_set("strides")):
+        room = f.mul(device["multiprocessors"], RESIDENT_BLOCKS)
+        for count in counts:
+            count.set(f.intrinsic("umin", count.get(), room))
+            room = f.binary("udiv", room, count.get())
+    return [count.get() for count in counts]
 
 
 def _budget(f: Function, device: Fields, program: Fields, extent: list[Value]) -> Value:

@@ -36,6 +36,8 @@ class Program(Structure):
         ("rank", c_int64),
         ("items_per_thread", c_int64),
         ("most_threads", c_int64),  # in a block, given the registers that the kernel uses
+        ("local_bytes", c_int64),
+        ("strides", c_int64),
         ("block_x", c_int64),  # all 0 if any shape will do
         ("block_y", c_int64),
         ("block_z", c_int64),

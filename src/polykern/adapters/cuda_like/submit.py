@@ -57,18 +57,18 @@ def _define_submit(module: Module, numbers: Numbers) -> None:
     device = Fields(f, Device, program["device"])
     extent = geometry.threads(f, program, words)
     block = geometry.block(f, device, program, extent)
-    grid = [geometry.ceiling(f, count, size) for count, size in zip(extent, block, strict=True)]
+    grid = geometry.grid(f, device, program, extent, block)
     parameters = _parameter_buffer(f, numbers, words, program.address("parameter_bytes"))
     with _in_context(f, device) as status, _parts(f, device, grid, words, status) as part:
         sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
-        no_local_memory, no_list = constant(I32, 0), constant(PTR, 0)
+        local_bytes, no_list = f.resize(program["local_bytes"], I32, signed=False), constant(PTR, 0)
         status.set(
             f.call(
                 device["launch"],
                 I32,
                 program["function"],
                 *sizes,
-                no_local_memory,
+                local_bytes,
                 stream,
                 no_list,
                 parameters,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from polykern.compiler import ir
 from polykern.compiler.ir.nodes import inputs_of_merges
-from polykern.compiler.ir.operations import OPERATIONS, WRAPPING, Effect
+from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, WRAPPING, Effect
 
 EXACT = 65
 """All of a value matters, and so does whether it overflowed."""
@@ -47,8 +47,8 @@ def demanded_bits(
 def _of_operands(kernel: ir.Kernel, value: ir.Value, bits: int, past_checks: bool) -> Iterable[int]:
     op, args = value.op, value.args
     last = args[-1].data if args and args[-1].op == "constant" else None
-    if op in ("load", "store"):
-        return 32 if value.data in kernel.small else EXACT, EXACT
+    if op in ACCESSES:
+        return 32 if value.data in kernel.small else EXACT, EXACT, EXACT
     if op == "cast" and value.type.is_integer:
         return (min(bits, value.type.bits),)
     if value.type.is_integer and value.type.bits == 64:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.variance import Variance
+from polykern.compiler.analysis.variance import Variance, within_group
 from polykern.compiler.ir.nodes import inputs_of_merges
 from polykern.compiler.ir.operations import WRAPPING
 
@@ -22,7 +22,7 @@ class Lanes:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self._variance = Variance(kernel)
-        self._dimension = 1 << kernel.rank - 1
+        self._dimension = within_group(kernel.rank - 1)
         self.steps: dict[ir.Value, int | None] = {}
         self.likely: dict[ir.Value, int] = {}
         inputs = inputs_of_merges(kernel.body)
@@ -49,16 +49,19 @@ class Lanes:
 
     def is_scalar(self, value: ir.Value) -> bool:
         """Whether a gang needs no vector for a value."""
-        return not self.varies(value) or value.op == "global_id" or value in self.steps
+        return not self.varies(value) or not value.serial or value in self.steps
 
     def step(self, value: ir.Value) -> int | None:
         """The step that a value has, or usually has, if that is known."""
         if not self.varies(value):
             return 0
-        return 1 if value.op == "global_id" else self.steps.get(value, self.likely.get(value))
+        return 1 if not value.serial else self.steps.get(value, self.likely.get(value))
 
     def _classify(self, value: ir.Value, inputs: Mapping[ir.Value, Sequence[ir.Value]]) -> None:
         if not (value.type.is_integer and self.varies(value)):
+            return
+        if value.op == "merge" and (start := self._start_of_counter(value, inputs)):
+            self.steps[value] = self.step(start)
             return
         step = self._linear_step(value)
         if step is not None and abs(step) > _LONGEST_STEP:
@@ -67,6 +70,18 @@ class Lanes:
             self.steps[value] = step
         elif (guess := step if self.is_linear(value) else self._guess(value, inputs)) is not None:
             self.likely[value] = guess
+
+    def _start_of_counter(
+        self, merge: ir.Value, inputs: Mapping[ir.Value, Sequence[ir.Value]]
+    ) -> ir.Value | None:
+        """The affine start of a loop's parameter that changes alike in every lane, and so stays affine."""
+        start, following = inputs[merge][0], inputs[merge][-1]
+        is_counter = (
+            following.op in ("add", "sub")
+            and following.args[0] is merge
+            and not self.varies(following.args[1])
+        )
+        return start if is_counter and self.is_scalar(start) and self.step(start) is not None else None
 
     def is_linear(self, value: ir.Value) -> bool:
         """Whether a value is affine when its operands are, since wrapping does not disturb it."""

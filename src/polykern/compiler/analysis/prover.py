@@ -20,13 +20,13 @@ from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import ALWAYS, NEVER, Condition, all_of, any_of, at_least_zero
 from polykern.compiler.ir.operations import WRAPPING
 from polykern.compiler.ir.places import global_size
-from polykern.spec import MAX_WORDS, Word
+from polykern.spec import MAX_RANK, MAX_WORDS, Word
 
 _STEPS = 120  # for one claim
 _MOST_TERMS = 12
 _MOST_CASES = 6
 _UNLIKELY_SIZE = 2**29  # a condition that needs a size this large is not worth testing
-_FIRST_VALUE = MAX_WORDS + 4  # atoms are words, then global ids, then values
+_FIRST_VALUE = MAX_WORDS + 2 * MAX_RANK  # atoms are words, then ids, then values
 _ONE = Polynomial.number(1)
 
 
@@ -52,6 +52,7 @@ Knowledge: TypeAlias = Mapping[int, tuple[_Known, ...]]
 class Prover:
     def __init__(self, kernel: ir.Kernel, ranges: Ranges) -> None:
         self._ranges = ranges
+        self._local_size = kernel.local_size or ()
         self._atoms: dict[int, ir.Value] = {}
         self._polynomials: dict[ir.Value, Polynomial] = {}
         self._knowledge: dict[Path | None, Knowledge] = {None: {}}
@@ -124,8 +125,8 @@ class Prover:
     def _atom(self, value: ir.Value) -> Polynomial:
         if value.op == "word" and value.type is not ir.U64:
             atom = value.data.number
-        elif value.op == "global_id":
-            atom = MAX_WORDS + value.data.number
+        elif value.op.endswith("_id"):
+            atom = MAX_WORDS + value.data.number + MAX_RANK * (value.op == "local_id")
         else:
             # A uint64 word is no atom of a condition, which reads words as signed.
             atom = _FIRST_VALUE + (MAX_WORDS + value.serial if value.serial else value.data.number)
@@ -175,8 +176,11 @@ class Prover:
         yield from (_Bound(_ONE, Polynomial.number(-low)), _Bound(-_ONE, Polynomial.number(high)))
 
     def _bounds_by_definition(self, value: ir.Value) -> Iterator[_Bound]:
-        if value.op == "global_id":
-            yield _Bound(-_ONE, Polynomial.atom(Word.GLOBAL_SIZE + value.data.number) - 1)
+        if value.op in ("global_id", "group_id"):
+            size = self._local_size[value.data.number] if value.op == "group_id" else 1
+            yield _Bound(
+                Polynomial.number(-size), Polynomial.atom(Word.GLOBAL_SIZE + value.data.number) - size
+            )
         elif step := self._ranges.steps.get(value):
             start = self.polynomial(self._ranges.initial[value])
             if step[0] >= 0 or step[1] <= 0:

@@ -87,14 +87,11 @@ class Variance:
         self.control[statement] = control
 
     def _scope(self, scope: ir.Scope) -> None:
-        before = self.scopes.setdefault(scope, 0)
-        self._enclosing.append((scope, before))
+        self._enclosing.append((scope, 0))
         self._left[scope] = 0
         self._block(scope.body)
         self._enclosing.pop()
-        self.scopes[scope] |= self._left.pop(scope)
-        # A jump through this scope to an outer one has seen only what was known of it before.
-        self._changed |= self.scopes[scope] != before
+        self.scopes[scope] = self._left.pop(scope)
         for result in scope.results:
             self.values[result] = self.of(result) | self.scopes[scope]
 
@@ -113,7 +110,7 @@ class Variance:
         for scope, dimensions in reversed(self._enclosing):
             if scope is jump.scope:
                 break
-            self._left[jump.scope] |= dimensions
+            self._left[jump.scope] |= self._left[scope] if scope else dimensions
 
     def _merge(self, merges: Sequence[ir.Value], values: Sequence[ir.Value]) -> bool:
         grew = False

@@ -52,6 +52,10 @@ class Builder:
             self.count += 1
         return value
 
+    def forget_memory(self) -> None:
+        """Say that memory may have been changed by statements that were placed by hand."""
+        self._memory_state += 1
+
     def unary(self, op: str, value: Value) -> Value:
         return self.emit(op, value.type, (value,))
 

@@ -42,7 +42,7 @@ _ON_NUMPY_FLOATS = {name: getattr(np, name) for name in ("divide", "sqrt", "floo
 def evaluate(op: str, type: Type, args: tuple[Value, ...]) -> Any:
     """The result of an operation on constants, before it is wrapped to its type; None to leave it be."""
     numbers = [arg.data for arg in args]
-    if op in _ON_PYTHON_NUMBERS:
+    if op in _ON_PYTHON_NUMBERS and not (type.is_float and op in ("min", "max")):
         return _ON_PYTHON_NUMBERS[op](*numbers)
     if op in _ON_NUMPY_FLOATS:
         with np.errstate(all="ignore"):

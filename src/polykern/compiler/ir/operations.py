@@ -35,7 +35,7 @@ OPERATIONS: dict[str, Operation] = {
     "saturating_add": Operation("II:I", cost=4),
     # The divisor is not zero. The first two round down and wrap; "quotient" is for unsigned types alone.
     **dict.fromkeys(("floor_divide", "modulo", "quotient"), Operation("II:I", Effect.GUARDED, 12)),
-    **dict.fromkeys(("min", "max"), Operation("II:I")),
+    **dict.fromkeys(("min", "max"), Operation("NN:N")),  # of floats: NaN wins, and -0.0 is less than 0.0
     "mulhi": Operation("II:I", cost=4),
     "mul_overflows": Operation("II:b", cost=4),
     **dict.fromkeys(("and", "or", "xor"), Operation("LL:L")),
@@ -53,7 +53,8 @@ OPERATIONS: dict[str, Operation] = {
     "to_integer": Operation("?:I"),  # a float, truncated; some value of the type if it does not fit
     "bitcast": Operation("?:N"),
     "divide": Operation("FF:F", cost=6),
-    "sqrt": Operation("F:F", cost=6),
+    "sqrt": Operation("F:F", cost=6),  # `data` is True where these two may be approximate
+    "rsqrt": Operation("F:F", cost=8),  # to 2 ULP
     "fma": Operation("FFF:F"),
     "copysign": Operation("FF:F", cost=2),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), Operation("F:F")),
@@ -99,6 +100,8 @@ COMMUTATIVE = frozenset(
 ATOMICS = frozenset(op for op in OPERATIONS if op.startswith("atomic_"))
 ACCESSES = ATOMICS | {"load", "store"}
 """The operations whose `data` is a buffer, and whose first operand an offset into it."""
+COMBINING = {f"atomic_{op}": op for op in ("add", "min", "max", "and", "or", "xor")}
+"""The atomics that may be done in any order, with how each combines two values."""
 WRITES = ACCESSES - {"load", "atomic_load"}
 COLLECTIVES = frozenset({"barrier", "shuffle", *(op for op in OPERATIONS if "group_" in op)})
 WRAPPING = {"exact_add": "add", "exact_sub": "sub", "exact_mul": "mul"}

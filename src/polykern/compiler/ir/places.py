@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from polykern.compiler.ir.builder import Builder
 from polykern.compiler.ir.nodes import Leaf, Value, constant, leaf, word
-from polykern.compiler.ir.types import I64
+from polykern.compiler.ir.types import BOOL, I64, Type
 from polykern.spec import Word
 
 
@@ -26,14 +26,18 @@ def local_id(dimension: int, local_size: int) -> Value:
     return leaf("local_id", I64, Leaf(dimension, 0, local_size - 1)) if local_size > 1 else constant(I64, 0)
 
 
-def local_index(builder: Builder, local_size: Sequence[int]) -> Value:
-    """A work-item's number in its group."""
-    index = constant(I64, 0)
+def local_index(builder: Builder, local_size: Sequence[int], type: Type | None = None) -> Value:
+    """A work-item's number in its group: as a Python int, or for code that is narrowed already in a type."""
+    index, exact = constant(type or I64, 0), "" if type else "exact_"
     for dimension, length in enumerate(local_size):
-        index = builder.binary(
-            "exact_add", builder.binary("exact_mul", index, length), local_id(dimension, length)
-        )
+        own = builder.cast(local_id(dimension, length), index.type)
+        index = builder.binary(f"{exact}add", builder.binary(f"{exact}mul", index, length), own)
     return index
+
+
+def each_item() -> Value:
+    """The condition of an `If` that stands for a loop over the work-items of a group."""
+    return leaf("each_item", BOOL, Leaf(0, 0, 1))
 
 
 def thread() -> Value:

@@ -28,6 +28,7 @@ class Rewriter:
         self.builder = builder or Builder()
         self.replacements: dict[Value, Value] = {}
         self.scopes: dict[Scope, Scope] = {}
+        self.loop_depth = 0
 
     def rewrite(self, kernel: Kernel) -> Kernel:
         self.block(kernel.body)
@@ -121,7 +122,9 @@ class Rewriter:
         parameters = [self.replacements[parameter] for parameter, _, _ in changing]
         initial = [start for _, start, _ in changing]
         with self.builder.nested(repeats=True) as body:
+            self.loop_depth += 1
             self.block(old.body)
+            self.loop_depth -= 1
             after = (
                 initial if self.builder.terminated else [self.passed(p, value) for p, _, value in changing]
             )

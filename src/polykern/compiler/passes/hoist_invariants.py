@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.ir.nodes import blocks_of, escapes, has_loops
-from polykern.compiler.ir.operations import OPERATIONS, Effect
+from polykern.compiler.ir.operations import OPERATIONS, WRITES, Effect
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 
@@ -78,11 +78,11 @@ class _Hoisting(Rewriter):
         block += [*moved, loop]
 
     def _invariants(self, loop: ir.Loop, always: ir.Block) -> list[ir.Value]:
-        """`always` is what runs in the first trip, once the test is passed.
-
-        A load or a division may rely on a check of its operands, but such a check is invariant as well.
-        """
-        written = {value.data for value in ir.instructions(loop.body) if value.op == "store"}
+        """`always` is what runs in the first trip, once the test is passed."""
+        values = list(ir.instructions(loop.body))
+        written = {value.data for value in values if value.op in WRITES or value.op == "allocate"}
+        if any(value.op == "fence" for value in values):  # it may be waiting for anything to change
+            written |= {value.data for value in values if value.op == "load"}
         inside = set(loop.parameters)
         reached = set(_unconditional(always))
         moved = []
@@ -94,8 +94,8 @@ class _Hoisting(Rewriter):
                     moved.append(statement)
                 else:
                     inside.add(statement)
-                    if statement.op == "check" and statement.args[0] not in inside:
-                        reached.clear()  # only its message keeps it here, and what follows may rely on it
+                    if statement.op == "check":
+                        reached.clear()  # what follows may have been proved safe by it
             elif isinstance(statement, ir.Scope | ir.Loop):
                 inside.update(statement.results if isinstance(statement, ir.Scope) else statement.parameters)
         return moved

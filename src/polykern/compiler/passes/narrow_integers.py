@@ -13,7 +13,7 @@ from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.prover import Prover
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import Condition, all_of
-from polykern.compiler.ir.operations import WRAPPING
+from polykern.compiler.ir.operations import ACCESSES, WRAPPING
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes import divisions
 from polykern.compiler.passes.settings import Settings
@@ -114,7 +114,7 @@ class _Narrowing(Rewriter):
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         builder, op = self.builder, old.op
-        if op in ("load", "store"):
+        if op in ACCESSES:
             rest = (
                 builder.cast(arg, before.type) for arg, before in zip(args[1:], old.args[1:], strict=True)
             )

@@ -6,11 +6,14 @@ from collections.abc import Callable
 
 from polykern.compiler import ir
 from polykern.compiler.ir.verifier import verify
+from polykern.compiler.passes.combine_atomics import combine_atomics
 from polykern.compiler.passes.flatten_branches import flatten_branches
 from polykern.compiler.passes.fuse_products import fuse_products
 from polykern.compiler.passes.hoist_invariants import hoist_invariants
 from polykern.compiler.passes.inline_maths import inline_maths
 from polykern.compiler.passes.lower_checks import lower_checks
+from polykern.compiler.passes.lower_collectives import lower_collectives
+from polykern.compiler.passes.lower_float_atomics import lower_float_atomics
 from polykern.compiler.passes.merge_stores import merge_stores
 from polykern.compiler.passes.narrow_integers import narrow_integers
 from polykern.compiler.passes.prove_checks import prove_checks
@@ -19,20 +22,27 @@ from polykern.compiler.passes.remove_dead import remove_dead
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.passes.specialize_layout import specialize_layout
 from polykern.compiler.passes.split_exits import split_exits
+from polykern.compiler.passes.split_regions import split_regions
+from polykern.compiler.passes.zero_arrays import zero_arrays
 
 PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     relax_overflow,
     specialize_layout,
     prove_checks,
+    lower_collectives,
     narrow_integers,
     lower_checks,
     merge_stores,
+    zero_arrays,
     hoist_invariants,
+    combine_atomics,
+    lower_float_atomics,
     fuse_products,
     inline_maths,
     flatten_branches,
     split_exits,
     remove_dead,
+    split_regions,
 )
 
 

@@ -32,7 +32,7 @@ class _Proofs(Rewriter):
             return self.builder.emit(old.op, old.type, args)
         if old.op == "modulo" and old.type is ir.I64 and (wrapped := self._wrap_once(old, *args)):
             return wrapped
-        if old.op in ("min", "max"):
+        if old.op in ("min", "max") and old.type.is_integer:
             first, second = self._ranges.operands[old]
             if first[1] <= second[0] or second[1] <= first[0]:
                 return args[(first[1] <= second[0]) == (old.op == "max")]

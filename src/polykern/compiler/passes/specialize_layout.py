@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from polykern.compiler import ir
 from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero
 from polykern.compiler.ir.nodes import operands_of, word
-from polykern.compiler.ir.places import global_id, global_size
+from polykern.compiler.ir.operations import ACCESSES
+from polykern.compiler.ir.places import global_id, global_size, group_id, local_id
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 from polykern.spec import Word
@@ -25,7 +26,7 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         v for s in ir.walk(kernel.body) for v in operands_of(s) if v.op == "word" and v.type.is_integer
     )
     words = {leaf.data.number: leaf for leaf in leaves}
-    accesses = (value for value in ir.instructions(kernel.body) if value.op in ("load", "store"))
+    accesses = (value for value in ir.instructions(kernel.body) if value.op in ACCESSES)
     buffers = list(dict.fromkeys(access.data for access in accesses))
     new: dict[ir.Value, ir.Value] = {}
     for layout in filter(None, (buffer.words for buffer in buffers)):
@@ -47,12 +48,13 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         small, kernel = buffers, kernel._replace(is_modest=True)
         new |= {size: word(ir.I64, size.data.number, size.data.low, MODEST) for size in sizes}
         new |= {global_id(d): global_id(d, MODEST) for d in range(kernel.rank)}
+        new |= {group_id(d, n): group_id(d, n, MODEST) for d, n in enumerate(kernel.local_size or ())}
     for index, leaf in words.items():
         is_scalar = index >= Word.ARGUMENTS and leaf.data.low < -MODEST
         if is_scalar and assumptions.wish(_between(index, -MODEST, MODEST)):
             new[leaf] = word(leaf.type, index, -MODEST, MODEST)
     _assume_positive(_divisors_and_steps(kernel), new, assumptions)
-    return _Substitution(new).rewrite(kernel._replace(small=frozenset(small)))
+    return _Substitution(new, kernel.local_size).rewrite(kernel._replace(small=frozenset(small)))
 
 
 def _between(index: int, low: int, high: int) -> Condition:
@@ -83,11 +85,16 @@ def _assume_positive(
 
 
 class _Substitution(Rewriter):
-    def __init__(self, leaves: dict[ir.Value, ir.Value]) -> None:
+    def __init__(self, leaves: dict[ir.Value, ir.Value], local_size: tuple[int, ...] | None) -> None:
         super().__init__()
+        self._local_size = local_size
         self._leaves = {_identity(old): new for old, new in leaves.items()}
 
     def leaf(self, old: ir.Value) -> ir.Value:
+        if old.op == "global_id" and self._local_size:  # one set of ids, so that proofs can relate them
+            dimension, size = old.data.number, self._local_size[old.data.number]
+            start = self.builder.binary("exact_mul", self.leaf(group_id(dimension, size)), size)
+            return self.builder.binary("exact_add", start, local_id(dimension, size))
         return old if old.op == "constant" else self._leaves.get(_identity(old), old)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.ir.nodes import escapes, expectation
-from polykern.compiler.ir.operations import OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES, ATOMICS, OPERATIONS
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 
 _TRIPS = 16  # what a loop is taken to run
@@ -33,6 +33,8 @@ def _weighted(block: ir.Block, lanes: Lanes, runs: float = 1, use: float = 1) ->
             yield from _weighted(statement.body, lanes, runs * _TRIPS, use * share)
         elif isinstance(statement, ir.Scope):
             yield from _weighted(statement.body, lanes, runs, use)
+        elif isinstance(statement, ir.If) and statement.condition.op == "each_item":
+            yield from _weighted(statement.then, lanes, runs, use)
         elif isinstance(statement, ir.If):
             chance = {None: 0.5, False: _RARE, True: 1 - _RARE}[expectation(statement.condition)]
             yield from _weighted(statement.then, lanes, runs * chance, use)
@@ -44,6 +46,8 @@ def _weighted(block: ir.Block, lanes: Lanes, runs: float = 1, use: float = 1) ->
 def is_scattered(access: ir.Value, lanes: Lanes) -> bool:
     """Whether a gang must read or write these elements one by one."""
     step = lanes.step(access.args[0])
+    if access.op in ATOMICS or access.data.space == "private":
+        return lanes.varies(access.args[0])
     return step is None or not (-1 <= step <= (4 if access.op == "load" else 1))
 
 
@@ -56,14 +60,12 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit) -> Gang:
             widths[value.type.bits] += round(runs * 16)
     bits = max(widths, key=lambda width: widths[width] * width, default=32)
     native = unit.bits // bits
-    accesses = (
-        value for value, runs, _ in values if value.op in ("load", "store") and runs >= _RARE * _TRIPS * 4
-    )
+    accesses = (value for value, runs, _ in values if value.op in ACCESSES and runs >= _RARE * _TRIPS * 4)
     scattered = {access for access in accesses if is_scattered(access, lanes)}
 
     one_by_one = together = 0.0
     for value, runs, use in values:
-        cost = OPERATIONS[value.op].cost
+        cost = 3 if value.op in ATOMICS else OPERATIONS[value.op].cost
         one_by_one += runs * cost
         if value in scattered or (
             value.op in ("quotient", "mulhi") and value.type.bits == 64 and lanes.varies(value)
@@ -81,18 +83,36 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit) -> Gang:
     if one_by_one < together:
         return Gang(1)
     pieces = 1 if scattered else _pieces(weighted, lanes, unit)
-    return Gang(native, min(pieces, _MOST_LANES // native), bits)
+    pieces = min(pieces, _MOST_LANES // native)
+    if kernel.local_size:  # a gang lies within one row of its group
+        row = kernel.local_size[-1]
+        native = min(native, 1 << (row - 1).bit_length())
+        pieces = max(count for count in range(1, pieces + 1) if -(-row // native) % count == 0)
+    return Gang(native, pieces, bits) if native > 1 else Gang(1)
 
 
 def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:
     """More than one vector gives the processor independent chains to overlap, until values spill."""
-    loops = [(runs, s) for s, runs, _ in weighted if isinstance(s, ir.Loop) and runs >= _RARE * _TRIPS]
+    loops = [
+        (runs, s)
+        for s, runs, _ in weighted
+        if isinstance(s, ir.Loop) and runs >= _RARE * _TRIPS and not _has_regions(s)
+    ]
     if not loops:
-        work = sum(runs for s, runs, _ in weighted if isinstance(s, ir.Value) and not lanes.is_scalar(s))
-        return 4 if _LONG_CHAIN <= work <= _LONG_KERNEL else 2
+        work = sum(
+            min(runs, 1) for s, runs, _ in weighted if isinstance(s, ir.Value) and not lanes.is_scalar(s)
+        )
+        has_chain = work >= _LONG_CHAIN or any(
+            isinstance(s, ir.Value) and s.op == "accumulate" for s, _, _ in weighted
+        )
+        return 4 if has_chain and work <= _LONG_KERNEL else 2
     _, hottest = max(loops, key=lambda pair: pair[0])
     carried = sum(map(lanes.varies, hottest.parameters)) + (2 if _diverges(hottest, lanes) else 1)
     return min(max((unit.registers - 4) // carried, 2), 4)
+
+
+def _has_regions(loop: ir.Loop) -> bool:
+    return any(isinstance(s, ir.If) and s.condition.op == "each_item" for s in ir.walk(loop.body))
 
 
 def _diverges(loop: ir.Loop, lanes: Lanes) -> bool:

@@ -20,4 +20,5 @@ class Compiled(NamedTuple):
     sites: tuple[Site, ...]
     items_per_unit: int
     cost: int
+    reserved_bytes: int
     notes: tuple[str, ...] = ()  # for `explain`

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.speculation import can_speculate
 from polykern.compiler.ir.nodes import escapes, expectation
 from polykern.compiler.targets.llvm import operations
-from polykern.compiler.targets.llvm.gang_values import GangValues
+from polykern.compiler.targets.llvm.gang_values import GangValues, Line
 from polykern.compiler.targets.llvm.machine import Machine
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, WideVariable, each
 from polykern.native.builder import Value
@@ -42,22 +42,26 @@ class GangEmitter(GangValues):
     # Merges
 
     def declare(self, merges: Sequence[ir.Value]) -> None:
-        super().declare([merge for merge in merges if not self.lanes.varies(merge)])
-        for merge in filter(self.lanes.varies, merges):
+        super().declare([merge for merge in merges if self.lanes.is_scalar(merge)])
+        for merge in filterfalse(self.lanes.is_scalar, merges):
             element = self.vectors.flag if merge.type is ir.BOOL else operations.type_of(merge.type)
             self._merges[merge] = WideVariable(self.vectors, element)
 
     def give(self, merges: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
         for merge, value in zip(merges, values, strict=True):
-            if self.lanes.varies(merge):
+            if not self.lanes.is_scalar(merge):
                 self._merges[merge].set(self.wide(value))
-            else:
-                super().give([merge], [value])
+            elif line := self.line(value):
+                self.variables[merge].set(line.first)
 
     def receive(self, merges: Sequence[ir.Value]) -> None:
-        super().receive([merge for merge in merges if not self.lanes.varies(merge)])
-        for merge in filter(self.lanes.varies, merges):
-            self.define(merge, self._merges[merge].get())
+        for merge in merges:
+            if not self.lanes.is_scalar(merge):
+                self.define(merge, self._merges[merge].get())
+            elif self.lanes.varies(merge):
+                self.lines[merge] = Line(self.variables[merge].get(), self.lanes.step(merge) or 0)
+            else:
+                super().receive([merge])
 
     def _empty_mask(self) -> WideVariable:
         mask = WideVariable(self.vectors, self.vectors.flag)

@@ -5,12 +5,14 @@ Uniform values stay scalars, and an affine one is its first lane and its step. O
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
-from polykern.compiler.targets.llvm import gang_arithmetic, operations
+from polykern.compiler.ir.operations import ATOMICS, COMBINING
+from polykern.compiler.targets.llvm import atomics, gang_arithmetic, gang_atomics, operations
 from polykern.compiler.targets.llvm.gang_memory import Addresses, GangMemory
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.scalar import Emitter
@@ -106,7 +108,19 @@ class GangValues(Emitter):
         elif value.op == "load":
             loaded = self.memory.load(self.addresses(value))
             self.define(value, [self.from_memory(piece, value.type) for piece in loaded])
-        elif value.op == "store" and lanes.varies(args[0]):
+        elif value.op in ATOMICS:
+            self._atomic(value)
+        elif value.op == "accumulate":
+            totals, op = self.machine.totals[value.data[0]], value.data[1]
+            nothing = vectors.splat(atomics.neutral(op, args[0].type))
+            operands = vectors.either(
+                vectors.is_full,
+                lambda: self.wide(args[0]),
+                lambda: vectors.select(vectors.mask, self.wide(args[0]), nothing),
+            )
+            for total, piece in zip(totals, operands, strict=True):
+                total.set(atomics.combine(f, op, args[0].type, total.get(), piece))
+        elif value.op == "store" and (lanes.varies(args[0]) or value.data.space == "private"):
             self.memory.store(self.addresses(value), each(self.to_memory, self.operand(args[1])))
         elif value.op == "store":  # the lanes race for one element, so any of them may win
             elements = vectors.spill(each(self.to_memory, self.operand(args[1])))
@@ -118,13 +132,33 @@ class GangValues(Emitter):
         else:
             self.define(value, self._compute(value))
 
+    def _atomic(self, access: ir.Value) -> None:
+        vectors, machine, (offset, *operands) = self.vectors, self.machine, access.args
+
+        def run(offset: Value, operands: Sequence[Value]) -> Value:
+            return machine.atomic(access, self.element_address(access.data, offset), operands)
+
+        if access.op in COMBINING and not self.lanes.varies(offset):
+            result = gang_atomics.together(
+                vectors, access, lambda all: run(self.scalar(offset), [all]), self.wide(*operands)
+            )
+        else:
+            is_cheap = machine.owns_local_memory and access.data.space == "local"
+            result = gang_atomics.one_by_one(
+                vectors, access, run, [self.wide(arg) for arg in access.args], is_cheap=is_cheap
+            )
+        if access.type is not ir.VOID:
+            self.define(access, result)
+
     def _compute(self, value: ir.Value) -> Wide:
         f, args = self.f, value.args
         if value.type is ir.BOOL and value.op in ("and", "or", "xor", "not", "rarely"):
             return each(lambda *masks: operations.emit(f, value, list(masks)), *map(self.wide, args))
         if value.op == "select" and not self.lanes.varies(args[0]):
             return each(partial(f.select, self.scalar(args[0])), self.wide(args[1]), self.wide(args[2]))
-        return gang_arithmetic.emit(self.vectors, value, [self.operand(arg) for arg in args])
+        operands = [self.operand(arg) for arg in args]
+        own = [self.machine.special(value, pieces) for pieces in zip(*operands, strict=True)]
+        return list(filter(None, own)) or gang_arithmetic.emit(self.vectors, value, operands)
 
     def fault(self, check: ir.Value) -> None:
         self._fault_in(self.vectors.mask, check)
@@ -146,8 +180,23 @@ class GangValues(Emitter):
         offset, buffer, machine = access.args[0], access.data, self.machine
         notes = machine.access_notes(buffer, is_load=access.op == "load")
         at = Addresses(stored_type(buffer.type), machine.base(buffer), lambda: self.wide(offset), notes=notes)
+        at = at._replace(is_own=machine.owns_local_memory and buffer.space in ("local", "private"))
+        if buffer.space == "private":
+            return self._interleaved(at, offset)
         line = self.line(offset)
         if not line or (offset.type.bits < 64 and not isinstance(line.step, int)):
             return at
         first = self.element_address(buffer, line.first)
         return at._replace(first=first, step=line.step, is_even=line.holds)
+
+    def _interleaved(self, at: Addresses, offset: ir.Value) -> Addresses:
+        """Element n of every lane's private array lies side by side."""
+        f, vectors, lanes = self.f, self.vectors, self.vectors.gang.lanes
+        numbers = vectors.numbers(operations.type_of(offset.type))
+        at = at._replace(
+            offsets=lambda: each(lambda own, lane: f.add(f.mul(own, lanes), lane), self.wide(offset), numbers)
+        )
+        if self.lanes.varies(offset):
+            return at
+        start = f.mul(self.widened(self.scalar(offset), offset.type), lanes)
+        return at._replace(first=f.offset(at.base, start, at.element), step=1)

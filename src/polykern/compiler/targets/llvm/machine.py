@@ -7,24 +7,39 @@ from collections.abc import Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.plan import Site
+from polykern.compiler.targets.llvm.atomics import neutral
 from polykern.compiler.targets.llvm.operations import type_of
+from polykern.compiler.targets.llvm.vectors import Gang
 from polykern.native.builder import I8, I32, I64, Function, Type, Value, Variable, constant, integer
 from polykern.spec import Record, Word
 
 
 class Machine(ABC):
-    """One kernel function being written. `ids` holds the running work-item's, or its gang's first."""
+    """One kernel function being written. The ids are the running work-item's, or its gang's first."""
 
     memory_space = 0
+    owns_local_memory = False  # no other thread uses it, and a gang may stray by its own length around it
 
-    def __init__(self, kernel: ir.Kernel, function: Function) -> None:
+    def __init__(self, kernel: ir.Kernel, function: Function, gang: Gang) -> None:
         self.kernel = kernel
         self.function = function
+        self.gang = gang
         self.ids: list[Value] = []
+        self.group_ids: list[Value] = []
+        self.local_ids: list[Value] = []
+        self.slot = constant(I64, 0)  # the number of the work-item among those whose private arrays are kept
         self.sites: dict[Site, int] = {}
-        self._tables: dict[ir.Buffer, Value] = {}
+        self.reserved_bytes = 0
+        self._bases: dict[ir.Buffer, Value] = {}
         self._fault_block = function.block()
         self._report: list[Variable] = []
+        self.totals: dict[ir.Buffer, list[Variable]] = {}
+        for value in ir.instructions([*kernel.body, *kernel.epilogue]):
+            if value.op == "total":
+                nothing = neutral(value.data[1], value.type, gang.width if gang.lanes > 1 else 0)
+                self.totals[value.data[0]] = [
+                    function.variable(nothing.type, nothing) for _ in range(gang.pieces)
+                ]
 
     @abstractmethod
     def word(self, index: int) -> Value:
@@ -41,6 +56,24 @@ class Machine(ABC):
     @abstractmethod
     def publish(self, value: Value, address: Value) -> None:
         """Store a word that the host sees only after the stores before it."""
+
+    @abstractmethod
+    def memory(self, buffer: ir.Buffer) -> Value:
+        """The address of a local or private buffer. A gang's private elements are interleaved."""
+
+    @abstractmethod
+    def atomic(self, access: ir.Value, address: Value, operands: Sequence[Value]) -> Value:
+        """One work-item's atomic operation."""
+
+    @abstractmethod
+    def special(self, value: ir.Value, args: Sequence[Value]) -> Value | None:
+        """A fence, barrier, shuffle or thread's number; or arithmetic that the machine does its own way."""
+
+    def reserve(self, size: int) -> int:
+        """The offset of so many more bytes of the memory that the plan asks for."""
+        start = self.reserved_bytes
+        self.reserved_bytes += size + -size % (64 if self.owns_local_memory else 16)
+        return start
 
     def before_trips(self) -> None:  # noqa: B027
         """Runs before a loop, and again whenever `after_trip` breaks it off."""
@@ -61,8 +94,12 @@ class Machine(ABC):
         f, type = self.function, type_of(value.type)
         if value.op == "constant":
             return constant(type, value.data)
-        if value.op == "global_id":
-            return self.ids[int(value.data.number)]
+        if ids := {"global_id": self.ids, "group_id": self.group_ids, "local_id": self.local_ids}.get(
+            value.op
+        ):
+            return ids[int(value.data.number)]
+        if value.op == "thread" and (number := self.special(value, ())):
+            return number
         return f.cast(
             "bitcast", f.resize(self.word(value.data.number), integer(type.bits), signed=False), type
         )
@@ -71,12 +108,14 @@ class Machine(ABC):
         """The address of a buffer's first element."""
         if buffer.words:
             return self.address(buffer.words.address)
-        if buffer not in self._tables:
-            name = f"table{len(self._tables)}"
-            self._tables[buffer] = self.function.module.data(
+        if buffer.space != "table":
+            return self.memory(buffer)
+        if buffer not in self._bases:
+            name = f"table{len(self._bases)}"
+            self._bases[buffer] = self.function.module.data(
                 name, buffer.content or b"\0", space=self.memory_space
             )
-        return self._tables[buffer]
+        return self._bases[buffer]
 
     def fault(self, site: Site, ids: Sequence[Value], values: Sequence[Value]) -> None:
         """End the current block with a fault. The ids and values are i64."""

@@ -22,8 +22,8 @@ _PREDICATES = {
     "below": ("ult", "ult", ""),
 }
 _INTRINSICS = {
-    "min": ("smin", "umin", ""),
-    "max": ("smax", "umax", ""),
+    "min": ("smin", "umin", "minimum"),
+    "max": ("smax", "umax", "maximum"),
     "saturating_add": ("sadd.sat", "uadd.sat", ""),
     "popcount": ("ctpop", "ctpop", ""),
     "rint": ("", "", "roundeven"),
@@ -39,6 +39,8 @@ def emit(f: Function, value: ir.Value, args: list[Value]) -> Value:
     """An operation that touches no memory."""
     op, first, source = value.op, args[0], value.args[-1].type
     column = 2 if source.is_float else 0 if source.is_signed else 1
+    if op == "rsqrt":
+        return f.binary("fdiv", constant(first.type, 1), f.intrinsic("sqrt", first))
     if op in _BINARY:
         return f.binary(_BINARY[op][column], *args)
     if op in _PREDICATES:

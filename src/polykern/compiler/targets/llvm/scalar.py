@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.ir.nodes import expectation
-from polykern.compiler.targets.llvm import operations
+from polykern.compiler.ir.operations import ATOMICS
+from polykern.compiler.targets.llvm import atomics, operations
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.native.builder import I8, I64, Value, Variable
 
@@ -26,7 +27,7 @@ class Emitter:
     def scalar(self, value: ir.Value) -> Value:
         return self.values[value] if value.serial else self.machine.leaf(value)
 
-    def block(self, block: ir.Block) -> None:
+    def block(self, block: Sequence[ir.Statement]) -> None:
         for statement in block:
             match statement:
                 case ir.Value():
@@ -56,8 +57,21 @@ class Emitter:
         elif value.op == "check":
             with f.if_(f.not_(self.scalar(value.args[0])), likely=False):
                 self.fault(value)
+        elif value.op in ATOMICS:
+            self.values[value] = machine.atomic(
+                value, self._address(value), [self.scalar(a) for a in value.args[1:]]
+            )
+        elif value.op == "accumulate":
+            (total,), operand = machine.totals[value.data[0]], value.args[0]
+            total.set(atomics.combine(f, value.data[1], operand.type, total.get(), self.scalar(operand)))
+        elif value.op == "total":
+            totals, op = machine.totals[value.data[0]], value.data[1]
+            self.values[value] = atomics.combine_lanes(f, op, value.type, [total.get() for total in totals])
+            for total in totals:
+                total.set(atomics.neutral(op, value.type, total.type.lanes))
         else:
-            self.values[value] = operations.emit(f, value, [self.scalar(arg) for arg in value.args])
+            args = [self.scalar(arg) for arg in value.args]
+            self.values[value] = machine.special(value, args) or operations.emit(f, value, args)
 
     def store(self, store: ir.Value, element: Value) -> None:
         notes = self.machine.access_notes(store.data, is_load=False)

@@ -121,6 +121,8 @@ class Vectors:
 
     def _pick(self, scalars: list[Value], lane: Operand) -> Value:
         assert isinstance(lane, Value)
+        if lane.ref.isdigit():
+            return scalars[int(lane.ref)]
         picked = scalars[0]
         for number, scalar in enumerate(scalars[1:], 1):
             picked = self.f.select(self.f.compare("eq", lane, number), scalar, picked)

@@ -1,0 +1,155 @@
+"""Builds group and sub-group operations from shuffles, local memory and barriers.
+
+Floats are added in one order on every device: a tree within each sub-group, then one over their totals.
+Only outside strict mode does a target that runs gangs keep running totals instead.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from polykern.compiler import ir
+from polykern.compiler.ir import places
+from polykern.compiler.ir.idioms import barrier, load, store, when
+from polykern.compiler.ir.operations import COLLECTIVES
+from polykern.compiler.ir.rewriter import Rewriter
+from polykern.compiler.passes.settings import Settings
+from polykern.language.groups import SUBGROUP_SIZE
+
+_MOST_TOTALS_FOR_EACH = 8  # up to here, every work-item adds the sub-groups' totals itself
+
+
+def lower_collectives(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
+    return _Lowering(kernel, settings).rewrite_if(kernel, *COLLECTIVES - {"barrier"})
+
+
+def halves(count: int) -> list[int]:
+    """The distances of a tree over so many values, longest first."""
+    return [1 << bit for bit in reversed(range((count - 1).bit_length()))]
+
+
+class _Lowering(Rewriter):
+    def __init__(self, kernel: ir.Kernel, settings: Settings) -> None:
+        super().__init__()
+        self._shape = kernel.local_size or ()
+        self._size = math.prod(self._shape)
+        self._subgroups = -(-self._size // SUBGROUP_SIZE)
+        self._runs_gangs = settings.runs_gangs
+        self._is_strict = kernel.options.strict
+
+    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        match old.op:
+            case "shuffle":
+                return self._shuffle(*args)
+            case "group_broadcast":
+                return self._share(args[0], self.builder.compare("eq", self._own, args[1]), 1)[0]
+            case "subgroup_reduce":
+                return self._of_first_lane(self._tree(old.data, args[0], self._size))
+            case "subgroup_scan":
+                return self._subgroup_scan(args[0])
+            case "group_reduce":
+                return self._group_reduce(old.data, args[0])
+            case "group_scan":
+                return self._group_scan(args[0])
+        return super().instruction(old, args)
+
+    @property
+    def _own(self) -> ir.Value:
+        return places.local_index(self.builder, self._shape)
+
+    @property
+    def _lane(self) -> ir.Value:
+        return self.builder.binary("modulo", self._own, SUBGROUP_SIZE)
+
+    @property
+    def _subgroup(self) -> ir.Value:
+        return self.builder.binary("floor_divide", self._own, SUBGROUP_SIZE)
+
+    def _buffer(self, type: ir.Type, length: int) -> ir.Buffer:
+        """Local memory for one operation. In a loop, the trip before may still be reading it."""
+        if self.loop_depth:
+            barrier(self.builder)
+        return ir.Buffer("exchange", type, space="local", length=length)
+
+    def _shuffle(self, value: ir.Value, source: ir.Value) -> ir.Value:
+        builder = self.builder
+        if not self._runs_gangs:
+            return builder.emit("shuffle", value.type, (value, source))
+        buffer = self._buffer(value.type, self._size + 2 * SUBGROUP_SIZE)
+        store(builder, buffer, builder.binary("exact_add", self._own, SUBGROUP_SIZE), value)
+        barrier(builder)
+        return load(builder, buffer, builder.binary("add", source, SUBGROUP_SIZE))
+
+    def _of_first_lane(self, value: ir.Value) -> ir.Value:
+        return self._shuffle(value, self.builder.binary("exact_mul", self._subgroup, SUBGROUP_SIZE))
+
+    def _publish(self, value: ir.Value, is_giver: ir.Value, count: int) -> ir.Buffer:
+        """A value from the group, or one from each of its sub-groups, where all can read them."""
+        builder, buffer = self.builder, self._buffer(value.type, count)
+        with when(builder, is_giver):
+            store(builder, buffer, self._subgroup if count > 1 else ir.constant(ir.I64, 0), value)
+        barrier(builder)
+        return buffer
+
+    def _share(self, value: ir.Value, is_giver: ir.Value, count: int) -> list[ir.Value]:
+        return self._read_all(self._publish(value, is_giver, count))
+
+    def _read_all(self, buffer: ir.Buffer) -> list[ir.Value]:
+        return [load(self.builder, buffer, ir.constant(ir.I64, n)) for n in range(buffer.length)]
+
+    def _tree(self, op: str, value: ir.Value, count: int, *, in_each: bool = False) -> ir.Value:
+        """Combine each sub-group's values in its first lane. Only the first `count` work-items have one:
+        those of the group, or with `in_each` those of each sub-group."""
+        builder = self.builder
+        for distance in halves(min(count, SUBGROUP_SIZE)):
+            source = builder.binary("exact_add", self._own, distance)
+            combined = builder.binary(op, value, self._shuffle(value, source))
+            if count % SUBGROUP_SIZE:
+                place = builder.binary("exact_add", self._lane, distance) if in_each else source
+                combined = builder.select(builder.compare("lt", place, count), combined, value)
+            value = combined
+        return value
+
+    def _group_reduce(self, op: str, value: ir.Value) -> ir.Value:
+        builder, count = self.builder, self._subgroups
+        if self._runs_gangs and not (self._is_strict and op == "add" and value.type.is_float):
+            accumulator = ir.Buffer("total", value.type, space="accumulator"), op
+            builder.emit("accumulate", ir.VOID, (value,), accumulator)
+            return builder.emit("total", value.type, (), accumulator)
+        totals = self._publish(self._tree(op, value, self._size), builder.compare("eq", self._lane, 0), count)
+        if self._runs_gangs or count <= _MOST_TOTALS_FOR_EACH or self._size % SUBGROUP_SIZE:
+            return self._in_registers(op, self._read_all(totals))
+        total = load(builder, totals, builder.binary("min", self._lane, count - 1))
+        return self._of_first_lane(self._tree(op, total, count, in_each=True))
+
+    def _in_registers(self, op: str, values: Sequence[ir.Value]) -> ir.Value:
+        for distance in halves(len(values)):
+            combined = [
+                self.builder.binary(op, *pair) for pair in zip(values, values[distance:], strict=False)
+            ]
+            values = [*combined, *values[len(combined) : distance]]
+        return values[0]
+
+    def _subgroup_scan(self, value: ir.Value) -> ir.Value:
+        builder = self.builder
+        for distance in reversed(halves(min(self._size, SUBGROUP_SIZE))):
+            earlier = self._shuffle(value, builder.binary("exact_sub", self._own, distance))
+            has_earlier = builder.compare("ge", self._lane, distance)
+            value = builder.select(has_earlier, builder.binary("add", earlier, value), value)
+        return value
+
+    def _group_scan(self, value: ir.Value) -> ir.Value:
+        builder, value = self.builder, self._subgroup_scan(value)
+        if self._subgroups == 1:
+            return value
+        totals = self._publish(value, builder.compare("eq", self._lane, SUBGROUP_SIZE - 1), self._subgroups)
+        with when(builder, builder.compare("eq", self._own, 0)):
+            running, *others = self._read_all(totals)[:-1]
+            for number, total in enumerate(others, 1):
+                running = builder.binary("add", running, total)
+                store(builder, totals, ir.constant(ir.I64, number), running)
+        barrier(builder)
+        previous = builder.binary("max", builder.binary("exact_sub", self._subgroup, 1), 0)
+        total = builder.binary("add", load(builder, totals, previous), value)
+        return builder.select(builder.compare("gt", self._subgroup, 0), total, value)

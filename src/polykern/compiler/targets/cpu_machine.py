@@ -1,0 +1,111 @@
+"""What the emitters need from a CPU."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from polykern.compiler import ir
+from polykern.compiler.ir.operations import ACCESSES
+from polykern.compiler.targets.llvm import atomics
+from polykern.compiler.targets.llvm.machine import Machine, stored_type
+from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
+from polykern.native.builder import I32, I64, PTR, VOID, Function, Type, Value, constant
+
+_POLL_INTERVAL = 1 << 16
+_MARGIN = 512  # bytes around the scratch memory, for the lanes of a gang that are off
+_MOST_ON_STACK = 4096  # bytes of one private array
+
+
+def read_word(f: Function, index: int, type: Type = I64) -> Value:
+    """The words never change, so LLVM may read one again instead of keeping it in a register."""
+    return f.load(type, f.offset(f.parameters[0], int(index), I64), extra=", !invariant.load !{}")
+
+
+class Cpu(Machine):
+    owns_local_memory = True
+
+    def __init__(self, kernel: ir.Kernel, function: Function, gang: Gang, unit: VectorUnit) -> None:
+        super().__init__(kernel, function, gang)
+        self._unit = unit
+        self._fuel = function.variable(I32, _POLL_INTERVAL)
+        # Read at the entry, where each is outside every loop; LLVM drops those that go unused.
+        self._words = [read_word(function, index) for index in range(kernel.words)]
+        self._addresses = [read_word(function, index, PTR) for index in range(kernel.words)]
+        self._context = function.parameters[3]
+        self._scratch = function.load(PTR, function.offset(self._context, 1, PTR))
+        self._places: dict[ir.Buffer, Value | int] = {}
+        regions = (
+            s.then for s in ir.walk(kernel.body) if isinstance(s, ir.If) and s.condition.op == "each_item"
+        )
+        self._regions_using = Counter(
+            buffer
+            for region in regions
+            for buffer in {v.data for v in ir.instructions(region) if v.op in ACCESSES}
+        )
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.reserved_bytes and self.reserved_bytes + 2 * _MARGIN
+
+    def word(self, index: int) -> Value:
+        return self._words[index]
+
+    def address(self, index: int) -> Value:
+        return self._addresses[index]
+
+    def stop(self) -> None:
+        self.function.ret(1)
+
+    def publish(self, value: Value, address: Value) -> None:
+        self.function.store(value, address, ordering="release")
+
+    def memory(self, buffer: ir.Buffer) -> Value:
+        """A private array that several regions use is kept for every work-item of the group."""
+        f, lanes = self.function, self.gang.lanes
+        is_kept = buffer.space == "private" and self._regions_using[buffer] > 1
+        if buffer not in self._places:
+            *outer, row = self.kernel.local_size or (1,)
+            copies = (
+                math.prod(outer) * (row + -row % lanes)
+                if is_kept
+                else lanes
+                if buffer.space == "private"
+                else 1
+            )
+            if buffer.space == "private" and not is_kept and buffer.bytes * lanes <= _MOST_ON_STACK:
+                self._places[buffer] = f.allocate(stored_type(buffer.type), max(buffer.length, 1) * lanes, 64)
+            else:
+                self._places[buffer] = _MARGIN + self.reserve(buffer.bytes * copies)
+        place = self._places[buffer]
+        start = f.offset(self._scratch, place) if isinstance(place, int) else place
+        return f.offset(start, f.mul(self.slot, buffer.bytes)) if is_kept else start
+
+    def atomic(self, access: ir.Value, address: Value, operands: Sequence[Value]) -> Value:
+        if access.data.space == "local":
+            return atomics.unshared(self.function, access, address, operands)
+        return atomics.shared(self.function, access, address, operands, "")
+
+    def special(self, value: ir.Value, args: Sequence[Value]) -> Value | None:
+        match value.op:
+            case "thread":  # number 0 of 1
+                return constant(I64, value.data.number)
+            case "barrier":
+                return constant(I64, 0)
+            case "fence":
+                return self.function.emit(VOID, "fence seq_cst")
+        return None
+
+    def before_trips(self) -> None:
+        """Now and then, ask whether to stop: for Ctrl-C, or for another thread's fault."""
+        f = self.function
+        with f.if_(f.compare("sle", self._fuel.get(), 0), likely=False):
+            self._fuel.set(_POLL_INTERVAL)
+            with f.if_(f.compare("ne", f.call(f.load(PTR, self._context), I32, self._context), 0)):
+                self.stop()
+
+    def after_trip(self) -> Value:
+        fuel = self.function.sub(self._fuel.get(), 1)
+        self._fuel.set(fuel)
+        return self.function.compare("sgt", fuel, 0)
