@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import polykern as pk
 from polykern.compiler import build
 from tests.fuzz.launches import knobs, random_launches
-from tests.fuzz.programs import Writer
+from tests.fuzz.themes import WRITERS
 from tests.language import oracle
 
 ROUTES = (
@@ -57,7 +57,7 @@ class Difference(AssertionError):
 @st.composite
 def cases(draw):
     """Launches come from a seed, since Hypothesis would favour sizes too small to fill a vector."""
-    seed, writer = draw(st.integers(0, 2**32)), Writer(draw)
+    seed, writer = draw(st.integers(0, 2**32)), draw(st.sampled_from(WRITERS))(draw)
     route, program = writer.pick(ROUTES), writer.program()
     return Case(program.source, random_launches(program, seed), route)
 

@@ -10,7 +10,6 @@ import numpy as np
 from tests.fuzz.programs import FAR
 from tests.language.oracle import edge_values
 
-_MARGIN = 3  # elements on either side of an array, which nothing may change
 _WIDTHS = (5, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 37, 63, 64, 65, 67, 130)
 _LAYOUTS = ("C", "C", "C", "C", "F", "reversed", "spaced", "broadcast")
 _INPUTS = ("x", "y", "m", "idx")
@@ -54,8 +53,9 @@ class Launch(NamedTuple):
     def _array(self, name, array):
         random = np.random.default_rng([self.seed, *name.encode()])
         count, spacing = math.prod(array.room), 1 + (array.layout == "spaced")
-        block = _content(name, array.type, count * spacing + 2 * _MARGIN, self.size[-1], random)
-        flat = block[_MARGIN:-_MARGIN:spacing][:: -1 if array.layout == "reversed" else 1]
+        margin = 3 + spacing * count // min(array.room)  # a row on either side, which nothing may change
+        block = _content(name, array.type, count * spacing + 2 * margin, self.size[-1], random)
+        flat = block[margin:-margin:spacing][:: -1 if array.layout == "reversed" else 1]
         if name == "order":
             flat[:] = random.permutation(count)
         view = flat.reshape(array.room, order="F" if array.layout == "F" else "C")

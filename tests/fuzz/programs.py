@@ -65,12 +65,16 @@ class Program(NamedTuple):
 
 
 class Writer(Expressions):
+    """Writes a kernel with a little of everything."""
+
+    most_statements = 14
+    leaves_one_block_in = 4
+
     def __init__(self, draw):
         super().__init__(draw)
         self.lines, self.helpers = [], []
         self.count = self.indent = self.loops = 0
-        self.is_about_bounds = self.chance(3)
-        self.budget = self.number(2, 6 if self.is_about_bounds else 14)  # statements
+        self.budget = self.number(2, self.most_statements)
         self.places = []  # `Name`s of the elements that are this work-item's own
         self.results = None  # in a helper, the types that it returns
 
@@ -148,7 +152,7 @@ class Writer(Expressions):
         self.statement()
         while self.budget > 0 and self.chance(2):
             self.statement()
-        if may_leave and self.chance(4):
+        if may_leave and self.chance(self.leaves_one_block_in):
             self.say(self.exit())
 
     def exit(self):
@@ -160,12 +164,6 @@ class Writer(Expressions):
 
     def statement(self):
         self.budget -= 1
-        if self.is_about_bounds:
-            simple = self.reach, self.reach, self.count_on, self.name_a_formula
-            nested = (
-                (self.compare, self.compare, self.formula_loop, self.formula_loop) if self.indent < 4 else ()
-            )
-            return self.one_of(*simple, *(nested if self.budget >= 0 else ()))
         simple = self.store, self.assign, self.assign, self.declare, self.store
         if self.budget < 0 or self.indent > 4:
             return self.one_of(*simple[:3])
@@ -262,52 +260,6 @@ class Writer(Expressions):
             self.say(f"{name.text} += np.{name.type}({element.text})")
         else:
             self.say(f"{name.text} {'^=' if name.type == 'bool_' else '+='} bool({element.text} > 2)")
-
-    # Statements of programs that are about bounds
-
-    def reach(self):
-        self.use(self.far_element())
-
-    def name_a_formula(self):
-        self.say(f"{(name := self.fresh('v'))} = {self.formula(2)}")
-        self.names.append(Name(name, "int", SMALL, True))
-
-    def count_on(self):
-        names = [name.text for name in self.names if name.is_assignable and name.type == "int"]
-        if not names:
-            return self.name_a_formula()
-        step = self.pick(
-            ["+= 1", "-= 1", "+= a", "+= b", "+= i % 3", "//= 2", "= " + self.pick(["i", "0", "n"])]
-        )
-        return self.say(f"{self.pick(names)} {step}")
-
-    def compare(self):
-        tests = [
-            f"{self.formula(1)} {self.pick(['<', '>=', '<=', '>', '!=', '=='])} {self.formula(1)}"
-            for _ in range(self.number(1, 2))
-        ]
-        test = self.pick([" and ", " or "]).join(tests)
-        if self.chance(3):
-            with self.nested(f"if {test}:"):
-                self.say(self.exit())
-        else:
-            with self.nested(f"if {test}:"):
-                self.block()
-            with self.nested("else:"):
-                self.statement()
-
-    def formula_loop(self):
-        j, start = self.fresh("j"), self.formula(1)
-        span = self.pick(["a", "3", "i % 4", "-a", "b", *(("n", "i", "-i") if not self.loops else ())])
-        step = self.pick(["1", "1", "-1", "2", "(b or 1)", "-3", "n"])
-        if self.chance(3):
-            self.say(f"{j}, end{j} = {start}, {start} + {span}")
-            self.names.append(Name(j, "int"))
-            with self.loop(f"while {j} {self.pick(['<', '<='])} end{j}:"):
-                self.say(f"{j} += {self.pick(['1', '2', 'n', 'i % 2 + 1'])}")
-        else:
-            with self.loop(f"for {j} in range({start}, {start} + {span}, {step}):", j):
-                pass
 
     # Control flow
 

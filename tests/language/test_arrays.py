@@ -57,6 +57,23 @@ def test_a_masked_store_leaves_its_neighbours(device, type):
     check(device, kernel, 67, (np.arange(200) % 5).astype(type), np.ones((4, 150), type))
 
 
+def test_a_narrow_masked_store_in_a_divergent_loop(device):
+    """With these variables alive, a gang's width is no power of two."""
+
+    def kernel(x, out, a):
+        i, n = pk.global_id(0), pk.global_size(0)
+        first, second, trips = a, int(x[a]), 0
+        while trips < 5 and x[i]:
+            trips += 1
+            if i:
+                if n & 1:
+                    first, second = second, first
+                else:
+                    out[i] = second > 40
+
+    check(device, kernel, 50, np.arange(50, dtype=np.int32) % 4 * 20, np.zeros(50, np.int16), 3)
+
+
 @pytest.mark.parametrize("view", VIEWS)
 def test_views(device, view):
     source = f"""

@@ -118,6 +118,15 @@ def branches(i, x, step):
 
 
 @case
+def nested_early_returns(i, x, step):
+    if i % 3:
+        if x[i] > 4:
+            return x[0]
+        return 77
+    return x[1]
+
+
+@case
 def collatz(i, x, step):
     n, trips = i + 1, 0
     while n != 1:

@@ -40,7 +40,7 @@ def is_float(type):
     return type in (float, *FLOATS)
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.combinations_with_replacement(ALL, 2), ids=name)
+@pytest.mark.parametrize(("left", "right"), [*itertools.combinations_with_replacement(ALL, 2)], ids=name)
 def test_pairs_of_types(device, left, right):
     texts = [f"a {op} b" for op in ARITHMETIC + COMPARISONS] + ["b - a", "b / a"]
     if not is_float(type(left(1) + right(1))):
@@ -76,7 +76,6 @@ def test_floor_division_of_floats(device, left, right):
 def test_unary_operators_and_literals(device, type):
     texts = [
         "-a",
-        "+a",
         "~a",
         "abs(a)",
         "not a",
@@ -100,6 +99,7 @@ def test_unary_operators_and_literals(device, type):
         "a == 0.1",
     ]
     texts += ["a <= 2.0**63", "a == a", "a != a", "a - a", "a ** 0", "a ** 1", "a ** 2"]
+    texts += ["+a"] * (type is not np.bool_)  # on which versions of NumPy differ
     if not is_float(type):
         texts += [f"a {op} {n}" for op in ("//", "%") for n in (1, -1, 2, -2, 7, -7, 64)]
         texts += ["a >> 1", "a >> 70", "a << 3", "a & 5", "a | -2", "a ^ a", "100 // (a | 1)", "a ** 3"]
