@@ -1,4 +1,7 @@
-"""Every test has a cache folder apart from the user's, and one that takes `device` runs on each device."""
+"""Every test has a cache folder apart from the user's, and one that takes `device` runs on each device.
+
+The python device joins them in the folders that test the kernel language, unless a test is marked otherwise.
+"""
 
 import os
 import shutil
@@ -8,20 +11,28 @@ import pytest
 
 import polykern as pk
 
+LANGUAGE_FOLDERS = {"language", "types", "groups"}
+
 
 def pytest_configure(config):
     folder = os.environ["POLYKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="polykern-tests-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    config.addinivalue_line("markers", "compiled_only(reason): not for the python device, and why")
 
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", [str(device) for device in pk.devices()], indirect=True)
+        devices = pk.devices()
+        if metafunc.definition.path.parent.name in LANGUAGE_FOLDERS:
+            devices += pk.devices("python")
+        metafunc.parametrize("device", list(map(str, devices)), indirect=True)
 
 
 @pytest.fixture
 def device(request):
     """Each device found. A fault that a test leaves behind fails that test, and not the next."""
     found = pk.device(request.param)
+    if found.backend == "python" and (mark := request.node.get_closest_marker("compiled_only")):
+        pytest.skip(mark.args[0])
     yield found
     found.wait()

@@ -18,5 +18,14 @@ def _native_cpu() -> Adapter:
     return CpuAdapter()
 
 
-BACKENDS: dict[str, Callable[[], Adapter]] = {"cuda": _cuda, "native_cpu": _native_cpu}
+def _python() -> Adapter:
+    from polykern.adapters.python.adapter import PythonAdapter
+
+    return PythonAdapter()
+
+
+BACKENDS: dict[str, Callable[[], Adapter]] = {"cuda": _cuda, "native_cpu": _native_cpu, "python": _python}
 """The built-in backends, the most preferred first. Each is imported when it is first asked for."""
+
+BY_NAME_ONLY = frozenset({"python"})
+"""The backends that no wildcard chooses."""

@@ -15,7 +15,7 @@ from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Plan, Target, Variant
 from polykern.compiler.targets.interface import ENTRY, Compiled
 from polykern.compiler.trace import Trace
-from polykern.errors import ArgumentValueError
+from polykern.errors import ArgumentValueError, CompileError
 from polykern.native import toolchain
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -50,6 +50,12 @@ def _backend(target: Target) -> Any:
 
 
 def _compile(trace: Trace, target: Target, assumptions: Assumptions) -> Compiled:
+    if trace.breakpoint:
+        raise CompileError(
+            "breakpoint() cannot stop compiled code: to debug the kernel, launch it on the python device, "
+            'with queue=pk.device("python").default_queue',
+            trace.breakpoint,
+        )
     backend = _backend(target)
     with nesting_limit():
         kernel = pipeline.run(trace.kernel, Settings(assumptions, backend.RUNS_GANGS))
@@ -59,6 +65,10 @@ def _compile(trace: Trace, target: Target, assumptions: Assumptions) -> Compiled
 
 def build(trace: Trace, target: Target, words: Sequence[int] | None) -> Variant:
     """The variant for launches like the one with these words; with none, the one that runs any launch."""
+    if target.is_source:
+        with nesting_limit():
+            variant: Variant = _backend(target).build(trace)
+        return variant
     assumptions = Assumptions(words)
     compiled = _compile(trace, target, assumptions)
     kernel = compiled.kernel
@@ -84,6 +94,8 @@ def explain(trace: Trace, target: Target, words: Sequence[int | None] | None) ->
     """What `build` would make, for a reader."""
     from polykern.compiler.report import report
 
+    if target.is_source:
+        target = named_target("cpu")
     assumptions = Assumptions(words)
     compiled = _compile(trace, target, assumptions)
     return report(trace, target, compiled, assumptions.guard)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern import errors
 from polykern.compiler.guards import Condition
 from polykern.errors import Location
 from polykern.spec import FaultKind, ImageFormat, Record
+
+if TYPE_CHECKING:
+    from polykern.compiler.script import Script
 
 
 class Target(NamedTuple):
@@ -18,6 +21,7 @@ class Target(NamedTuple):
     processor: str  # "znver3", "sm_90"
     features: str = ""  # LLVM's feature string
     triple: str = ""  # for "cpu"
+    is_source: bool = False  # it runs the kernel's source, so equal IR does not make equal variants
 
 
 _FAULT_ERRORS: dict[FaultKind, type[errors.Error]] = {
@@ -106,3 +110,4 @@ class Variant(NamedTuple):
 
     image: bytes
     plan: Plan
+    script: Script | None = None  # in place of the image, for a target that runs the source

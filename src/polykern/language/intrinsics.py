@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -17,6 +18,10 @@ else:
         """Annotates a parameter whose value is compiled in: a number, tuple, dtype or function."""
 
 
+RUNNING: ContextVar[Any] = ContextVar("work-item")
+"""The work-item that the python device is running, if any. A debugger's prompt can ask for its ids."""
+
+
 def only_in_kernels(name: str) -> NoReturn:
     raise Error(f"pk.{name} works only inside a kernel: run the kernel with .launch(global_size, ...)")
 
@@ -28,7 +33,8 @@ class _Geometry:
         self.__name__ = name
 
     def __call__(self, dimension: int | None = None, /) -> Any:
-        only_in_kernels(self.__name__)
+        along = getattr(RUNNING.get(None), self.__name__, None) or only_in_kernels(self.__name__)
+        return along if dimension is None else along[dimension]
 
     def __reduce__(self) -> str:
         return self.__name__

@@ -133,7 +133,8 @@ def _search(selector: str | None) -> tuple[list[Device], dict[str, str]]:
     setting = os.environ.get(_FILTER) or "*:*"
     allowed, wanted = parse(setting, names, _FILTER), parse("*:*" if selector is None else selector, names)
     found, reasons = [], {}
-    for name in filter(wanted.may_select, names):
+    named = {term.backend for term in wanted.accepted}
+    for name in filter(wanted.may_select, (n for n in names if n in named or n not in adapters.BY_NAME_ONLY)):
         reasons[name] = f"excluded by {_FILTER}={setting}"
         if allowed.may_select(name):
             backend = _load(name)

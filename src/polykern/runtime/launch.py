@@ -58,7 +58,7 @@ class Dispatcher(launcher.Table):
         except InternalError:
             raise
         except Error as error:
-            raise error.with_traceback(None) from None
+            raise error.with_traceback(_from_kernel(error.__traceback__, self.function)) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as its kernel, which is what a pickled `kernel.launch` needs."""
@@ -93,7 +93,8 @@ class Dispatcher(launcher.Table):
         on_host = {first: view for first, view in arguments.views.items() if view.device is None}
         if info.is_host or not on_host:
             repeated, crossed = _run(launch)
-            if not crossed:  # Launches that keep crossing queues stay here, and need not pay for learning.
+            # Launches that keep crossing queues stay here, and so do those that a debugger may be in.
+            if not (crossed or info.target.is_source):
                 self.learn(launch, repeated=repeated)
             return
 
@@ -155,6 +156,15 @@ class Dispatcher(launcher.Table):
             if len(self._traces) > _MOST_TRACES:
                 self.forget(self._traces.pop(next(iter(self._traces))).trace)
         return traced
+
+
+def _from_kernel(
+    traceback: types.TracebackType | None, kernel: types.FunctionType
+) -> types.TracebackType | None:
+    """The kernel's own frames, which there are only if CPython ran it."""
+    while traceback and traceback.tb_frame.f_globals is not kernel.__globals__:
+        traceback = traceback.tb_next
+    return traceback
 
 
 def _position(location: Any) -> tuple[int, ...]:

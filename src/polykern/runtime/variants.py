@@ -83,7 +83,7 @@ class Family:
         from polykern.runtime import cache
 
         self.target = target
-        self.variants = list(cache.load_variants(digest, target))
+        self.variants = [] if target.is_source else list(cache.load_variants(digest, target))
         self.programs: dict[tuple[OpenDevice, int], Program] = {}
         self._guards: dict[int, Callable[[Sequence[int]], bool]] = {}
 
@@ -120,7 +120,8 @@ class Family:
         if not variant.plan.guard.holds(words):
             raise InternalError(f"kernel {variant.plan.kernel_name} was compiled with a guard that fails")
         self.variants.append(variant)
-        cache.store_variants(trace.digest, self.target, self.variants)
+        if not self.target.is_source:
+            cache.store_variants(trace.digest, self.target, self.variants)
         return len(self.variants) - 1
 
 
@@ -135,6 +136,8 @@ def _expression(condition: Condition) -> str:
 
 def family_of(trace: Trace, target: Target) -> Family:
     key = trace.digest, target
+    if target.is_source:
+        return Family(*key)
     with SETUP:
         family = _families[key] = _families.pop(key) if key in _families else Family(*key)
         if len(_families) > _MOST_FAMILIES:

@@ -11,6 +11,7 @@ import ctypes
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from polykern.native.methods import Method
 from polykern.runtime.locks import SETUP
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from polykern.runtime.launcher.recipe import Learned
 
 _MOST_ENTRIES = 64
-_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 _DOCUMENTATION = b"""launch($self, global_size, /, *args, local_size=None, queue=None)
 --
 
@@ -29,25 +29,10 @@ Run the kernel once for each work-item of `global_size`, an integer or a tuple o
 The device is the queue's, else that of the arrays, else the CPU. A launch with a host array is finished on
 return; any other is queued."""
 
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("documentation", ctypes.c_char_p),
-    )
-
-
 # Every `kernel.launch` shares this definition. Until the routine is loaded its function is one that simply
 # calls `self`, so a `launch` that was saved earlier becomes fast with all the others.
 _CALL_SELF = ctypes.cast(ctypes.pythonapi.PyObject_Vectorcall, ctypes.c_void_p).value
-_method = _MethodDefinition(b"launch", _CALL_SELF, _FASTCALL_WITH_KEYWORDS, _DOCUMENTATION)
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_method))  # It must outlive this module, at exit.
-
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+_method = Method(b"launch", _CALL_SELF, _DOCUMENTATION)
 
 # The routine relies on the GIL, and on the object header of the builds that have it.
 _SUPPORTED = object.__basicsize__ == 16
@@ -63,7 +48,7 @@ class Table:
 
     def builtin(self) -> Any:
         """`kernel.launch`."""
-        return _new_builtin(ctypes.addressof(_method), self, None)
+        return _method.bound(self)
 
     def learn(self, launch: Launch, *, repeated: bool) -> None:
         """Make launches like this one native. The routine is loaded once some program runs a second time."""

@@ -1,0 +1,145 @@
+"""Sorts the frontend's journal by where each note applies.
+
+One line can mean something else in each inlined call and each trip of an unrolled loop. These are the
+instances; they form a tree, in which a running work-item keeps its place.
+"""
+
+from __future__ import annotations
+
+import ast
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple, TypeAlias
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.demand import EXACT, demanded_bits
+from polykern.compiler.frontend.context import Frame, Note
+from polykern.compiler.frontend.values import Known, Operand
+from polykern.compiler.ir.operations import WRAPPING
+from polykern.compiler.plan import Site
+from polykern.compiler.trace import Trace
+from polykern.spec import FaultKind
+
+Point: TypeAlias = tuple[ast.AST, str | int]
+"""Where paths meet: a loop's "entry", "continue", "repeat" or "break", or the n-th branch of other syntax."""
+
+
+class Merge(NamedTuple):
+    """What the variables and an expression's value are once paths have met."""
+
+    note: Note
+    variables: dict[str, Operand]
+    result: Operand | None
+
+
+class Instance:
+    """One inlined call, or one trip of an unrolled loop."""
+
+    def __init__(self, reading: Reading, frame: Frame, parent: Instance | None) -> None:
+        self.reading = reading
+        self.frame = frame
+        self.parent = parent
+        self.notes: dict[ast.AST, dict[str, Any]] = {}  # for each node, the first data of each event
+        self.merges: dict[Point, Merge] = {}
+        self.calls: dict[ast.AST, list[Instance]] = {}
+        self.trips: dict[ast.AST, list[Instance]] = {}
+        self.returned: Merge | None = None
+        self.overflows: set[Site] = set()  # those that matter: more than the value's low bits is used
+        self.races: dict[object, list[ir.Value]] = {}  # the checks before stores, by the store's location
+        self.operations: dict[object, Callable[..., Any]] = {}  # made when first run
+
+    def helper(self, node: ast.AST) -> Instance | None:
+        """The instance that a call expression enters, if its callee is the user's own function."""
+        if node not in self.calls:
+            return None
+        callee, entered = self.notes[node]["call"][0], self.calls[node][0]
+        return entered if not isinstance(callee, Known) or callee.object is entered.frame.function else None
+
+
+class Reading:
+    """All the instances of a trace."""
+
+    def __init__(self, trace: Trace, journal: Sequence[Note]) -> None:
+        self.trace = trace
+        self.root = self._current = Instance(self, journal[0].frame, None)
+        self.instances = [self.root]
+        self.functions: dict[FunctionType, FunctionType] = {}  # each one instrumented
+        self.demand = demanded_bits(trace.kernel, past_checks=True)
+        self._calling: ast.AST = ast.Pass()
+        self._loops: list[tuple[ast.AST, Instance]] = []
+        self._branches: list[Point] = []
+        self._branch_counts: Counter[tuple[Instance, ast.AST]] = Counter()
+        timeline = []
+        for note in journal[1:]:
+            timeline.append((note.serial, self._current))
+            self._add(note)
+        self._place_checks(timeline)
+
+    def by_node(self) -> dict[ast.AST, list[Instance]]:
+        """The instances in which each node was read."""
+        found = defaultdict(list)
+        for instance in self.instances:
+            for node in instance.notes:
+                found[node].append(instance)
+        return found
+
+    def _add(self, note: Note) -> None:
+        current, node = self._current, note.node
+        match note.event:
+            case "enter":
+                self._open(note, current, current.calls.setdefault(self._calling, []))
+            case "leave":
+                current.returned = Merge(note, {}, note.data)
+                self._current = current.parent or current
+            case "trip":
+                loop, outer = self._loops[-1]
+                self._open(note, outer, outer.trips.setdefault(loop, []))
+            case "branch":
+                self._branch_counts[current, node] += 1
+                if note.data.op != "constant":
+                    self._branches.append((node, self._branch_counts[current, node] - 1))
+            case "merge":
+                current.merges[self._branches.pop()] = Merge(note, note.variables, note.data)
+            case "continue" | "repeat" | "break" | "item":
+                self._add_to_loop(note)
+            case event:
+                current.notes.setdefault(node, {}).setdefault(event, note.data)
+                if event == "call":
+                    self._calling = node
+                elif event == "statement" and isinstance(node, ast.For | ast.While):
+                    self._loops.append((node, current))
+
+    def _open(self, note: Note, parent: Instance, siblings: list[Instance]) -> None:
+        self._current = Instance(self, note.frame, parent)
+        siblings.append(self._current)
+        self.instances.append(self._current)
+
+    def _add_to_loop(self, note: Note) -> None:
+        loop, outer = self._loops[-1]
+        if note.event == "item":
+            self._current.notes.setdefault(loop, {})["item"] = note.data
+            return
+        if note.event == "break":
+            self._loops.pop()
+            self._current = outer
+        elif note.event == "repeat":
+            bound = {name: operand for name, operand in note.variables.items() if name not in note.data}
+            outer.merges[loop, "entry"] = Merge(note, bound, None)
+        self._current.merges[loop, note.event] = Merge(note, note.variables, None)
+
+    def _place_checks(self, timeline: Sequence[tuple[int, Instance]]) -> None:
+        """Some checks depend on the whole kernel, so that reading one operation again cannot tell."""
+
+        def instance_of(value: ir.Value) -> Instance:
+            return timeline[bisect.bisect(timeline, value.serial, key=lambda entry: entry[0])][1]
+
+        races: list[ir.Value] = []
+        for value in ir.instructions(self.trace.kernel.body):
+            if value.op in ("checked", *WRAPPING) and value.data and self.demand.get(value) == EXACT:
+                instance_of(value).overflows.add(value.data)
+            elif value.op == "check" and value.data.kind is FaultKind.RACE:
+                races.append(value)
+            elif value.op == "store" and races:
+                instance_of(value).races[races[0].data.location], races = races, []
