@@ -28,7 +28,11 @@ def report(trace: Trace, target: Target, compiled: Compiled, guard: Condition) -
     words = {Word.GLOBAL_SIZE + d: f"global_size({d})" for d in range(trace.signature.rank)}
     for name, (type, first) in arguments:
         words.update(_word_names(name, type, first))
-    float64 = (place for value, place in trace.locations.items() if value.type is ir.F64)
+    float64 = (
+        trace.locations[v]
+        for v in ir.instructions(trace.kernel.body)
+        if v.type is ir.F64 and v in trace.locations
+    )
     sections = {
         "Types": [f"{name}: {_describe(type)}" for name, (type, _) in arguments],
         "Code": compiled.notes,

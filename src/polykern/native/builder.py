@@ -86,6 +86,9 @@ def constant(type: Type, number: int | float) -> Value:
     return Value(type, f"splat ({element.text} {text})" if type.lanes else text)
 
 
+TRUE, FALSE = constant(I1, 1), constant(I1, 0)
+
+
 def constants(element: Type, numbers: Sequence[int]) -> Value:
     """A constant vector."""
     lanes = ", ".join(str(constant(element, number)) for number in numbers)
@@ -392,6 +395,9 @@ class Function:
 
     def if_else(self, condition: Value, *, likely: bool | None = None) -> Iterator[bool]:
         """`for taken in f.if_else(c):` writes the two arms, with `taken` true and then false."""
+        if condition is TRUE or condition is FALSE:
+            yield condition is TRUE
+            return
         then, otherwise, end = self.block(), self.block(), self.block()
         self.branch(condition, then, otherwise, likely=likely)
         for block in then, otherwise:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from polykern.compiler import ir
 from polykern.compiler.ir.nodes import inputs_of_merges
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, WRAPPING, Effect
+from polykern.compiler.plan import Site
 
 EXACT = 65
 """All of a value matters, and so does whether it overflowed."""
@@ -19,6 +20,7 @@ def demanded_bits(
     kernel: ir.Kernel, *, past_checks: bool = False, enough: Callable[[ir.Value], int] = lambda _: EXACT
 ) -> dict[ir.Value, int]:
     """With `past_checks`, an overflow check counts as needless wherever only low bits are used.
+    Otherwise every one is needed, since what was folded away may have relied on it.
 
     `enough` says from how many low bits a value can be recovered.
     """
@@ -28,8 +30,10 @@ def demanded_bits(
     for statement in ir.walk(kernel.body):
         if isinstance(statement, ir.If):
             pending.append((statement.condition, EXACT))
-        elif isinstance(statement, ir.Value) and OPERATIONS[statement.op].effect is Effect.REQUIRED:
-            pending.append((statement, EXACT))
+        elif isinstance(statement, ir.Value):
+            can_overflow = isinstance(statement.data, Site) and not past_checks
+            if can_overflow or OPERATIONS[statement.op].effect is Effect.REQUIRED:
+                pending.append((statement, EXACT))
     while pending:
         value, bits = pending.pop()
         if value.type.bits != 64 or value.type.is_float:

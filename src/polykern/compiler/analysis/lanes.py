@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.variance import Variance, within_group
-from polykern.compiler.ir.nodes import inputs_of_merges
+from polykern.compiler.analysis.variance import EVERYWHERE, WITHIN_GROUP, Variance, within_group
+from polykern.compiler.ir.nodes import inputs_of_merges, operands_of
 from polykern.compiler.ir.operations import WRAPPING
 
+LONGEST_SHUFFLED_STEP = 4  # up to here, a gang loads whole vectors and picks its elements out
 _LONGEST_STEP = 1 << 12
 _USUALLY_KEEP_STEP = ("merge", "select", "min", "max", "abs", "and", "modulo", "cast")
 
@@ -25,6 +26,7 @@ class Lanes:
         self._dimension = within_group(kernel.rank - 1)
         self.steps: dict[ir.Value, int | None] = {}
         self.likely: dict[ir.Value, int] = {}
+        self._used = {value for statement in ir.walk(kernel.body) for value in operands_of(statement)}
         inputs = inputs_of_merges(kernel.body)
         pending = [iter(kernel.body)]
         while pending:
@@ -42,6 +44,13 @@ class Lanes:
 
     def varies(self, value: ir.Value) -> bool:
         return bool(self._variance.of(value) & self._dimension)
+
+    def is_same_everywhere(self, value: ir.Value, *, in_group: bool) -> bool:
+        """Whether a value is the same in the whole launch, or in a whole group."""
+        return not self._variance.of(value) & (WITHIN_GROUP if in_group else EVERYWHERE)
+
+    def is_used(self, value: ir.Value) -> bool:
+        return value in self._used
 
     def is_masked(self, scope: ir.Scope) -> bool:
         """Whether the lanes of a gang may reach a scope's end at different times."""

@@ -1,7 +1,7 @@
 """Turns a claim about a work-item's integers into a condition on the launch that makes it true.
 
 A claim is `polynomial >= 0`. Its atoms are the launch's words, and after them the values that are no
-polynomial of others, in the order of their definitions. The latest atom is replaced by each of its bounds in
+polynomial of others, each after those that it is computed from. The latest atom is replaced by each of its bounds in
 turn (from its definition, or from a condition on the way), until only words are left.
 """
 
@@ -18,6 +18,7 @@ from polykern.compiler.analysis.paths import Case, Path
 from polykern.compiler.analysis.polynomials import Polynomial
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import ALWAYS, NEVER, Condition, all_of, any_of, at_least_zero
+from polykern.compiler.ir.nodes import defined_in
 from polykern.compiler.ir.operations import WRAPPING
 from polykern.compiler.ir.places import global_size
 from polykern.spec import MAX_RANK, MAX_WORDS, Word
@@ -26,7 +27,8 @@ _STEPS = 120  # for one claim
 _MOST_TERMS = 12
 _MOST_CASES = 6
 _UNLIKELY_SIZE = 2**29  # a condition that needs a size this large is not worth testing
-_FIRST_VALUE = MAX_WORDS + 2 * MAX_RANK  # atoms are words, then ids, then values
+_FIRST_VALUE = MAX_WORDS  # within a level, leaves come first
+_LEVEL_BITS = 64
 _ONE = Polynomial.number(1)
 
 
@@ -57,6 +59,14 @@ class Prover:
         self._polynomials: dict[ir.Value, Polynomial] = {}
         self._knowledge: dict[Path | None, Knowledge] = {None: {}}
         self._steps = 0
+        self._levels: dict[ir.Value, int] = {}
+        for value in sorted(defined_in(kernel.body), key=lambda value: value.serial):
+            sources = value.args or [case.value for case in ranges.paths.cases.get(value, ())]
+            self._levels[value] = max(map(self._level, sources), default=0)
+        divisions = (
+            value for value in ir.instructions(kernel.body) if value.op in ("floor_divide", "modulo")
+        )
+        self._divisions = {(value.op, value.args): value for value in divisions}
         for dimension in range(kernel.rank):
             self.polynomial(global_size(dimension))
 
@@ -123,15 +133,26 @@ class Prover:
         return first - second if op == "sub" else first + second
 
     def _atom(self, value: ir.Value) -> Polynomial:
-        if value.op == "word" and value.type is not ir.U64:
+        if value.op == "word" and value.type is not ir.U64:  # a condition reads words as signed
             atom = value.data.number
-        elif value.op.endswith("_id"):
-            atom = MAX_WORDS + value.data.number + MAX_RANK * (value.op == "local_id")
         else:
-            # A uint64 word is no atom of a condition, which reads words as signed.
-            atom = _FIRST_VALUE + (MAX_WORDS + value.serial if value.serial else value.data.number)
+            within = (
+                _FIRST_VALUE + value.serial
+                if value.serial
+                else value.data.number + MAX_RANK * (value.op == "local_id")
+            )
+            atom = (self._level(value) << _LEVEL_BITS) + MAX_WORDS + within
         self._atoms[atom] = value
         return Polynomial.atom(atom)
+
+    def _level(self, value: ir.Value) -> int:
+        """What is computed from the launch alone comes before the ids, wherever it stands, and so on inwards.
+
+        A condition then bounds its innermost atom: `i < n // 2` is about `i`.
+        """
+        if value in self._ranges.initial or not value.serial:
+            return value.serial or int(value.op.endswith("_id"))
+        return self._levels[value]
 
     def _interval(self, polynomial: Polynomial) -> Interval:
         total = 0, 0
@@ -190,6 +211,15 @@ class Prover:
             and value in self._ranges.faithful
         ):
             first, second = map(self.polynomial, value.args)
+            other = self._divisions.get(
+                ({"modulo": "floor_divide", "floor_divide": "modulo"}.get(value.op, ""), value.args)
+            )
+            if (
+                other and other.serial < value.serial and other in self._ranges.faithful
+            ):  # a == b * (a // b) + a % b
+                own, theirs = (second, _ONE) if value.op == "floor_divide" else (_ONE, second)
+                rest = theirs * self.polynomial(other) - first
+                yield from (_Bound(own, rest), _Bound(-own, -rest))
             if value.op == "shift_right" and second.constant is None:
                 yield _Bound(-_ONE, first, first)
             elif value.op in ("floor_divide", "shift_right"):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.ir.nodes import expectation
+from polykern.compiler.ir.nodes import defined_in, expectation
 from polykern.compiler.ir.operations import OPERATIONS, Effect
 
 
@@ -27,3 +27,20 @@ def _left(block: Sequence[ir.Statement], budget: int, target: ir.Scope | None) -
         if budget < 0:
             break
     return budget
+
+
+def split_shared(block: ir.Block, is_shared: Callable[[ir.Value], bool]) -> tuple[ir.Block, ir.Block]:
+    """The instructions at the top of a block that can run once for many work-items, and the rest of it."""
+    shared: ir.Block = []
+    rest: ir.Block = []
+    inside, is_reached = defined_in(block), True
+    for statement in block:
+        if isinstance(statement, ir.Value) and is_shared(statement) and inside.isdisjoint(statement.args):
+            is_division = statement.op == "quotient"
+            if OPERATIONS[statement.op].effect is Effect.PURE or (is_division and is_reached):
+                shared.append(statement)
+                inside.remove(statement)
+                continue
+        rest.append(statement)
+        is_reached &= isinstance(statement, ir.Value) and statement.op != "check"
+    return shared, rest

@@ -50,6 +50,8 @@ class Builder:
             value = self._visible[key] = Value(op, type, args, data)
             self.block.append(value)
             self.count += 1
+        if op == "store":
+            self._visible["load", args[:1], data, self._memory_state] = args[1]
         return value
 
     def forget_memory(self) -> None:

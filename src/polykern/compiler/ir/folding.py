@@ -107,6 +107,13 @@ def simplify(builder: Builder, op: str, type: Type, args: tuple[Value, ...], dat
             return builder.compare("ne" if first.op == "eq" else "eq", *first.args)
         case "not" if first.op in ("lt", "le") and first.args[0].type.is_integer:
             return builder.compare("le" if first.op == "lt" else "lt", *reversed(first.args))
+        case "and" if (
+            first.op == last.op == "lt" and first.args[0] is last.args[0] and first.args[0].op == "merge"
+        ):
+            if first.args[0].type.is_integer:
+                return builder.compare(
+                    "lt", first.args[0], builder.binary("min", first.args[1], last.args[1])
+                )
         case "and" | "or" | "min" | "max" if first is last:
             return first
         case "eq" | "ne" | "lt" | "le" if first is last and not first.type.is_float:

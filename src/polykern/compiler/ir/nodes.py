@@ -210,6 +210,17 @@ def instructions(block: Sequence[Statement]) -> Iterator[Value]:
     return (statement for statement in walk(block) if type(statement) is Value)
 
 
+def defined_in(block: Sequence[Statement]) -> set[Value]:
+    """The instructions, results and parameters at any depth."""
+    defined: set[Value] = set()
+    for statement in walk(block):
+        if isinstance(statement, Scope | Loop):
+            defined.update(statement.results if isinstance(statement, Scope) else statement.parameters)
+        elif isinstance(statement, Value):
+            defined.add(statement)
+    return defined
+
+
 def escapes(block: Block) -> bool:
     """Whether a block has a jump that lands outside it."""
     inside: set[Scope] = set()

@@ -109,13 +109,24 @@ class Rewriter:
 
     def loop(self, old: Loop) -> None:
         repeats = not terminates(old.body)
+        counters: dict[object, Value] = {}
         changing: list[tuple[Value, Value, Value]] = []
         for parameter, first, following in zip(old.parameters, old.initial, old.following, strict=True):
             if self.keeps(parameter):
                 self.replacements[parameter] = start = self.passed(parameter, first)
-                if repeats and following is not parameter and following is not first:
-                    self.replacements[parameter] = Value("merge", self.merge_type(parameter))
+                if not repeats or following is parameter or following is first:
+                    continue
+                # Counters that start and step alike, as those of `zip` do, are one counter.
+                steps = (
+                    following.args[:1] == (parameter,)
+                    and following.args[-1].op == "constant"
+                    and len(following.args) == 2
+                )
+                key = (start, following.op, following.args[1:], following.data) if steps else parameter
+                if key not in counters:
+                    counters[key] = Value("merge", self.merge_type(parameter))
                     changing.append((parameter, start, following))
+                self.replacements[parameter] = counters[key]
         if not repeats:
             self.block(old.body)
             return
@@ -132,3 +143,13 @@ class Rewriter:
 
     def _pass(self, merges: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         return [self.passed(m, value) for m, value in zip(merges, values, strict=True) if self.keeps(m)]
+
+
+class InPlace(Rewriter):
+    """Copies a piece of a kernel within it: what the piece does not define stays as it is."""
+
+    def value(self, old: Value) -> Value:
+        return self.replacements.get(old, old)
+
+    def jump(self, old: Jump) -> None:
+        self.builder.jump(self.scopes.get(old.scope, old.scope), [self.value(value) for value in old.values])

@@ -11,7 +11,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.ir.nodes import blocks_of, escapes, has_loops
 from polykern.compiler.ir.operations import OPERATIONS, WRITES, Effect
-from polykern.compiler.ir.rewriter import Rewriter
+from polykern.compiler.ir.rewriter import InPlace, Rewriter
 from polykern.compiler.passes.settings import Settings
 
 _LONGEST_TEST = 40
@@ -21,7 +21,7 @@ def hoist_invariants(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     return _Hoisting(Aliasing(settings.assumptions)).rewrite(kernel) if has_loops(kernel.body) else kernel
 
 
-def first_exit(body: ir.Block, start: int = 0) -> int:
+def _first_exit(body: ir.Block, start: int = 0) -> int:
     """The position of the first statement from `start` on that may jump out of a loop's body."""
     leaving = (
         n for n in range(start, len(body)) if not isinstance(body[n], ir.Value) and escapes(body[n : n + 1])
@@ -29,9 +29,9 @@ def first_exit(body: ir.Block, start: int = 0) -> int:
     return next(leaving, len(body))
 
 
-def test_length(loop: ir.Loop) -> int:
+def _test_length(loop: ir.Loop) -> int:
     """How many statements make up a loop's opening test, if that is short and has no effect but to leave."""
-    length = first_exit(loop.body) + 1
+    length = _first_exit(loop.body) + 1
     statements = list(ir.walk(loop.body[:length]))
     is_quiet = not any(
         isinstance(s, ir.Loop)
@@ -41,7 +41,7 @@ def test_length(loop: ir.Loop) -> int:
     return length if is_quiet and len(statements) <= _LONGEST_TEST and length < len(loop.body) else 0
 
 
-def repeat_test(rewriter: Rewriter, loop: ir.Loop, length: int) -> None:
+def _repeat_test(rewriter: Rewriter, loop: ir.Loop, length: int) -> None:
     """Build the opening test on the initial values."""
     starts = (rewriter.value(first) for first in loop.initial)
     rewriter.replacements.update(zip(loop.parameters, starts, strict=True))
@@ -61,14 +61,14 @@ class _Hoisting(Rewriter):
         loop = block[-1] if block else None
         if not isinstance(loop, ir.Loop):
             return
-        length = test_length(loop)
-        always = loop.body[: first_exit(loop.body, length)]
+        length = _test_length(loop)
+        always = loop.body[: _first_exit(loop.body, length)]
         moved = self._invariants(loop, always)
         if not moved:
             return
         block.pop()
         if any(OPERATIONS[value.op].effect is not Effect.PURE for value in moved):
-            repeat_test(_InPlace(self.builder), loop, length)
+            _repeat_test(InPlace(self.builder), loop, length)
             if self.builder.terminated:  # the loop never runs, and takes its jumps with it
                 for jump in ir.walk(loop.body):
                     if isinstance(jump, ir.Jump):
@@ -115,7 +115,7 @@ def _unconditional(block: ir.Block) -> Iterator[ir.Value]:
         if isinstance(statement, ir.Value):
             yield statement
         elif isinstance(statement, ir.Scope):
-            yield from _unconditional(statement.body[: first_exit(statement.body)])
+            yield from _unconditional(statement.body[: _first_exit(statement.body)])
 
 
 def _remove(block: ir.Block, values: set[ir.Value]) -> None:
@@ -123,13 +123,3 @@ def _remove(block: ir.Block, values: set[ir.Value]) -> None:
     for statement in block:
         for inner in blocks_of(statement):
             _remove(inner, values)
-
-
-class _InPlace(Rewriter):
-    """Copies a piece of the new kernel within it: what the piece does not define stays as it is."""
-
-    def value(self, old: ir.Value) -> ir.Value:
-        return self.replacements.get(old, old)
-
-    def jump(self, old: ir.Jump) -> None:
-        self.builder.jump(self.scopes.get(old.scope, old.scope), [self.value(value) for value in old.values])

@@ -23,6 +23,7 @@ from polykern.compiler.passes.settings import Settings
 from polykern.compiler.passes.specialize_layout import specialize_layout
 from polykern.compiler.passes.split_exits import split_exits
 from polykern.compiler.passes.split_regions import split_regions
+from polykern.compiler.passes.version_loops import version_loops
 from polykern.compiler.passes.zero_arrays import zero_arrays
 
 PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
@@ -35,6 +36,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     merge_stores,
     zero_arrays,
     hoist_invariants,
+    version_loops,
     combine_atomics,
     lower_float_atomics,
     fuse_products,

@@ -13,6 +13,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.variance import WITHIN_GROUP, Variance
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import load, store, when
+from polykern.compiler.ir.nodes import defined_in
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.remove_dead import remove_dead
@@ -179,15 +180,7 @@ class _Skeleton(Rewriter):
         region = self._region()
         own = statement.results if isinstance(statement, ir.Scope) else [statement]
         self.homes |= {value: region for value in own if isinstance(value, ir.Value)}
-        for inner in ir.walk([statement]):
-            defined = (
-                inner.results
-                if isinstance(inner, ir.Scope)
-                else inner.parameters
-                if isinstance(inner, ir.Loop)
-                else [inner]
-            )
-            self.inner.update(v for v in defined if isinstance(v, ir.Value) and v not in self.homes)
+        self.inner.update(value for value in defined_in([statement]) if value not in self.homes)
         region.block([statement])
 
     def _give(self, merges: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:

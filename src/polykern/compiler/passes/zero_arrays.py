@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.variance import WITHIN_GROUP, Variance
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import barrier, counting, store, when
 from polykern.compiler.ir.nodes import blocks_of
@@ -25,13 +26,16 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
 
 
 def zero_arrays(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
-    return _Zeroing(kernel, ir.I64 if settings.runs_gangs else ir.I32).rewrite_if(kernel, "allocate")
+    if not any(value.op == "allocate" for value in ir.instructions(kernel.body)):
+        return kernel
+    return _Zeroing(kernel, ir.I64 if settings.runs_gangs else ir.I32).rewrite(kernel)
 
 
 class _Zeroing(Rewriter):
     def __init__(self, kernel: ir.Kernel, index_type: ir.Type) -> None:
         super().__init__()
         self._kernel = kernel
+        self._control = Variance(kernel).control
         self._index_type = index_type
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
@@ -41,12 +45,18 @@ class _Zeroing(Rewriter):
         shape = self._kernel.local_size if buffer.space == "local" else None
         if shape and self.loop_depth:
             barrier(builder)  # the array of the trip before may still be in use
-        if not _is_written_first(self._kernel.body, buffer, shape):
+        if not (self._all_reach(buffer) and _is_written_first(self._kernel.body, buffer, shape)):
             own = places.local_index(builder, shape or (), self._index_type)
             self._fill(buffer, own, math.prod(shape or ()))
             if shape:
                 barrier(builder)
         return old
+
+    def _all_reach(self, buffer: ir.Buffer) -> bool:
+        """Whether the whole group makes the stores with which the uses of a local buffer begin."""
+        uses = (value for value in ir.instructions(self._kernel.body) if _uses(value, buffer))
+        stores = itertools.takewhile(lambda value: value.op == "store", uses)
+        return buffer.space == "private" or not any(self._control[store] & WITHIN_GROUP for store in stores)
 
     def _fill(self, buffer: ir.Buffer, own: ir.Value, sharers: int) -> None:
         builder, zero = self.builder, ir.constant(buffer.type, 0)
@@ -65,19 +75,12 @@ def _uses(statement: ir.Statement, buffer: ir.Buffer) -> bool:
 
 
 def _is_written_first(block: ir.Block, buffer: ir.Buffer, shape: Sequence[int] | None) -> bool:
-    """Whether the uses begin with stores that cover the buffer, and then a barrier if it is shared."""
+    """Whether the uses begin with stores that cover the buffer. Reading them with no barrier is a race."""
     users = [statement for statement in block if _uses(statement, buffer)]
     if len(users) <= 1 and not any(isinstance(user, ir.Value) for user in users):
         return all(_is_written_first(inner, buffer, shape) for user in users for inner in blocks_of(user))
-    offsets: list[ir.Value] = []
-    for statement in block:
-        if isinstance(statement, ir.Value) and statement.op == "store" and statement.data is buffer:
-            offsets.append(statement.args[0])
-        elif shape and offsets and isinstance(statement, ir.Value) and statement.op == "barrier":
-            break
-        elif statement in users:
-            offsets *= not shape
-            break
+    stores = itertools.takewhile(lambda user: isinstance(user, ir.Value) and user.op == "store", users)
+    offsets = [store.args[0] for store in stores if isinstance(store, ir.Value)]
     if len(offsets) * math.prod(shape or ()) < buffer.length:
         return False
     items = [dict(enumerate(ids)) for ids in itertools.product(*map(range, shape or ()))]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.speculation import can_speculate
-from polykern.compiler.targets.llvm import operations
+from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.speculation import can_speculate, split_shared
 from polykern.compiler.targets.llvm.machine import Machine
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.native.builder import I64, Value, constant
@@ -17,7 +18,7 @@ RunGang = Callable[[ir.Block, Value | None, dict[ir.Value, Value]], None]
 
 
 class GroupEmitter(Emitter):
-    def __init__(self, machine: Machine, lanes: int, run_gang: RunGang) -> None:
+    def __init__(self, machine: Machine, lanes: Lanes, run_gang: RunGang) -> None:
         super().__init__(machine)
         self._lanes = lanes
         self._run_gang = run_gang
@@ -25,10 +26,12 @@ class GroupEmitter(Emitter):
     def if_(self, statement: ir.If) -> None:
         if statement.condition.op != "each_item":
             return super().if_(statement)
-        f, machine, lanes = self.f, self.machine, self._lanes
+        f, machine, lanes = self.f, self.machine, self.machine.gang.lanes
         assert machine.kernel.local_size
         *outer, length = shape = machine.kernel.local_size
-        body, limit = self._trimmed(statement.then, len(outer))
+        shared, body = split_shared(statement.then, partial(self._lanes.is_same_everywhere, in_group=True))
+        self.block(shared)
+        body, limit = self._trimmed(body, len(outer))
         end = constant(I64, length) if limit is None else f.intrinsic("smin", limit, length)
         with ExitStack() as loops:
             machine.local_ids = [loops.enter_context(f.for_range(0, constant(I64, size))) for size in outer]
@@ -53,29 +56,11 @@ class GroupEmitter(Emitter):
         test = last.condition
         if test.op not in ("lt", "le", "eq") or not test.args[0].type.is_signed:
             return region, None
-        index, bound = (
-            arg.args[0] if arg.op == "cast" and arg.args[0].op == "local_id" else arg for arg in test.args
-        )
+        index, bound = test.args
+        index = index.args[0] if index.op == "cast" and index.type.bits >= 32 else index
+        is_known = bound in self.values or bound.op in ("constant", "word")
         is_first_few = test.op != "eq" or (bound.op == "constant" and bound.data == 0)
-        if not (
-            index.op == "local_id"
-            and index.data.number == dimension
-            and is_first_few
-            and self._is_uniform(bound, start)
-        ):
+        if not (index.op == "local_id" and index.data.number == dimension and is_known and is_first_few):
             return region, None
-        limit = self.widened(self._early(bound), bound.type)
+        limit = self.widened(self.scalar(bound), bound.type)
         return [*start, *last.then], limit if test.op == "lt" else self.f.intrinsic("sadd.sat", limit, 1)
-
-    def _is_uniform(self, value: ir.Value, inside: Sequence[object]) -> bool:
-        return (
-            all(self._is_uniform(arg, inside) for arg in value.args)
-            if value in inside
-            else value.op != "local_id"
-        )
-
-    def _early(self, value: ir.Value) -> Value:
-        """A uniform value of a region, computed ahead of its loop."""
-        if value.serial and value not in self.values:
-            return operations.emit(self.f, value, [self._early(arg) for arg in value.args])
-        return self.scalar(value)

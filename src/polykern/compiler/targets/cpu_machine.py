@@ -28,7 +28,7 @@ class Cpu(Machine):
 
     def __init__(self, kernel: ir.Kernel, function: Function, gang: Gang, unit: VectorUnit) -> None:
         super().__init__(kernel, function, gang)
-        self._unit = unit
+        self.unit = unit
         self._fuel = function.variable(I32, _POLL_INTERVAL)
         # Read at the entry, where each is outside every loop; LLVM drops those that go unused.
         self._words = [read_word(function, index) for index in range(kernel.words)]
@@ -105,7 +105,7 @@ class Cpu(Machine):
             with f.if_(f.compare("ne", f.call(f.load(PTR, self._context), I32, self._context), 0)):
                 self.stop()
 
-    def after_trip(self) -> Value:
-        fuel = self.function.sub(self._fuel.get(), 1)
+    def after_trip(self, trips: int = 1) -> Value:
+        fuel = self.function.sub(self._fuel.get(), trips)
         self._fuel.set(fuel)
         return self.function.compare("sgt", fuel, 0)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.ir.nodes import escapes, expectation
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, OPERATIONS
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
@@ -48,10 +48,10 @@ def is_scattered(access: ir.Value, lanes: Lanes) -> bool:
     step = lanes.step(access.args[0])
     if access.op in ATOMICS or access.data.space == "private":
         return lanes.varies(access.args[0])
-    return step is None or not (-1 <= step <= (4 if access.op == "load" else 1))
+    return step is None or not (-1 <= step <= (LONGEST_SHUFFLED_STEP if access.op == "load" else 1))
 
 
-def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit) -> Gang:
+def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, along_rows: Collection[ir.Value]) -> Gang:
     weighted = list(_weighted(kernel.body, lanes))
     values = [(s, runs, use) for s, runs, use in weighted if isinstance(s, ir.Value)]
     widths: Counter[int] = Counter()
@@ -61,7 +61,7 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit) -> Gang:
     bits = max(widths, key=lambda width: widths[width] * width, default=32)
     native = unit.bits // bits
     accesses = (value for value, runs, _ in values if value.op in ACCESSES and runs >= _RARE * _TRIPS * 4)
-    scattered = {access for access in accesses if is_scattered(access, lanes)}
+    scattered = {access for access in accesses if access not in along_rows and is_scattered(access, lanes)}
 
     one_by_one = together = 0.0
     for value, runs, use in values:
@@ -83,7 +83,9 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit) -> Gang:
     if one_by_one < together:
         return Gang(1)
     pieces = 1 if scattered else _pieces(weighted, lanes, unit)
-    pieces = min(pieces, _MOST_LANES // native)
+    import os
+
+    pieces = min(int(os.environ.get("PKR", pieces)), _MOST_LANES // native)
     if kernel.local_size:  # a gang lies within one row of its group
         row = kernel.local_size[-1]
         native = min(native, 1 << (row - 1).bit_length())

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import filterfalse, takewhile
+from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
@@ -17,6 +19,13 @@ from polykern.native.builder import Value
 
 _CHEAPER_THAN_A_TEST = 4
 _LONGEST_IDLE_TRIP = 40
+
+
+class _Entering(NamedTuple):
+    """The lanes that reach a statement."""
+
+    mask: Wide
+    is_full: Value
 
 
 class _Waiting:
@@ -95,26 +104,34 @@ class GangEmitter(GangValues):
     def if_(self, statement: ir.If) -> None:
         if not self.lanes.varies(statement.condition):
             return super().if_(statement)
+        with nullcontext() if statement.otherwise else self.unless_surely(statement.condition, False):
+            return self._take_apart(statement)
+
+    def _take_apart(self, statement: ir.If) -> None:
         vectors = self.vectors
-        entering, was_full = vectors.mask, vectors.is_full
+        entering = _Entering(vectors.mask, vectors.is_full)
         going_on = self._empty_mask() if escapes([statement]) else None
-        if statement.then and isinstance(statement.then[-1], ir.Jump):
-            self._overwritable[statement.then[-1]] = entering
+        if statement.then and isinstance(statement.then[-1], ir.Jump) and not escapes(statement.then[:-1]):
+            self._overwritable[statement.then[-1]] = entering.mask
         self._arm(statement, True, entering, going_on)
         if statement.otherwise or going_on:
             self._arm(statement, False, entering, going_on)
         if not going_on:
-            return vectors.set_mask(entering, was_full)
+            return vectors.set_mask(*entering)
         if statement in self._tested_late:
             return vectors.set_mask(going_on.get())
         return (
             self.f.jump(self._resume[-1]) if ir.terminates([statement]) else self._go_on_with(going_on.get())
         )
 
-    def _arm(self, statement: ir.If, truth: bool, entering: Wide, survivors: WideVariable | None) -> None:
+    def _arm(
+        self, statement: ir.If, truth: bool, entering: _Entering, survivors: WideVariable | None
+    ) -> None:
         f, arm, end = self.f, statement.then if truth else statement.otherwise, self.f.block()
-        condition, expected = self.wide(statement.condition), expectation(statement.condition)
-        mask = each(f.and_, entering, condition if truth else each(f.not_, condition))
+        condition, expected = statement.condition, expectation(statement.condition)
+        mask = each(
+            f.and_, entering.mask, self.wide(condition) if truth else each(f.not_, self.wide(condition))
+        )
         if not can_speculate(arm, _CHEAPER_THAN_A_TEST):
             f.jump_if(
                 f.not_(self.vectors.any(mask)), end, likely=None if expected is None else expected != truth
@@ -138,10 +155,11 @@ class GangEmitter(GangValues):
     def scope(self, scope: ir.Scope) -> None:
         if not self.lanes.is_masked(scope):
             return super().scope(scope)
-        entering, was_full = self.vectors.mask, self.vectors.is_full
+        entering = _Entering(self.vectors.mask, self.vectors.is_full)
         waiting = self._waiting[scope] = _Waiting(
             self._empty_mask() if escapes([scope]) else None, self._loop_depth
         )
+        self.vectors.may_lose_lanes()
         self.declare(scope.results)
         for result in scope.results:
             self._merges[result].set(None)
@@ -157,7 +175,7 @@ class GangEmitter(GangValues):
         if waiting.mask:
             self._go_on_with(waiting.mask.get())
         else:
-            self.vectors.set_mask(entering, was_full)
+            self.vectors.set_mask(*entering)
         return self.receive(scope.results)
 
     def _has_default(self, scope: ir.Scope) -> bool:

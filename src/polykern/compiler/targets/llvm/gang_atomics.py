@@ -8,38 +8,46 @@ from polykern.compiler import ir
 from polykern.compiler.ir.operations import COMBINING
 from polykern.compiler.targets.llvm import atomics, operations
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide
-from polykern.native.builder import I32, Operand, Value, constant
+from polykern.native.builder import FALSE, I32, Operand, Value, constant
 
 Atomic = Callable[[Value, Sequence[Value]], Value]
 """Emits the operation for one work-item, given its offset and operands."""
 
 
 def one_by_one(
-    vectors: Vectors, access: ir.Value, atomic: Atomic, args: Sequence[Wide], *, is_cheap: bool
+    vectors: Vectors,
+    access: ir.Value,
+    atomic: Atomic,
+    readers: Sequence[Callable[[Operand], Value]],
+    *,
+    is_cheap: bool,
+    is_used: bool,
 ) -> Wide:
-    """`is_cheap` says that the loop over the lanes would cost as much as the operation."""
+    """`readers` give each operand's lanes. If it `is_cheap`, a loop over them would double its cost."""
     f = vectors.f
-    type = operations.type_of(access.args[-1].type if access.type is ir.VOID else access.type)
-    results, readers = vectors.allocate(type), [vectors.spill(arg) for arg in args]
+    type = operations.type_of(access.type)
+    results = vectors.allocate(type)
 
     def run(lane: Operand) -> None:
         offset, *operands = (read(lane) for read in readers)
-        f.store(atomic(offset, operands), f.offset(results, lane, type))
+        old = atomic(offset, operands)
+        if is_used:
+            f.store(old, f.offset(results, lane, type))
 
     if vectors.unit.is_simulated:
         for lane, is_running in enumerate(vectors.scalars(vectors.mask)):
             with f.if_(is_running):
                 run(constant(I32, lane))
     else:
-        for is_full in f.if_else(vectors.is_full if is_cheap else constant(vectors.is_full.type, 0)):
+        for is_full in f.if_else(vectors.is_full if is_cheap else FALSE):
             if not is_full:
                 with vectors.each_running_lane() as running:
                     run(running)
-            elif is_cheap:
+            else:
                 for lane in range(vectors.gang.lanes):
                     run(lane)
     # The lanes that are off hold whatever was there, which must at least be a definite value.
-    return [f.emit(piece.type, f"freeze {piece}") for piece in vectors.load(results, type)]
+    return [f.emit(piece.type, f"freeze {piece}") for piece in vectors.load(results, type)] if is_used else []
 
 
 def together(vectors: Vectors, access: ir.Value, atomic: Callable[[Value], Value], operands: Wide) -> Wide:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
-from polykern.native.builder import I32, I64, VOID, Type, Value, aligned, constant, undefined, vector
+from polykern.native.builder import I32, I64, TRUE, VOID, Type, Value, aligned, constant, undefined, vector
 
 _PAGE = 4096  # no system has smaller pages
-LONGEST_SHUFFLED_STEP = 4
 
 
 class Addresses(NamedTuple):
@@ -108,7 +108,7 @@ class GangMemory:
         if (
             isinstance(at.step, int)
             and 0 < at.step <= LONGEST_SHUFFLED_STEP
-            and not vectors.unit.mask_registers
+            and not (vectors.unit.mask_registers or can_load_all is TRUE)
         ):
             # Some lane is on, so its page is mapped; what the others read there is never used.
             span = ((vectors.gang.lanes - 1) * at.step + 1) * at.element.bits // 8
@@ -162,7 +162,10 @@ class GangMemory:
 
             return each(gather, offsets, vectors.mask)
         # An array that one lane may read has a first element, which the lanes that are off read.
-        offsets = vectors.select(vectors.mask, offsets, vectors.splat(constant(offsets[0].type.element, 0)))
+        if vectors.is_full is not TRUE:
+            offsets = vectors.select(
+                vectors.mask, offsets, vectors.splat(constant(offsets[0].type.element, 0))
+            )
         if not is_rare:
             return self._assemble(
                 at, [f.offset(at.base, offset, at.element) for offset in vectors.scalars(offsets)]

@@ -5,7 +5,8 @@ Uniform values stay scalars, and an affine one is its first lane and its step. O
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from polykern.compiler.targets.llvm.gang_memory import Addresses, GangMemory
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
-from polykern.native.builder import I1, I64, Value, constant
+from polykern.native.builder import I1, I64, Operand, Value, constant
 
 
 class Line(NamedTuple):
@@ -100,9 +101,10 @@ class GangValues(Emitter):
     def instruction(self, value: ir.Value) -> None:
         f, lanes, vectors, args = self.f, self.lanes, self.vectors, value.args
         if value.op == "check" and lanes.varies(args[0]):
-            failing = each(f.and_, vectors.mask, each(f.not_, self.wide(args[0])))
-            with f.if_(vectors.any(failing), likely=False):
-                self._fault_in(failing, value)
+            with self.unless_surely(args[0], True):
+                failing = each(f.and_, vectors.mask, each(f.not_, self.wide(args[0])))
+                with f.if_(vectors.any(failing), likely=False):
+                    self._fault_in(failing, value)
         elif value.op == "check" or not lanes.varies(value):
             super().instruction(value)
         elif value.op == "load":
@@ -118,7 +120,7 @@ class GangValues(Emitter):
                 lambda: self.wide(args[0]),
                 lambda: vectors.select(vectors.mask, self.wide(args[0]), nothing),
             )
-            for total, piece in zip(totals, operands, strict=True):
+            for total, piece in zip(totals, operands, strict=False):
                 total.set(atomics.combine(f, op, args[0].type, total.get(), piece))
         elif value.op == "store" and (lanes.varies(args[0]) or value.data.space == "private"):
             self.memory.store(self.addresses(value), each(self.to_memory, self.operand(args[1])))
@@ -132,6 +134,30 @@ class GangValues(Emitter):
         else:
             self.define(value, self._compute(value))
 
+    def unless_surely(self, condition: ir.Value, truth: bool) -> AbstractContextManager[None]:
+        """Code that is skipped if a rising value stays under a limit in all lanes, giving this truth."""
+        f, op = self.f, condition.op
+        moving, limit = (
+            (condition.args if truth else condition.args[::-1])
+            if op in ("lt", "le", "below")
+            else (None, None)
+        )
+        if (
+            not (moving and limit and (truth or op != "below"))
+            or self.vectors.unit.is_simulated
+            or self.lanes.varies(limit)
+        ):
+            return nullcontext()
+        line = self.line(moving)
+        if not (
+            line and not line.holds and line.step == 1 and moving.type.is_signed and moving.type.bits >= 32
+        ):
+            return nullcontext()
+        last = f.add(line.first, self.vectors.gang.lanes - 1)
+        order = "u" if op == "below" else "s"
+        fits = f.compare(order + ("le" if (op == "le") == truth else "lt"), last, self.scalar(limit))
+        return f.if_(f.not_(f.and_(fits, f.compare(f"{order}lt", line.first, last))))
+
     def _atomic(self, access: ir.Value) -> None:
         vectors, machine, (offset, *operands) = self.vectors, self.machine, access.args
 
@@ -144,11 +170,17 @@ class GangValues(Emitter):
             )
         else:
             is_cheap = machine.owns_local_memory and access.data.space == "local"
+            readers = [self._reader(arg) for arg in access.args]
             result = gang_atomics.one_by_one(
-                vectors, access, run, [self.wide(arg) for arg in access.args], is_cheap=is_cheap
+                vectors, access, run, readers, is_cheap=is_cheap, is_used=self.lanes.is_used(access)
             )
-        if access.type is not ir.VOID:
+        if self.lanes.is_used(access):
             self.define(access, result)
+
+    def _reader(self, value: ir.Value) -> Callable[[Operand], Value]:
+        return (
+            self.vectors.spill(self.wide(value)) if self.lanes.varies(value) else lambda _: self.scalar(value)
+        )
 
     def _compute(self, value: ir.Value) -> Wide:
         f, args = self.f, value.args
@@ -167,13 +199,16 @@ class GangValues(Emitter):
         """One lane's fault ends the whole launch, so no other lane needs to go on."""
         f, lane = self.f, self.vectors.lowest(self.vectors.bits(failing))
         *outer, last = self.machine.ids
-        shown = [self.widened(self._in_lane(arg, lane), arg.type) for arg in check.args[1:]]
+        shown = [self.widened(self.in_lane(arg, lane), arg.type) for arg in check.args[1:]]
         self.machine.fault(check.data, [*outer, f.add(last, f.cast("zext", lane, I64))], shown)
 
-    def _in_lane(self, value: ir.Value, lane: Value) -> Value:
+    def in_lane(self, value: ir.Value, lane: Value) -> Value:
         f, line = self.f, self.line(value)
         if not line or line.holds:
-            return self.vectors.spill(self.wides[value])(lane)
+            element = self.vectors.spill(each(self.to_memory, self.operand(value)))(lane)
+            return self.from_memory(element, value.type)
+        if line.step == 0:
+            return line.first
         return f.add(line.first, f.mul(f.resize(lane, line.first.type, signed=False), line.step))
 
     def addresses(self, access: ir.Value) -> Addresses:

@@ -78,7 +78,7 @@ class Machine(ABC):
     def before_trips(self) -> None:  # noqa: B027
         """Runs before a loop, and again whenever `after_trip` breaks it off."""
 
-    def after_trip(self) -> Value | None:
+    def after_trip(self, trips: int = 1) -> Value | None:
         """Whether a loop may go straight on to its next trip; None if it always may."""
         return None
 

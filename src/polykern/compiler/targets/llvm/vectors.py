@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from polykern.native.builder import (
     I1,
     I32,
+    TRUE,
     Function,
     Operand,
     Type,
@@ -81,6 +82,7 @@ class Vectors:
         self.flag = I1 if unit.mask_registers else integer(gang.element_bits)
         self._mask = WideVariable(self, self.flag)
         self._is_full = f.variable(I1)
+        self._is_surely_full = False  # then no code is emitted for any other case
 
     def type(self, element: Type) -> Type:
         return vector(element, self.gang.width)
@@ -137,17 +139,22 @@ class Vectors:
 
     @property
     def is_full(self) -> Value:
-        return self._is_full.get()
+        return TRUE if self._is_surely_full else self._is_full.get()
 
     def set_mask(self, mask: Wide, is_full: Value | None = None) -> None:
         self._mask.set(mask)
         self._is_full.set(is_full or self.all(mask))
+        self._is_surely_full = is_full is TRUE
+
+    def may_lose_lanes(self) -> None:
+        """Say that code from here on can be reached again with fewer lanes, as in a loop."""
+        self._is_surely_full = False
 
     def run_first(self, count: Value | None) -> None:
         """Turn on the first `count` lanes; all of them if there are no more, or if it is None."""
         f, lanes = self.f, self.gang.lanes
         if count is None:
-            return self.set_mask(self.splat(constant(self.flag, -1)), constant(I1, 1))
+            return self.set_mask(self.splat(constant(self.flag, -1)), TRUE)
         element = I32 if self.flag is I1 else self.flag
         limit = self.splat(f.resize(f.intrinsic("smin", count, lanes), element, signed=True))
         on = each(partial(f.compare, "slt"), self.numbers(element), limit)
@@ -179,7 +186,9 @@ class Vectors:
         """A mask as one integer, with lane 0 lowest."""
         f, width = self.f, self.gang.width
         parts = [f.cast("bitcast", piece, integer(width)) for piece in self.to_bools(mask)]
-        wide = [f.resize(part, integer(width * len(mask)), signed=False) for part in parts]
+        wide = [
+            f.resize(part, integer(1 << (width * len(mask) - 1).bit_length()), signed=False) for part in parts
+        ]
         return reduce(f.or_, (f.binary("shl", part, n * width) if n else part for n, part in enumerate(wide)))
 
     def lowest(self, bits: Value) -> Value:
@@ -199,6 +208,8 @@ class Vectors:
 
     def either(self, condition: Value, usual: Callable[[], Wide], otherwise: Callable[[], Wide]) -> Wide:
         """One of two ways to build a value, chosen at run time."""
+        if condition is TRUE:
+            return usual()
         result = None
         for taken in self.f.if_else(condition, likely=True):
             value = usual() if taken else otherwise()

@@ -1,0 +1,59 @@
+"""Recognizes loops that count up by one to a fixed end, and values that count with them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from polykern.compiler import ir
+from polykern.compiler.ir.nodes import defined_in, escapes, operands_of
+
+
+class Counted(NamedTuple):
+    """The loop opens with `exit`, which leaves once the counter reaches `stop`. `rest` has no way out."""
+
+    loop: ir.Loop
+    counter: ir.Value
+    stop: ir.Value
+    exit: ir.If
+    rest: ir.Block
+    inside: set[ir.Value]  # the values that the loop defines
+
+    @property
+    def start(self) -> ir.Value:
+        return self.loop.initial[self.loop.parameters.index(self.counter)]
+
+    def counts_along(self, value: ir.Value) -> bool:
+        """Whether a value is one more in each trip, as far as its type goes."""
+        if value is self.counter or value not in self.inside:
+            return value is self.counter
+        if value.op == "cast":
+            source = value.args[0]
+            is_kept = source is self.counter or value.type.bits <= source.type.bits
+            return value.type.is_integer and is_kept and self.counts_along(source)
+        if value.op not in ("add", "sub"):
+            return False
+        first, second = value.args
+        if value.op == "add" and first not in self.inside:
+            first, second = second, first
+        return second not in self.inside and self.counts_along(first)
+
+
+def counted(loop: ir.Loop) -> Counted | None:
+    match loop.body:
+        case [ir.Value(op="le") as test, ir.If(otherwise=[]) as exit, *rest] if exit.condition is test:
+            stop, counter = test.args
+        case _:
+            return None
+    inside = defined_in([loop])
+    if counter not in loop.parameters or stop in inside or not ir.terminates(exit.then) or escapes(rest):
+        return None
+    following = loop.following[loop.parameters.index(counter)]
+    goes_up = following.op == "add" and following.args == (counter, ir.constant(counter.type, 1))
+    is_plain = counter.type.is_signed and not any(
+        test in operands_of(s) for s in ir.walk([*exit.then, *rest])
+    )
+    return (
+        Counted(loop, counter, stop, exit, rest, inside)
+        if goes_up and is_plain and test not in loop.following
+        else None
+    )

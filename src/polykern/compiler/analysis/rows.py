@@ -1,0 +1,74 @@
+"""Finds loops in which each work-item of a gang walks along a row of its own.
+
+Read across the gang, such elements lie far apart. A gang should instead move them in blocks, or take the
+rows one at a time.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.analysis.counted_loops import Counted, counted
+from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
+from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
+
+
+class RowWalk(NamedTuple):
+    """A loop whose trips may access the elements in `along` in any order."""
+
+    counted: Counted
+    along: list[
+        ir.Value
+    ]  # accesses, made in every trip, that go on to the next element of the work-item's row
+    is_independent: (
+        bool  # no trip needs anything from another, and every access goes along a row or stays put
+    )
+
+
+def row_walks(kernel: ir.Kernel, lanes: Lanes, aliasing: Aliasing) -> dict[ir.Loop, RowWalk]:
+    loops = (counted(statement) for statement in ir.walk(kernel.body) if isinstance(statement, ir.Loop))
+    walks = (_row_walk(loop, lanes, aliasing) for loop in loops if loop)
+    return {walk.counted.loop: walk for walk in walks if walk}
+
+
+def _row_walk(loop: Counted, lanes: Lanes, aliasing: Aliasing) -> RowWalk | None:
+    values = list(ir.instructions(loop.rest))
+    if lanes.varies(loop.counter) or lanes.varies(loop.stop):
+        return None
+    if any(OPERATIONS[value.op].effect is Effect.REQUIRED and value.op != "store" for value in values):
+        return None
+    accesses = [value for value in values if value.op in ACCESSES]
+    along = [access for access in accesses if access in loop.rest and _goes_along_a_row(access, loop, lanes)]
+    written = {access.data: access.args[0] for access in along if access.op == "store"}
+    buffers = {access.data for access in accesses}
+    stored = {access.data for access in accesses if access.op == "store"}
+    for buffer in dict.fromkeys(access.data for access in along):
+        own = [access for access in accesses if access.data is buffer]
+        if buffer in stored and not all(
+            access in along and access.args[0] is written.get(buffer) for access in own
+        ):
+            return None
+        if not aliasing.apart(buffer, (buffers if buffer in stored else stored) - {buffer}):
+            return None
+    is_simple = all(
+        access in along
+        or (
+            access.op == "load"
+            and access.data.space != "private"
+            and (access.args[0] not in loop.inside or loop.counts_along(access.args[0]))
+        )
+        for access in accesses
+    )
+    is_independent = is_simple and len(loop.loop.parameters) == 1 and not has_loops(loop.rest)
+    return RowWalk(loop, along, is_independent) if along else None
+
+
+def _goes_along_a_row(access: ir.Value, loop: Counted, lanes: Lanes) -> bool:
+    offset = access.args[0]
+    if access.data.space == "private" or offset not in lanes.steps or not loop.counts_along(offset):
+        return False
+    step = lanes.steps[offset]
+    return offset.type is ir.I64 and (step is None or abs(step) > LONGEST_SHUFFLED_STEP)

@@ -1,0 +1,138 @@
+"""Runs a loop without its checks when one test before it shows that they pass, as for a sparse row.
+
+The loop as written stays behind the fast one, to find and report a fault. On a GPU, where a branch keeps
+loads from overlapping, a loop that only reads also puts off its other checks: it reads a harmless element
+where one fails, and is then run again as written.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.counted_loops import Counted, counted
+from polykern.compiler.ir.idioms import when
+from polykern.compiler.ir.nodes import has_loops, word
+from polykern.compiler.ir.operations import COLLECTIVES, OPERATIONS, Effect
+from polykern.compiler.ir.rewriter import InPlace, Rewriter
+from polykern.compiler.passes.settings import Settings
+
+_LONGEST_COPY = 120  # instructions
+
+
+def version_loops(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
+    return _Versioning(settings).rewrite_if(kernel, "check") if has_loops(kernel.body) else kernel
+
+
+class _Versioning(Rewriter):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._may_put_off = not settings.runs_gangs
+
+    def scope(self, old: ir.Scope) -> None:
+        super().scope(old)
+        scope = self.builder.block[-1] if self.builder.block else None
+        loop = scope.body[-1] if isinstance(scope, ir.Scope) and scope is self.scopes[old] else None
+        if isinstance(scope, ir.Scope) and isinstance(loop, ir.Loop) and (found := counted(loop)):
+            leaving = found.exit.then[-1]
+            if isinstance(leaving, ir.Jump) and leaving.scope is scope and not has_loops(loop.body):
+                scope.body[-1:-1] = self._fast_version(found, scope)
+
+    def _fast_version(self, loop: Counted, scope: ir.Scope) -> ir.Block:
+        values = list(ir.instructions(loop.loop.body))
+        checks = [value for value in loop.rest if isinstance(value, ir.Value) and value.op == "check"]
+        foreseen = [check for check in checks if _is_foreseeable(check.args[0], loop)]
+        only_reads = all(
+            v in checks or v.op == "load" or OPERATIONS[v.op].effect is Effect.PURE for v in values
+        )
+        buffers = dict.fromkeys(value.data for value in values if value.op == "load")
+        puts_off = (
+            self._may_put_off
+            and only_reads
+            and all(buffer.words for buffer in buffers)
+            and len(checks) > len(foreseen)
+        )
+        if (
+            not (foreseen or puts_off)
+            or len(values) > _LONGEST_COPY
+            or any(v.op in COLLECTIVES for v in values)
+        ):
+            return []
+        builder = ir.Builder()
+        tests = [_passes_throughout(builder, check.args[0], loop) for check in foreseen]
+        if puts_off:
+            tests += (
+                builder.compare("ne", word(ir.I64, b.words.low), word(ir.I64, b.words.high)) for b in buffers
+            )
+        with when(
+            builder, builder.not_(builder.unary("rarely", builder.not_(reduce(builder.and_, tests, ir.TRUE))))
+        ):
+            _Unchecked(builder, foreseen, puts_off).build(loop, scope)
+        return builder.block
+
+
+def _is_foreseeable(condition: ir.Value, loop: Counted) -> bool:
+    return (
+        condition.op == "below"
+        and condition.args[1] not in loop.inside
+        and loop.counts_along(condition.args[0])
+    )
+
+
+def _passes_throughout(builder: ir.Builder, condition: ir.Value, loop: Counted) -> ir.Value:
+    """The first index is in bounds, and there is room behind it for one more in each trip."""
+
+    def at_start(value: ir.Value) -> ir.Value:
+        if value is loop.counter or value not in loop.inside:
+            return loop.start if value is loop.counter else value
+        return builder.emit(value.op, value.type, tuple(map(at_start, value.args)))
+
+    first, length = map(at_start, condition.args)
+    trips, room = builder.binary("sub", loop.stop, loop.start), builder.binary("sub", length, first)
+    unsigned = ir.U32 if max(trips.type.bits, room.type.bits) <= 32 else ir.U64
+    trips, room = (
+        builder.cast(builder.cast(v, ir.types.UNSIGNED[v.type.bits]), unsigned) for v in (trips, room)
+    )
+    return builder.and_(builder.compare("below", first, length), builder.compare("le", trips, room))
+
+
+class _Unchecked(InPlace):
+    def __init__(self, builder: ir.Builder, foreseen: list[ir.Value], puts_off: bool) -> None:
+        super().__init__(builder)
+        self._foreseen = foreseen
+        self._puts_off = puts_off
+        self._passed = ir.TRUE  # the checks of this trip so far
+
+    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        if old in self._foreseen:
+            return old
+        if self._puts_off and old.op == "check":
+            self._passed = self.builder.and_(self._passed, args[0])
+            return old
+        if old.op == "load":
+            args = (self.builder.select(self._passed, args[0], 0),)
+        return super().instruction(old, args)
+
+    def build(self, counted: Counted, scope: ir.Scope) -> None:
+        builder, loop, end = self.builder, counted.loop, ir.Scope()
+        parameters = [ir.Value("merge", value.type) for value in loop.parameters]
+        all_passed = ir.Value("merge", ir.BOOL)
+        self.replacements.update(zip(loop.parameters, parameters, strict=True))
+        *before_leaving, leaving = counted.exit.then
+        assert isinstance(leaving, ir.Jump)
+        with builder.nested() as around:
+            with builder.nested(repeats=True) as body:
+                self.block(loop.body[:1])
+                with when(builder, self.value(counted.exit.condition)):
+                    self.block(before_leaving)
+                    builder.jump(
+                        end, [*map(self.value, leaving.values), all_passed if self._puts_off else ir.TRUE]
+                    )
+                self.block(counted.rest)
+                following = [*map(self.value, loop.following), builder.and_(all_passed, self._passed)]
+            builder.loop([*parameters, all_passed], [*loop.initial, ir.TRUE], body, following)
+        *results, passed = builder.close(
+            end, around, [ir.Value("merge", v.type) for v in (*scope.results, all_passed)]
+        )
+        with when(builder, passed):
+            builder.jump(scope, results)

@@ -1,0 +1,176 @@
+"""The entry of a CPU image: the loops over a range of units, around the kernel's body."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.analysis.demand import demanded_bits
+from polykern.compiler.analysis.interior import Edge, Interior
+from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.rows import RowWalk, row_walks
+from polykern.compiler.analysis.speculation import split_shared
+from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.ir.rewriter import Rewriter
+from polykern.compiler.passes.remove_dead import Pruner
+from polykern.compiler.targets.cpu_groups import GroupEmitter
+from polykern.compiler.targets.cpu_machine import Cpu, read_word
+from polykern.compiler.targets.llvm import operations
+from polykern.compiler.targets.llvm.gang_rows import RowEmitter
+from polykern.compiler.targets.llvm.scalar import Emitter
+from polykern.compiler.targets.llvm.vectors import Gang, Vectors
+from polykern.native.builder import I64, Function, Value, constant
+from polykern.spec import Word
+
+_LONGEST_COPY = 600  # instructions
+
+
+class Body(NamedTuple):
+    """A kernel's code with what gangs need to know of it. `shared` runs once, ahead of all units."""
+
+    kernel: ir.Kernel
+    shared: ir.Block
+    lanes: Lanes
+    walks: Mapping[ir.Loop, RowWalk]
+
+    @staticmethod
+    def of(kernel: ir.Kernel, aliasing: Aliasing) -> Body:
+        lanes = Lanes(kernel)
+        shared, rest = split_shared(kernel.body, partial(lanes.is_same_everywhere, in_group=False))
+        return Body(kernel._replace(body=rest), shared, lanes, row_walks(kernel, lanes, aliasing))
+
+
+class Bodies(NamedTuple):
+    """`usual` runs whole gangs for which all the `edges` hold, and `general` the rest, a vector at a time."""
+
+    general: Body
+    usual: Body | None = None
+    edges: tuple[Edge, ...] = ()
+
+    @staticmethod
+    def of(kernel: ir.Kernel, aliasing: Aliasing) -> Bodies:
+        general = Body.of(kernel, aliasing)
+        if kernel.local_size or sum(1 for _ in ir.walk(kernel.body)) > _LONGEST_COPY:
+            return Bodies(general)
+        interior = Interior(kernel.body, general.lanes)
+        if not interior.edges:
+            return Bodies(general, None if has_loops(kernel.body) else general)
+        usual = _Usually(interior.usual).rewrite(kernel)
+        return Bodies(
+            general, Body.of(Pruner(demanded_bits(usual)).rewrite(usual), aliasing), tuple(interior.edges)
+        )
+
+
+class _Usually(Rewriter):
+    def __init__(self, usual: Mapping[ir.Value, ir.Value]) -> None:
+        super().__init__()
+        self._usual = usual
+
+    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        return self.value(self._usual[old]) if old in self._usual else super().instruction(old, args)
+
+
+def unit_shape(kernel: ir.Kernel, gang: Gang) -> tuple[int, ...]:
+    return kernel.local_size or (*[1] * (kernel.rank - 1), gang.lanes)
+
+
+def unit_counts(f: Function, kernel: ir.Kernel, gang: Gang) -> list[Value]:
+    """How many units the launch has along each dimension."""
+    sizes = (read_word(f, Word.GLOBAL_SIZE + dimension) for dimension in range(kernel.rank))
+    return [
+        f.binary("udiv", f.add(size, n - 1), n)
+        for size, n in zip(sizes, unit_shape(kernel, gang), strict=True)
+    ]
+
+
+class Entry:
+    """The units lie row after row. Each row's run of them is one tight loop."""
+
+    def __init__(self, machine: Cpu, bodies: Bodies) -> None:
+        self._machine = machine
+        self._f = machine.function
+        self._bodies = bodies
+        self._once = Emitter(machine)
+
+    def write(self) -> None:
+        f, machine, (general, usual, _) = self._f, self._machine, self._bodies
+        _, begin, end, _ = f.parameters
+        *outer, per_row = unit_counts(f, machine.kernel, machine.gang)
+        self._once.block([*machine.kernel.prologue, *general.shared])
+        self._once.block(usual.shared if usual and usual is not general else ())
+        run_row = self._run_groups if machine.kernel.local_size else self._run_gangs
+        if not outer:
+            run_row([], begin, end)
+        else:
+            rows_end = f.binary("udiv", f.add(end, f.sub(per_row, 1)), per_row)
+            with f.for_range(f.binary("udiv", begin, per_row), rows_end) as row:
+                before = f.mul(row, per_row)
+                place = [f.binary(op, row, outer[1]) for op in ("udiv", "urem")] if outer[1:] else [row]
+                start, stop = f.sub(begin, before), f.sub(end, before)
+                run_row(place, f.intrinsic("smax", start, 0), f.intrinsic("smin", stop, per_row))
+        self._once.block(machine.kernel.epilogue)
+        f.ret(0)
+        machine.finish()
+
+    def _run_groups(self, outer: list[Value], start: Value, stop: Value) -> None:
+        machine, body = self._machine, self._bodies.general
+        with self._f.for_range(start, stop) as group:
+            machine.group_ids = [*outer, group]
+            emitter = GroupEmitter(machine, body.lanes, partial(self._run_gang, body, machine.gang))
+            emitter.values |= self._once.values
+            emitter.block(body.kernel.body)
+
+    def _run_gangs(self, outer: list[Value], start: Value, stop: Value) -> None:
+        f, machine, (general, usual, _) = self._f, self._machine, self._bodies
+        gang, known = machine.gang, self._once.values
+        end = f.intrinsic("smin", f.mul(stop, gang.lanes), machine.word(Word.GLOBAL_SIZE + len(outer)))
+        machine.ids = [*outer, f.mul(start, gang.lanes)]
+        position = f.variable(I64, machine.ids[-1])
+        if gang.lanes == 1 and usual is general:
+            usual = None
+        low, high = self._interior(end)
+        with f.loop() as row:
+            if usual:
+                with f.if_(f.compare("sge", position.get(), low)), f.loop() as whole:
+                    machine.ids[-1] = first = position.get()
+                    f.jump_if(f.compare("sgt", following := f.add(first, gang.lanes), high), whole.exit)
+                    self._run_gang(usual, gang, usual.kernel.body, None, known)
+                    position.set(following)
+                gang = gang._replace(pieces=1)
+            machine.ids[-1] = first = position.get()
+            f.jump_if(f.compare("sge", first, end), row.exit)
+            self._run_gang(general, gang, general.kernel.body, f.sub(end, first), known)
+            position.set(f.add(first, gang.lanes))
+
+    def _interior(self, end: Value) -> tuple[Value, Value]:
+        """The ids, from the machine's own up to `end`, for which all edges hold and no moving value wraps."""
+        f, start = self._f, self._machine.ids[-1]
+        skipped, length = constant(I64, 0), f.sub(end, start)
+        for edge in self._bodies.edges:
+            moving, limit = (self._once.widened(self._at_start(value), value.type) for value in edge[:2])
+            reach = f.intrinsic("sadd.sat", f.intrinsic("ssub.sat", limit, moving), edge.gap)
+            if edge.is_lower:
+                skipped = f.intrinsic("smax", skipped, reach)
+                reach = f.intrinsic("ssub.sat", constant(I64, edge.moving.type.high), moving)
+            length = f.intrinsic("smin", length, f.intrinsic("sadd.sat", reach, 1))
+        return f.intrinsic("sadd.sat", start, skipped), f.add(start, f.intrinsic("smax", length, 0))
+
+    def _at_start(self, value: ir.Value) -> Value:
+        if not value.serial:
+            return self._machine.leaf(value)
+        return operations.emit(self._f, value, [self._at_start(arg) for arg in value.args])
+
+    def _run_gang(
+        self, body: Body, gang: Gang, block: ir.Block, count: Value | None, known: dict[ir.Value, Value]
+    ) -> None:
+        machine = self._machine
+        emitter = Emitter(machine)
+        if gang.lanes > 1:
+            vectors = Vectors(self._f, machine.unit, gang)
+            vectors.run_first(count)
+            emitter = RowEmitter(machine, body.lanes, vectors, body.walks)
+        emitter.values |= known
+        emitter.block(block)

@@ -1,0 +1,133 @@
+"""Emits the loops in which each lane of a gang walks along a row of its own.
+
+Where trips depend on each other, as in a sum, they must keep their order. The rows are then transposed into
+tiles, a block at a time, in which each trip's elements lie side by side. Otherwise the rows run one after the
+other, with the trips in the lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.rows import RowWalk
+from polykern.compiler.ir import places
+from polykern.compiler.ir.nodes import operands_of
+from polykern.compiler.ir.rewriter import InPlace
+from polykern.compiler.targets.llvm.gang import GangEmitter
+from polykern.compiler.targets.llvm.gang_memory import Addresses
+from polykern.compiler.targets.llvm.machine import Machine, stored_type
+from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
+from polykern.compiler.targets.llvm.vectors import Vectors, each
+from polykern.native.builder import I64, Value
+
+_LONGEST_RUN = 3 << 12  # trips between two polls; a multiple of the lanes of any gang
+
+
+class _Tile(NamedTuple):
+    rows: Addresses
+    memory: Value
+
+
+class RowEmitter(GangEmitter):
+    def __init__(
+        self, machine: Machine, lanes: Lanes, vectors: Vectors, walks: Mapping[ir.Loop, RowWalk]
+    ) -> None:
+        super().__init__(machine, lanes, vectors)
+        self._walks = walks
+        self._columns: dict[ir.Value, Value] = {}  # where the accesses of the running trip go
+
+    def loop(self, loop: ir.Loop) -> None:
+        walk = self._walks.get(loop)
+        if not walk:
+            return super().loop(loop)
+        self.declare(loop.parameters)
+        self.give(loop.parameters, loop.initial)
+        (self._row_by_row if walk.is_independent else self._block_by_block)(walk)
+        self.receive(loop.parameters)
+        return self.block(walk.counted.exit.then)
+
+    def instruction(self, value: ir.Value) -> None:
+        if value not in self._columns:
+            super().instruction(value)
+        elif value.op == "load":
+            loaded = self.vectors.load(self._columns[value], stored_type(value.type))
+            self.define(value, [self.from_memory(piece, value.type) for piece in loaded])
+        else:
+            self.vectors.store(each(self.to_memory, self.operand(value.args[1])), self._columns[value])
+
+    def _left(self, walk: RowWalk) -> Value:
+        """The trips still to run, which may not fit in the counter's own type."""
+        f, counted = self.f, walk.counted
+        stop, counter = (
+            self.widened(self.scalar(value), value.type) for value in (counted.stop, counted.counter)
+        )
+        return f.select(f.compare("sgt", stop, counter), f.sub(stop, counter), 0)
+
+    def _block_by_block(self, walk: RowWalk) -> None:
+        f, machine, loop, transposer = self.f, self.machine, walk.counted.loop, Transposer(self.vectors)
+        with f.loop() as blocks:
+            machine.before_trips()
+            self.receive(loop.parameters)
+            count = f.intrinsic("umin", self._left(walk), COLUMNS)
+            f.jump_if(f.compare("eq", count, 0), blocks.exit)
+            tiles: dict[tuple[ir.Buffer, ir.Value], _Tile] = {}
+            for access in walk.along:
+                if (key := (access.data, access.args[0])) not in tiles:
+                    self._compute_early(access.args[0], walk)
+                    tiles[key] = tile = _Tile(rows := self.addresses(access), transposer.allocate(rows))
+                    if access.op == "load":
+                        transposer.move(*tile, count, to_tile=True)
+            with f.for_range(0, count) as column:
+                self.receive(loop.parameters)
+                self._columns |= {a: transposer.column(*tiles[a.data, a.args[0]], column) for a in walk.along}
+                self.block(walk.counted.rest)
+                self.give(loop.parameters, loop.following)
+            for key in dict.fromkeys(
+                (access.data, access.args[0]) for access in walk.along if access.op == "store"
+            ):
+                transposer.move(*tiles[key], count, to_tile=False)
+            machine.after_trip(COLUMNS)
+
+    def _compute_early(self, offset: ir.Value, walk: RowWalk) -> None:
+        if offset in walk.counted.inside and offset is not walk.counted.counter:
+            for arg in offset.args:
+                self._compute_early(arg, walk)
+            self.instruction(offset)
+
+    def _row_by_row(self, walk: RowWalk) -> None:
+        """The body is emitted as a kernel of its own, in which the counter is the id and all else uniform."""
+        f, machine, vectors, counted = self.f, self.machine, self.vectors, walk.counted
+        self.receive(counted.loop.parameters)
+        start, trips = self.widened(self.scalar(counted.counter), counted.counter.type), self._left(walk)
+        used = (value for statement in ir.walk(counted.rest) for value in operands_of(statement))
+        outside = dict.fromkeys(
+            value for value in used if value not in counted.inside and value.op != "constant"
+        )
+        copy = InPlace(ir.Builder())
+        copy.replacements = {value: ir.Value("merge", value.type) for value in outside}
+        copy.replacements[counted.counter] = copy.builder.cast(places.global_id(0), counted.counter.type)
+        copy.block(counted.rest)
+        body = machine.kernel._replace(rank=1, body=copy.builder.block)
+        ids = machine.ids
+        with vectors.each_running_lane() as lane:
+            known = {copy.replacements[value]: self.in_lane(value, lane) for value in outside}
+            done = f.variable(I64, 0)
+            with f.loop() as gangs:
+                machine.before_trips()
+                stop = f.add(done.get(), f.intrinsic("umin", f.sub(trips, done.get()), _LONGEST_RUN))
+                f.jump_if(f.compare("eq", done.get(), stop), gangs.exit)
+                with f.for_range(done.get(), stop, vectors.gang.lanes) as first:
+                    machine.ids = [f.add(start, first)]
+                    own = Vectors(f, vectors.unit, vectors.gang)
+                    own.run_first(f.sub(stop, first))
+                    emitter = GangEmitter(machine, Lanes(body), own)
+                    emitter.values |= known
+                    emitter.block(body.body)
+                machine.after_trip(COLUMNS)
+                done.set(stop)
+            machine.ids = ids
+        counter = self.variables[counted.counter]
+        counter.set(f.resize(f.add(start, trips), counter.type, signed=True))

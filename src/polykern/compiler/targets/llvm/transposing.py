@@ -1,0 +1,98 @@
+"""Moves a block of columns between the rows of a gang's lanes and a tile, where each column is one vector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from polykern.compiler.targets.llvm.gang_memory import Addresses
+from polykern.compiler.targets.llvm.vectors import Vectors
+from polykern.native.builder import I32, I64, VOID, Value, constant, vector
+
+COLUMNS = 64
+_SHUFFLED_BITS = 128  # shuffles are cheap within this many bits
+_LINE_BYTES = 64
+
+
+class Transposer:
+    def __init__(self, vectors: Vectors) -> None:
+        self._vectors = vectors
+        self._f = vectors.f
+
+    def allocate(self, rows: Addresses) -> Value:
+        return self._f.allocate(rows.element, COLUMNS * self._vectors.gang.lanes, _LINE_BYTES)
+
+    def column(self, rows: Addresses, tile: Value, number: Value) -> Value:
+        return self._f.offset(tile, self._f.mul(number, self._vectors.gang.lanes), rows.element)
+
+    def move(self, rows: Addresses, tile: Value, count: Value, *, to_tile: bool) -> None:
+        f, vectors = self._f, self._vectors
+        side = min(vectors.gang.width, _SHUFFLED_BITS // rows.element.bits)
+        whole = f.select(vectors.is_full, f.and_(count, -side), 0)
+        with f.for_range(0, constant(I64, vectors.gang.lanes), vectors.gang.width) as lane:
+            starts = [self._row(rows, f.add(lane, n)) for n in range(vectors.gang.width)]
+            self._prefetch(rows, starts)
+            with f.for_range(0, whole, side) as column:
+                first = f.offset(self.column(rows, tile, column), lane, rows.element)
+                self._move_square(
+                    rows, [f.offset(start, column, rows.element) for start in starts], first, side, to_tile
+                )
+        with f.if_(f.compare("ne", whole, count), likely=False), vectors.each_running_lane() as lane:
+            start = self._row(rows, f.resize(lane, I64, signed=False))
+            with f.for_range(whole, count) as column:
+                ends = (
+                    f.offset(start, column, rows.element),
+                    f.offset(self.column(rows, tile, column), lane, rows.element),
+                )
+                f.store(f.load(rows.element, ends[not to_tile]), ends[to_tile])
+
+    def _row(self, rows: Addresses, lane: Value) -> Value:
+        assert rows.first
+        return self._f.offset(rows.first, self._f.mul(lane, rows.step), rows.element)
+
+    def _prefetch(self, rows: Addresses, starts: Sequence[Value]) -> None:
+        """There are more rows than a processor follows by itself. A prefetch never faults."""
+        f, size = self._f, COLUMNS * rows.element.bits // 8
+        for start in starts:
+            for ahead in range(size, 2 * size, _LINE_BYTES):
+                hints = (
+                    constant(I32, number) for number in (0, 2, 1)
+                )  # to read, into the second cache, data
+                f.call("llvm.prefetch.p0", VOID, f.offset(start, ahead), *hints)
+
+    def _move_square(
+        self, rows: Addresses, starts: Sequence[Value], first: Value, side: int, to_tile: bool
+    ) -> None:
+        """Each part of `side` lanes of the vectors holds one square, which is transposed in place."""
+        f, width = self._f, self._vectors.gang.width
+        columns = [f.offset(first, n * self._vectors.gang.lanes, rows.element) for n in range(side)]
+        if to_tile:
+            parts = [f.load(vector(rows.element, side), start, extra=rows.notes) for start in starts]
+            for column, values in zip(
+                columns, self._transposed([self._joined(parts[n::side]) for n in range(side)]), strict=True
+            ):
+                f.store(values, column)
+            return
+        transposed = self._transposed([f.load(vector(rows.element, width), column) for column in columns])
+        for lane, start in enumerate(starts):
+            part = lane - lane % side
+            f.store(f.shuffle(transposed[lane % side], range(part, part + side)), start)
+
+    def _joined(self, parts: Sequence[Value]) -> Value:
+        while len(parts) > 1:
+            lanes = range(2 * parts[0].type.lanes)
+            parts = [
+                self._f.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    def _transposed(self, rows: list[Value]) -> list[Value]:
+        """Interleaves the first half of the rows with the second, once for each bit of their number."""
+        side, width = len(rows), rows[0].type.lanes
+        half = side // 2
+        picks = [
+            [lane - lane % side + start + lane % side // 2 + lane % 2 * width for lane in range(width)]
+            for start in (0, half)
+        ]
+        for _ in range(side.bit_length() - 1):
+            rows = [self._f.shuffle(rows[n], lanes, rows[n + half]) for n in range(half) for lanes in picks]
+        return rows

@@ -1,0 +1,97 @@
+"""Kernels that the CPU runs in special ways, at sizes on both sides of each way's limits."""
+
+import numpy as np
+import pytest
+from groups.grouping import run
+
+import polykern as pk
+
+random = np.random.default_rng(4)
+
+
+@pk.kernel(strict=True)
+def along_rows(x, weights, first, running, scaled):
+    i, total = pk.global_id(0), x.dtype.type(0)
+    if i % 37 == 36:
+        return
+    for j in range(first, x.shape[1]):
+        total += x[i, j] * weights[j]
+        running[i, j] = total
+    for j in range(first, x.shape[1]):
+        scaled[i, j] += running[i, j] - total if weights[j] > 1 else x[i, j]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int16])
+def test_work_items_that_walk_along_rows(device, dtype):
+    for rows, columns, first in (1, 1, 0), (36, 64, 0), (70, 131, 3), (5, 13000, 1), (33, 5, 9):
+        x, weights = (random.uniform(0, 3, shape).astype(dtype) for shape in ((rows, columns), columns))
+        ones = np.ones_like(x)
+        _, _, running, scaled = run(device, along_rows, rows, x, weights, first, ones, ones)
+        sums = np.cumsum(x[:, first:] * weights[first:], 1, dtype)
+        added = np.where(weights[first:] > 1, sums - sums[:, -1:], x[:, first:])
+        for found, changed in (running, sums), (scaled, 1 + added):
+            expected = ones.copy()
+            expected[:, first:] = changed
+            expected[36::37] = 1
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_rows_that_alias_keep_their_order(device):
+    @pk.kernel
+    def smear(source, target):
+        i = pk.global_id(0)
+        for j in range(target.shape[1]):
+            target[i, j] = source[i, j] + 1
+
+    whole = pk.zeros((40, 101), np.float32, device=device)
+    smear.launch(40, whole[:, :-1], whole[:, 1:])
+    np.testing.assert_array_equal(whole.numpy(), np.broadcast_to(np.arange(101), (40, 101)))
+
+
+@pk.kernel
+def edges(x, radius, out):
+    i, j = pk.global_id()
+    n = x.shape[1]
+    out[0, i, j] = x[i, max(j - radius, 0)] + x[i, min(j + radius, n - 1)]
+    out[1, i, j] = x[i, (j + 1) % n] - x[i, (j - 1) % n]
+    out[2, i, j] = x[i, j - 1] * x[i, j + 1] if j != 0 and j != n - 1 else -1
+    if j >= radius + i and j < n - radius:
+        out[3, i, j] = x[i, j - radius] + x[i, j + radius]
+
+
+@pytest.mark.parametrize("width", [1, 2, 15, 16, 33, 64, 200, 1031])
+@pytest.mark.parametrize("radius", [0, 1, 40])
+def test_the_edges_of_rows(device, width, radius):
+    x = random.integers(0, 100, (3, width), np.int32)
+    _, out = run(device, edges, x.shape, x, radius, np.zeros((4, *x.shape), np.int32))
+    j, left, right = np.arange(width), np.roll(x, 1, 1), np.roll(x, -1, 1)
+    sums = x[:, np.maximum(j - radius, 0)] + x[:, np.minimum(j + radius, width - 1)]
+    inner = (j >= radius + np.arange(3)[:, None]) & (j < width - radius)
+    np.testing.assert_array_equal(
+        out, [sums, right - left, np.where((j > 0) & (j < width - 1), left * right, -1), sums * inner]
+    )
+
+
+@pk.kernel
+def sparse(starts, columns, x, out):
+    i, total = pk.global_id(0), 0
+    for k in range(starts[i], starts[i + 1]):
+        total += x[columns[k]]
+    out[i] = total
+
+
+def test_loops_whose_checks_are_made_ahead_or_put_off(device):
+    starts = np.array([0, 3, 3, 1, 20, 40], np.int32)
+    columns, x = random.integers(0, 9, 40, np.int32), random.integers(0, 99, 9)
+    out = run(device, sparse, 5, starts, columns, x, np.zeros(5, np.int64))[3]
+    assert out.tolist() == [x[columns[starts[i] : starts[i + 1]]].sum() for i in range(5)]
+    stray = np.where(np.arange(40) == 30, 2**30, columns).astype(np.int32)
+    for arguments, message in [
+        ((starts, columns[:39], x), r"index 39 .* columns .* work-item 4"),
+        ((starts - 1, columns, x), r"index -1 .* columns .* work-item 0"),
+        ((starts, stray, x), r"index 1073741824 .* x .* work-item 4"),
+        ((starts, columns, x[:0]), r"array x with shape \(0,\)"),
+        ((np.array([-(2**31), 2**31 - 1] + [0] * 4, np.int32), columns, x), r"index -2147483648 .* columns"),
+    ]:
+        with pytest.raises(IndexError, match=message):
+            run(device, sparse, 5, *arguments, np.zeros(5, np.int64))
