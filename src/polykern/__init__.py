@@ -1,5 +1,7 @@
 """polykern: write a kernel once in Python, and run it on the CPU or a GPU."""
 
+from typing import TYPE_CHECKING
+
 from polykern.errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -77,6 +79,19 @@ from polykern.runtime.devices import Device, device, devices
 from polykern.runtime.kernel import Kernel, kernel
 from polykern.runtime.queues import Event, Queue
 
+if TYPE_CHECKING:
+    from polykern.language.philox import random, random_bits, random_normal
+else:
+
+    def __getattr__(name):
+        """The random functions bring the maths library, which most programs need not import."""
+        if name not in ("random", "random_bits", "random_normal"):
+            raise AttributeError(f"module 'polykern' has no attribute {name!r}")
+        from polykern.language import philox
+
+        return getattr(philox, name)
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -141,6 +156,9 @@ __all__ = [
     "mulhi",
     "popcount",
     "private_array",
+    "random",
+    "random_bits",
+    "random_normal",
     "rsqrt",
     "subgroup_all",
     "subgroup_any",

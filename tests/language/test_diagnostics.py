@@ -24,18 +24,15 @@ def endless():
 def options(**named): return 1
 def generator(): yield 1
 async def coroutine(): return 1
-@pk.kernel
-def other_kernel(x): pass
 """
 
 # The carets lie under what is between « and ». Where nothing is marked, the cause is in a helper.
 ERRORS = [
     ("a = «[1, 2]»", "list.*use a tuple"),
     ("a = «[j for j in range(3)]»", "for loop"),
-    ("a = sum«(j for j in range(3))»", "for loop"),
+    ("a = «(j for j in range(3))»", "for loop"),
     ("a = «{1: 2}»", "NamedTuple"),
     ("a = «{1, 2}»", "tuple"),
-    ("a = «f'{i}'»", "f-string"),
     ("a = «m @ m»", "loop"),
     ("«try:»\n    pass\nexcept Exception:\n    pass", "try"),
     ("«raise ValueError»", "use assert"),
@@ -86,7 +83,12 @@ ERRORS = [
     ("for j in «range(0.5)»:\n    pass", "must be an integer"),
     ("for j in «i»:\n    pass", "cannot loop over"),
     ("a = «len(i)»", "no length"),
-    ("a = «round(x[i], 2)»", "rint"),
+    ("a = «round(x[i], i)»", "known when compiling"),
+    ("a = zip(x, x)\nfor j in range(2):\n    for b in «a»: pass", "used up"),
+    ("a = reversed(range(i))\nfor b in a: pass\nfor b in «a»: pass", "used up"),
+    ("f = «(lambda k=1: k) if i else (lambda k=2: k)»", "depends on the path"),
+    ("def make(k): return lambda k=k: k\nf = «make(1) if i else make(2)»", "depends on the path"),
+    ("for j in range(99):\n    f = lambda j=j: j\n    if j == i: break\n«f»()", "f is a function"),
     ("a = «sum(x)»", "for loop"),
     ("a = «min()»", "min"),
     ("a = «min(1, i, key=abs)»", "key"),
@@ -105,7 +107,6 @@ ERRORS = [
     ("a = «options(a=1)»", r"\*\*named"),
     ("a = «sometimes(i)»", "None"),
     ("«endless()»", "never returns"),
-    ("«other_kernel(x)»", "other_kernel"),
     ("a = «coroutine()»", "async"),
     ("a = recursive(i)", "recursion.*loop"),
     ("a = ping(i)", "recursion.*loop"),
@@ -117,8 +118,8 @@ ERRORS = [
     ("a = «pk.bitcast(x[i], np.int32)»", "64 bits"),
     ("a = «pk.bitcast(x[i], 3)»", "dtype"),
     ("a = «pk.popcount(x[i])»", "integer"),
-    ("«assert i, i»", "string"),
-    ("x[i] = «i + 2**70»", "64 bits"),
+    ("«assert i, x[i]»", "string"),
+    ("x[i] = «i // 2**70»", "64 bits"),
     ("a = «10**10**10»", "bits"),
     ("a = «1 << 10**12»", "bits"),
     ("a = «(0,) * 10**9»", "4096"),

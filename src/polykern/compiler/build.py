@@ -19,8 +19,8 @@ from polykern.errors import ArgumentValueError, CompileError
 from polykern.native import toolchain
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-_AVX2 = Target("cpu", "x86-64-v3", "+avx2", _X86)
-_AVX512 = Target("cpu", "x86-64-v4", "+avx512f,+avx512bw,+avx512dq,+avx512vl", _X86)
+_AVX2 = Target("cpu", "x86-64-v3", "+avx2,+f16c", _X86)
+_AVX512 = Target("cpu", "x86-64-v4", "+avx512f,+avx512bw,+avx512dq,+avx512vl,+f16c", _X86)
 _NEON = Target("cpu", "generic", "+neon", _ARM)
 _NAMED = {
     "sse2": Target("cpu", "x86-64", "", _X86),
@@ -57,8 +57,9 @@ def _compile(trace: Trace, target: Target, assumptions: Assumptions) -> Compiled
             trace.breakpoint,
         )
     backend = _backend(target)
+    converts_halves = not target.triple.startswith("x86") or "+f16c" in target.features
     with nesting_limit():
-        kernel = pipeline.run(trace.kernel, Settings(assumptions, backend.RUNS_GANGS))
+        kernel = pipeline.run(trace.kernel, Settings(assumptions, backend.RUNS_GANGS, converts_halves))
         compiled: Compiled = backend.compile(kernel, target, assumptions)
     return compiled
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import math
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
@@ -27,10 +29,11 @@ class PythonScalar(Enum):
     INT = "int"  # one word, signed
     LARGE_INT = "large int"  # one word, unsigned: 2**63 to 2**64 - 1
     FLOAT = "float"  # two words: its bits as float64, then rounded to float32
+    COMPLEX = "complex"  # four words: each part as a float
 
 
 class NumpyScalar(NamedTuple):
-    """A NumPy scalar. One word: an integer sign- or zero-extended, anything else as its bits."""
+    """A NumPy scalar. An integer is one word, sign- or zero-extended; anything else is its bytes, padded."""
 
     dtype: np.dtype[Any]
 
@@ -109,6 +112,31 @@ class ArrayWords(NamedTuple):
         return ArrayWords(first, first + 1, first + 2, shape, range(shape.stop, shape.stop + ndim))
 
 
+def named_dtype(name: Any) -> np.dtype[Any]:
+    """`np.dtype`, which knows the name "bfloat16" only once its package has been imported."""
+    if isinstance(name, str) and name == "bfloat16":
+        importlib.import_module("ml_dtypes")
+    dtype: np.dtype[Any] = np.dtype(name)
+    return dtype
+
+
+def scalars_in(dtype: np.dtype[Any], step: int = 0) -> Iterator[tuple[np.dtype[Any], int]]:
+    """Each unstructured dtype within an element, with the alignment that it has in every element."""
+    step = step or dtype.itemsize
+    if dtype.shape:
+        yield from scalars_in(dtype.base, math.gcd(step, dtype.base.itemsize))
+    elif dtype.fields:
+        for field, offset, *_ in dtype.fields.values():
+            yield from scalars_in(field, math.gcd(step, offset))
+    else:
+        yield dtype, math.gcd(step, dtype.alignment)
+
+
+def alignment_of(dtype: np.dtype[Any]) -> int:
+    """What compiled code needs of an array's address. NumPy asks nothing of a packed record's."""
+    return max(alignment for _, alignment in scalars_in(dtype)) if dtype.names else dtype.alignment
+
+
 def word_count(argument: ArgumentType) -> int:
     """How many words an argument of this type takes."""
     match argument:
@@ -118,8 +146,10 @@ def word_count(argument: ArgumentType) -> int:
             return sum(map(word_count, argument.items))
         case ConstType():
             return 0
+        case NumpyScalar():
+            return -(-argument.dtype.itemsize // 8)
         case _:
-            return 2 if argument is PythonScalar.FLOAT else 1
+            return {PythonScalar.FLOAT: 2, PythonScalar.COMPLEX: 4}.get(argument, 1)
 
 
 def placed(

@@ -11,6 +11,7 @@ from polykern.errors import Location
 
 if TYPE_CHECKING:
     from polykern.compiler import ir
+    from polykern.compiler.printing import Template
 
 ABSENT: Any = object()
 """The value of a watched name that is not bound, such as a global that would hide a built-in."""
@@ -47,3 +48,4 @@ class Trace(NamedTuple):
     locations: Mapping[ir.Value, Location]  # of its stores and its float64 values
     function: FunctionType
     breakpoint: Location | None  # its first call of `breakpoint()`
+    prints: tuple[Template, ...] = ()  # if any, it takes one more array: see `compiler.printing`

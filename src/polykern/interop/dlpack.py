@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from polykern.compiler import signature
 from polykern.errors import ArgumentTypeError, ArgumentValueError, ExchangeError
 from polykern.runtime.layout import Layout, contiguous, strided
 
@@ -84,7 +85,7 @@ def _open(capsule: object) -> tuple[Tensor, _Versioned | None]:
 def named_dtype(name: str, owner: str) -> np.dtype[Any]:
     """The dtype with a name such as "float32"; `owner` is the array that an error blames."""
     try:
-        return np.dtype(name)
+        return signature.named_dtype(name)
     except TypeError:
         raise ArgumentTypeError(f"{owner} has dtype {name}, which polykern does not support") from None
 

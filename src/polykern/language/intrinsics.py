@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from polykern.errors import Error
+from polykern.errors import Error, IntegerOverflowError
 
 if TYPE_CHECKING:
     Const: TypeAlias = Any
@@ -56,6 +57,14 @@ def rarely(condition: Any) -> bool:
     return bool(condition)
 
 
+def halves(number: Any) -> tuple[np.uint32, np.uint32]:
+    """For the library's own code: the low and the high 32 bits of an integer that fits in 64."""
+    value = operator.index(number)
+    if not -(2**63) <= value < 2**64:
+        raise IntegerOverflowError(f"{value} does not fit in 64 bits")
+    return np.uint32(value & 0xFFFFFFFF), np.uint32(value >> 32 & 0xFFFFFFFF)
+
+
 def bitcast(value: Any, dtype: Any) -> Any:
     """The bits of a number, read as another type of the same size."""
     return np.asarray(value).view(dtype)[()]
@@ -82,8 +91,9 @@ def fma(a: Any, b: Any, c: Any) -> Any:
 def rsqrt(value: Any) -> Any:
     """`1 / sqrt(value)`."""
     with np.errstate(all="ignore"):
-        result = 1 / np.sqrt(value)
-    return result if isinstance(value, np.floating) else float(result)
+        if isinstance(value, np.generic) and value.dtype.kind not in "biu":
+            return type(value)(1 / np.sqrt(np.float32(value) if value.itemsize < 4 else value))
+        return float(1 / np.sqrt(float(value)))
 
 
 def _unsigned(value: Any) -> tuple[int, int]:

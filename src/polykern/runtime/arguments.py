@@ -27,11 +27,6 @@ if TYPE_CHECKING:
     from polykern.adapters.interface import DeviceInfo
     from polykern.runtime.parameters import Parameter
 
-_HINTS = {
-    list: "pass a NumPy array or a tuple",
-    complex: "pass its real and imaginary parts",
-}
-
 
 class Arguments:
     """The arguments of one launch. Arrays are known by the index of their first word."""
@@ -68,6 +63,10 @@ class Arguments:
     def set_size(self, size: tuple[int, ...]) -> None:
         self.words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + MAX_RANK] = (*size, 1, 1)[:MAX_RANK]
 
+    def append(self, view: View, name: str) -> None:
+        self.names[len(self.words)] = name
+        self.place(len(self.words), view)
+
     def place(self, first: int, view: View) -> None:
         """Make a view the array whose words start here."""
         layout, address = view.layout, view.address
@@ -79,7 +78,7 @@ class Arguments:
     def _add(self, value: Any, name: str) -> ArgumentType:
         if isinstance(value, ConstType):
             return value
-        if isinstance(value, int | float | np.generic):
+        if isinstance(value, int | float | complex | np.generic):
             scalar, words = scalar_words(value, name)
             self.words += words
             return scalar
@@ -91,18 +90,18 @@ class Arguments:
             return TupleType(type(value), tuple(map(self._add, value, names)))
         view = view_of(value, name)
         if view is None:
-            hint = _HINTS.get(type(value), "annotate the parameter with pk.Const to compile a value in")
+            hint = "annotate the parameter with pk.Const to compile a value in"
+            hint = "pass a NumPy array or a tuple" if isinstance(value, list) else hint
             raise ArgumentTypeError(f"{name} is {type(value).__name__}, not a number, array or tuple: {hint}")
         check_addressable(view, name)
         ndim = len(view.layout.shape)
         if ndim > MAX_ARRAY_DIMENSIONS:
             raise ArgumentValueError(f"{name} has {ndim} dimensions, and the limit is {MAX_ARRAY_DIMENSIONS}")
-        self.names[len(self.words)] = name
-        self.place(len(self.words), view)
+        self.append(view, name)
         return ArrayType(view.layout.dtype, ndim)
 
 
-def scalar_words(value: int | float | np.generic, name: str) -> tuple[ArgumentType, list[int]]:
+def scalar_words(value: int | float | complex | np.generic, name: str) -> tuple[ArgumentType, list[int]]:
     """A number's type, and its words as signed integers."""
     if isinstance(value, np.generic):
         scalar = NumpyScalar(value.dtype)
@@ -110,6 +109,8 @@ def scalar_words(value: int | float | np.generic, name: str) -> tuple[ArgumentTy
             return scalar, [int(value)]
         count = word_count(scalar)
         return scalar, list(struct.unpack_from(f"{count}q", value.tobytes().ljust(8 * count, b"\0")))
+    if isinstance(value, complex):
+        return PythonScalar.COMPLEX, scalar_words(value.real, name)[1] + scalar_words(value.imag, name)[1]
     if isinstance(value, float):
         try:
             single = struct.pack("<f", value)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from polykern.adapters.interface import Memory
+from polykern.compiler.signature import named_dtype
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.runtime import devices
 from polykern.runtime.array import Array, allocate, over
@@ -35,7 +36,7 @@ def _kind(memory: str) -> MemoryKind:
 
 def _dtype(dtype: Any) -> np.dtype[Any]:
     try:
-        result: np.dtype[Any] = np.dtype(dtype)
+        result = named_dtype(dtype)
     except (TypeError, ValueError):
         raise ArgumentTypeError(f"{dtype!r} is not a NumPy dtype") from None
     if (

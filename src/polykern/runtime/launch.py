@@ -86,15 +86,25 @@ class Dispatcher(launcher.Table):
                     f"{arguments.names[first]} is read-only, and kernel {self.function.__name__} writes to it"
                 )
         if 0 in size:
-            return
+            return None
         if info.target not in families:
             families[info.target] = family_of(trace, info.target)
         launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
+        if not trace.prints:
+            return self._start(launch)
+
+        from polykern.runtime import printing
+
+        with printing.shown(trace.prints, arguments, stream):
+            return self._start(launch)
+
+    def _start(self, launch: Launch) -> None:
+        arguments, stream, trace = launch.arguments, launch.stream, launch.trace
         on_host = {first: view for first, view in arguments.views.items() if view.device is None}
-        if info.is_host or not on_host:
+        if stream.opened.is_host or not on_host:
             repeated, crossed = _run(launch)
-            # Launches that keep crossing queues stay here, and so do those that a debugger may be in.
-            if not (crossed or info.target.is_source):
+            # Launches that keep crossing queues stay here, as do those that print or may be debugged.
+            if not (crossed or trace.prints or stream.opened.device.info.target.is_source):
                 self.learn(launch, repeated=repeated)
             return
 
@@ -124,7 +134,7 @@ class Dispatcher(launcher.Table):
             # A rank that is too low fails at the first id, and so before any real mistake.
             raise max(failures, key=lambda error: _position(error.location))
         arguments.set_size(size or (1,) * rank)
-        words: list[int | None] = list(arguments.words)
+        words: list[int | None] = [*arguments.words, *[None] * (trace.kernel.words - len(arguments.words))]
         if size is None:
             words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + rank] = [None] * rank
         device = ordering.common_device(arguments.named_views(), None) if target is None else None

@@ -26,6 +26,7 @@ _PYTHON_NUMBERS: dict[type, tuple[type, ...]] = {
     bool: (bool, np.bool_),
     int: (int, np.integer),
     float: (int, float, np.integer, np.floating),
+    complex: (int, float, complex, np.number),
 }
 # The Python numbers that convert to each kind of NumPy scalar.
 _CONVERTIBLE: dict[str, tuple[type, ...]] = {
@@ -145,7 +146,8 @@ def _python_number(cls: type, value: Any, name: str) -> Any:
 
 def _numpy_scalar(cls: type[np.generic], value: Any, name: str) -> Any:
     expected = f"np.{cls.__name__}"
-    if isinstance(value, np.generic) or cls.__name__ not in np.sctypeDict:  # That holds no abstract type.
+    is_concrete = cls.__name__ in np.sctypeDict and cls is not np.void
+    if isinstance(value, np.generic) or not is_concrete:
         if not isinstance(value, np.generic) or not _same(value.dtype, cls):
             raise _mismatch(name, expected, type(value).__name__)
         return value

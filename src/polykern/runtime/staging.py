@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from polykern.compiler.signature import alignment_of
 from polykern.runtime import ordering, transfers
 from polykern.runtime.array import allocate
 from polykern.runtime.layout import contiguous
@@ -52,7 +53,7 @@ def upload(stream: Stream, views: Mapping[int, View]) -> dict[int, View]:
         if alone and count > first.layout.nbytes and not first.layout.may_overlap_itself:
             first = host_view(first.numpy().copy())  # Leave out the gaps.
             group, count = dict.fromkeys(group, first), first.layout.nbytes
-        padding = _low(first) % max(view.layout.dtype.alignment for view in group.values())
+        padding = _low(first) % max(alignment_of(view.layout.dtype) for view in group.values())
         room = allocate(device, MemoryKind.DEVICE, contiguous(_BYTE, (padding + count,)))._polykern_view()
         if count:
             source = _span(first, count)

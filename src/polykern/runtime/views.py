@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polykern.adapters.interface import Memory, Place
+from polykern.compiler.signature import alignment_of
 from polykern.errors import ArgumentTypeError, ArgumentValueError, IntegerOverflowError
 from polykern.interop import dlpack, pytorch
 from polykern.runtime.devices import Device, dlpack_device
@@ -133,7 +134,7 @@ def check_addressable(view: View, name: str) -> None:
     if not dtype.itemsize:
         raise ArgumentTypeError(f"{name} has dtype {dtype}, whose elements are empty")
     if view.layout.size and (
-        view.address % dtype.alignment or any(stride % dtype.itemsize for stride in view.layout.strides)
+        view.address % alignment_of(dtype) or any(stride % dtype.itemsize for stride in view.layout.strides)
     ):
         raise ArgumentValueError(f"{name} is misaligned for {dtype}: pass a copy of it")
 

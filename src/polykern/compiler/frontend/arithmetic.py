@@ -4,27 +4,45 @@ from __future__ import annotations
 
 import math
 import operator
-from types import FunctionType
+from functools import partial
+from types import UnionType
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import large_integers, prelude
+from polykern.compiler.frontend import complex_numbers, large_integers, prelude, texts
+from polykern.compiler.frontend.comparisons import is_small
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import is_complex
+from polykern.compiler.frontend.merging import choose
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
     PYTHON_BOOL,
     PYTHON_INT,
     TOO_LARGE,
     Kind,
+    any_kind_of,
     as_integer,
     as_large,
     constant_of,
     convert,
+    in_full,
     kind_of,
     promote,
+    rounded,
     truth,
     unchecked,
 )
-from polykern.compiler.frontend.values import Known, LargeInt, Number, Operand, Tuple, describe, weak
+from polykern.compiler.frontend.values import (
+    Known,
+    LargeInt,
+    Narrow,
+    Number,
+    Operand,
+    Tuple,
+    describe,
+    is_passed_record,
+    is_string,
+    weak,
+)
 from polykern.compiler.ir.types import SIGNED
 from polykern.spec import FaultKind
 
@@ -34,9 +52,15 @@ _MAX_TUPLE_LENGTH = 1 << 12
 
 
 def binary(context: Context, op: str, left: Operand, right: Operand) -> Operand:
+    if op == "or" and all(
+        isinstance(o, Known) and isinstance(o.object, type | UnionType) for o in (left, right)
+    ):
+        return Known(operator.or_(left[0], right[0]))
+    if is_string(left):
+        return texts.binary(context, op, left, right)
     if isinstance(left, Tuple) or isinstance(right, Tuple):
         return _on_tuples(context, op, left, right)
-    kinds = kind_of(context, left), kind_of(context, right)
+    kinds = any_kind_of(context, left), any_kind_of(context, right)
     if (
         isinstance(left, Known)
         and isinstance(right, Known)
@@ -44,10 +68,12 @@ def binary(context: Context, op: str, left: Operand, right: Operand) -> Operand:
     ):
         return folded
     kind = promote(context, kinds)
+    if is_complex(kind.type):
+        return complex_numbers.binary(context, op, left, right)
     if op == "truediv" and not kind.type.is_float:
         if kind.weak:
-            _require_divisor(context, right)
-        kind = Kind(context.float_type, kind.weak)
+            return _divide_python_ints(context, left, right)
+        kind = Kind(context.float_type)
     if kind.type is ir.BOOL:
         logical = op if op in _BITWISE else None if kind.weak else {"add": "or", "mul": "and"}.get(op)
         if logical:
@@ -62,11 +88,17 @@ def binary(context: Context, op: str, left: Operand, right: Operand) -> Operand:
             context.fail(
                 f"bit operations need integers of one kind, not {describe(left)} and {describe(right)}"
             )
-        return kind.number(_on_floats(context, op, *(convert(context, o, kind.type) for o in (left, right))))
+        return rounded(
+            context, _on_floats(context, op, *(convert(context, o, kind.type) for o in (left, right))), kind
+        )
     if op in ("floordiv", "mod"):
         _require_divisor(context, right)
     if kind.weak:
-        return _on_python_ints(context, op, left, right)
+        result = _on_python_ints(context, op, left, right)
+        large_integers.defer(
+            context, op, result, (left, right), partial(_again_as_large, context, op, left, right)
+        )
+        return result
     return Number(
         _on_numpy_ints(context.builder, op, *(convert(context, o, kind.type) for o in (left, right)))
     )
@@ -74,15 +106,18 @@ def binary(context: Context, op: str, left: Operand, right: Operand) -> Operand:
 
 def unary(context: Context, op: str, operand: Operand) -> Operand:
     """`op` is "pos", "neg", "invert" or "abs"."""
-    if isinstance(operand, Tuple) and isinstance(
-        method := getattr(operand.cls, f"__{op}__", None), FunctionType
-    ):
-        return context.call(method, operand)
-    builder, kind = context.builder, kind_of(context, operand)
-    if op == "invert" and kind.type.is_float:
+    if own := context.own_method(operand, f"__{op}__"):
+        return own
+    builder, kind = context.builder, any_kind_of(context, operand)
+    if op == "invert" and kind.type.kind in "fc":
         context.fail(f"~ needs an integer, not {describe(operand)}")
     if isinstance(operand, Known):
-        return Known(getattr(operator, op)(+operand.object))
+        return Known(getattr(operator, op)(+operand.object if kind == PYTHON_BOOL else operand.object))
+    if is_complex(kind.type):
+        return complex_numbers.unary(context, op, operand)
+    if isinstance(operand, Narrow):
+        change, mask = {"pos": ("xor", 0), "neg": ("xor", 0x8000), "abs": ("and", 0x7FFF)}[op]
+        return kind.number(builder.binary(change, operand.bits, mask))
     if isinstance(operand, LargeInt):
         if op == "abs":
             return LargeInt(
@@ -110,7 +145,7 @@ def maths(
     return context.builder.emit("maths", type or values[0].type, values, (name, result))
 
 
-def _fold(context: Context, op: str, left: int | float, right: int | float) -> Known | None:
+def _fold(context: Context, op: str, left: complex, right: complex) -> Known | None:
     """What Python gives, unless it raises: the kernel then faults, or follows IEEE, when it gets there."""
     if op in ("pow", "lshift") and isinstance(left, int) and isinstance(right, int):
         bits = right if op == "lshift" else right * (abs(left).bit_length() - 1)
@@ -120,18 +155,18 @@ def _fold(context: Context, op: str, left: int | float, right: int | float) -> K
         result = getattr(operator, f"__{op}__")(left, right)
     except (ArithmeticError, ValueError, TypeError):
         return None
-    return None if isinstance(result, complex) else Known(result)
+    is_real = not isinstance(left, complex) and not isinstance(right, complex)
+    return None if is_real and isinstance(result, complex) else Known(result)
 
 
 def _on_tuples(context: Context, op: str, left: Operand, right: Operand) -> Operand:
-    for operand, name in (left, f"__{op}__"), (right, f"__r{op}__"):
-        if isinstance(operand, Tuple) and isinstance(
-            method := getattr(operand.cls, name, None), FunctionType
-        ):
-            return context.call(method, operand, right if operand is left else left)
+    if own := context.own_method(left, f"__{op}__", right) or context.own_method(right, f"__r{op}__", left):
+        return own
     if isinstance(right, Tuple) and not isinstance(left, Tuple) and op == "mul":
         left, right = right, left
     match op, left, right:
+        case _ if is_passed_record(left) or is_passed_record(right):
+            context.fail(f"this operator does not apply to {describe(left)} and {describe(right)}: index it")
         case "add", Tuple(first), Tuple(second) if len(first) + len(second) <= _MAX_TUPLE_LENGTH:
             return Tuple(first + second)
         case "mul", Tuple(items), Known(int() as times) if len(items) * times <= _MAX_TUPLE_LENGTH:
@@ -147,9 +182,31 @@ def _require_divisor(context: Context, divisor: Operand) -> None:
     context.check(truth(context, divisor), FaultKind.ZERO_DIVISION, "integer division or modulo by zero")
 
 
+def _divide_python_ints(context: Context, left: Operand, right: Operand) -> Operand:
+    """Python rounds only the quotient. Ranges usually prove that the operands need no rounding."""
+    _require_divisor(context, right)
+    type, builder = context.float_type, context.builder
+
+    def plainly() -> Operand:
+        return weak(
+            _on_floats(context, "truediv", unchecked(context, left, type), unchecked(context, right, type))
+        )
+
+    is_huge = any(isinstance(o, Known) and o is not _low_bits(context, o) for o in (left, right))
+    if type is not ir.F64 or is_huge or context.options.fastmath:
+        return plainly()
+    exact = builder.and_(is_small(context, left, type), is_small(context, right, type))
+    rare = builder.unary("rarely", builder.not_(exact))
+
+    def exactly() -> Operand:
+        return context.call(prelude.exact_quotient, as_large(context, left), as_large(context, right))
+
+    return choose(context, rare, exactly, plainly)
+
+
 def _on_floats(context: Context, op: str, left: ir.Value, right: ir.Value) -> ir.Value:
     if op == "truediv":
-        return context.builder.binary("divide", left, right)
+        return context.builder.binary("divide", left, right, context.approximate)
     if op in ("floordiv", "mod"):
         result = context.call(
             prelude.floor_divide if op == "floordiv" else prelude.modulo, Number(left), Number(right)
@@ -171,9 +228,16 @@ def _on_numpy_ints(builder: ir.Builder, op: str, left: ir.Value, right: ir.Value
 
 
 def _on_python_ints(context: Context, op: str, left: Operand, right: Operand) -> Operand:
-    builder, divisor = context.builder, constant_of(right)
-    if op == "mod" and divisor is not None and divisor > 0 and divisor.bit_count() == 1:
-        return binary(context, "and", left, Known(divisor - 1))
+    builder, known = context.builder, constant_of(right)
+    if op == "mod" and known is not None and known > 0 and known.bit_count() == 1:
+        return binary(context, "and", left, Known(known - 1))
+    if op == "and" and isinstance(left, Number) and known is not None and known >= 0:
+        value, count = context.low_bits.get(left.value, (left.value, 64))
+        left = Number(value, weak=True) if left.weak and known.bit_length() <= count else left
+    elif op == "rshift" and known is not None and known >= 32:
+        left = in_full(context, left)
+    if op in ("add", "sub", "mul", "lshift", *_BITWISE):
+        left, right = _low_bits(context, left), right if op == "lshift" else _low_bits(context, right)
     if op in ("lshift", "rshift"):
         amount = as_integer(context, right, "a shift count")
         context.check(builder.compare("ge", amount, 0), FaultKind.VALUE, "negative shift count ", amount)
@@ -190,6 +254,17 @@ def _on_python_ints(context: Context, op: str, left: Operand, right: Operand) ->
         fits = builder.or_(builder.compare("gt", first, ir.I64.low), builder.compare("ne", second, -1))
         result = context.checked(result, fits, TOO_LARGE)
     return weak(result)
+
+
+def _again_as_large(context: Context, op: str, left: Operand, right: Operand) -> LargeInt:
+    return as_large(context, _on_python_ints(context, op, as_large(context, _low_bits(context, left)), right))
+
+
+def _low_bits(context: Context, operand: Operand) -> Operand:
+    """A constant past 64 bits overflows only where more than its low bits matter."""
+    if isinstance(operand, Known) and not ir.I64.low <= operand.object <= ir.U64.high:
+        return weak(context.checked(ir.constant(ir.I64, operand.object), ir.FALSE, TOO_LARGE))
+    return operand
 
 
 def _on_large_ints(context: Context, op: str, left: LargeInt, right: LargeInt) -> Operand:
@@ -217,10 +292,10 @@ def _shift_left(context: Context, number: Operand, amount: ir.Value) -> Operand:
 def _shift_right(context: Context, number: Operand, amount: ir.Value) -> Operand:
     if kind_of(context, number) == LARGE_INT:
         return large_integers.shift_right(context, as_large(context, number), amount)
-    builder = context.builder
-    return weak(
-        builder.binary("shift_right", unchecked(context, number, ir.I64), builder.binary("min", amount, 63))
-    )
+    builder, value = context.builder, unchecked(context, number, ir.I64)
+    if amount.op == "constant" and amount.data > 63:  # A shift by 63 would not ask whether it has overflowed.
+        return weak(builder.unary("neg", builder.cast(builder.compare("lt", value, 0), ir.I64)))
+    return weak(builder.binary("shift_right", value, builder.binary("min", amount, 63)))
 
 
 def _power(context: Context, kind: Kind, base: Operand, exponent: Operand) -> Operand:
@@ -229,7 +304,9 @@ def _power(context: Context, kind: Kind, base: Operand, exponent: Operand) -> Op
         _require_divisor(context, base)
         kind = Kind(context.float_type, weak=True)
     if kind.type.is_float:
-        return kind.number(float_power(context, *(convert(context, o, kind.type) for o in (base, exponent))))
+        return rounded(
+            context, float_power(context, *(convert(context, o, kind.type) for o in (base, exponent))), kind
+        )
     if kind.weak:
         base = unary(context, "pos", base)
     else:
@@ -263,15 +340,28 @@ def float_power(context: Context, base: ir.Value, exponent: ir.Value) -> ir.Valu
     if known == 0:
         return ir.constant(base.type, 1)
     if known in (1, 2, 3, 4, -1, -2):
-        factor = base if known > 0 else builder.binary("divide", 1, base)
+        factor = base if known > 0 else builder.binary("divide", 1, base, context.approximate)
         return unchecked(context, _repeated_product(context, Number(factor), int(abs(known))), base.type)
     if known not in (0.5, -0.5, 1.5, -1.5):
         return maths(context, "pow", base, exponent)
-    # Unlike sqrt, pow gives +0 for -0, and +inf for -inf.
+    # Unlike a square root, pow treats -0 as +0, and -inf as +inf.
     size = builder.unary("abs", base)
-    root = builder.unary("abs", builder.unary("sqrt", base))
-    root = builder.select(builder.compare("eq", base, -math.inf), math.inf, root)
-    if known > 0:
-        return root if known == 0.5 else builder.binary("mul", root, size)
-    inverse = builder.binary("divide", 1, root)
-    return inverse if known == -0.5 else builder.binary("divide", inverse, size)
+    root = builder.unary("abs", (square_root if known > 0 else inverse_square_root)(context, base))
+    root = builder.select(builder.compare("eq", base, -math.inf), math.inf if known > 0 else 0, root)
+    if abs(known) == 0.5:
+        return root
+    return (
+        builder.binary("mul", root, size)
+        if known > 0
+        else builder.binary("divide", root, size, context.approximate)
+    )
+
+
+def square_root(context: Context, value: ir.Value) -> ir.Value:
+    return context.builder.emit("sqrt", value.type, (value,), context.approximate)
+
+
+def inverse_square_root(context: Context, value: ir.Value) -> ir.Value:
+    if context.options.strict:
+        return context.builder.binary("divide", 1, square_root(context, value))
+    return context.builder.emit("rsqrt", value.type, (value,), context.approximate)

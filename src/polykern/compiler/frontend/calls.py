@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
+from types import FunctionType, MethodType
 
-from polykern.compiler.frontend import functions
+from polykern.compiler.frontend import complex_numbers, functions
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.merging import Join
 from polykern.compiler.frontend.names import assigned_names
-from polykern.compiler.frontend.source import FunctionNode, is_fixed, source_of
+from polykern.compiler.frontend.source import FunctionNode, is_fixed, is_kernel, source_of
 from polykern.compiler.frontend.statements import Statements
 from polykern.compiler.frontend.values import NONE, Closure, Known, Method, Operand, Tuple, Unusable, describe
 
@@ -30,21 +31,29 @@ def call(
         case Closure(node, parent, defaults):
             frame = Frame(parent.function, parent.source, node, context.location(), parent)
             return _inline(context, frame, _bind(context, frame, arguments, keywords, defaults.get))
-        case Method(owner, "_replace"):
+        case Method(Tuple() as owner, "_replace"):
             return _named_tuple(
                 context,
                 owner.cls,
                 (),
                 dict(zip(_fields(owner.cls), owner.items, strict=True)) | dict(keywords),
             )
-        case Method(owner, name):
+        case Method(Tuple() as owner, name):
             return call(context, Known(getattr(owner.cls, name)), (owner, *arguments), keywords)
+        case Method(number, "conjugate") if not (arguments or keywords):
+            return complex_numbers.conjugate(context, number)
         case Known(object) if (result := functions.call(context, object, arguments, keywords)) is not None:
             return result
         case Known(type() as cls) if issubclass(cls, tuple) and _fields(cls):
             return _named_tuple(context, cls, arguments, keywords)
         case Known(FunctionType() as function) if _is_plain(function):
             return call_function(context, function, arguments, keywords)
+        case Known(MethodType() as method) if isinstance(method.__self__, type):
+            return call(context, Known(method.__func__), (Known(method.__self__), *arguments), keywords)
+        case Known(object) if type(object) is functools.partial:
+            return _call_partial(context, object, arguments, keywords)
+        case Known(object) if is_kernel(object):
+            return call_function(context, object.__wrapped__, arguments, keywords)
         case Known(object) if callable(object):
             name = getattr(object, "__name__", type(object).__name__)
             context.fail(
@@ -52,6 +61,19 @@ def call(
                 "built-in, math and NumPy scalar functions in the language reference"
             )
     context.fail(f"{describe(callee)} cannot be called")
+
+
+def _call_partial(
+    context: Context,
+    partial: functools.partial[object],
+    arguments: Sequence[Operand],
+    keywords: Mapping[str, Operand],
+) -> Operand:
+    for name, value in partial.keywords.items():
+        context.watch(partial.keywords, name, value)
+    first = [context.lift(value, "an argument of this partial") for value in partial.args]
+    named = {name: context.lift(value, name) for name, value in partial.keywords.items()}
+    return call(context, Known(partial.func), (*first, *arguments), {**named, **keywords})
 
 
 def _is_plain(function: FunctionType) -> bool:
@@ -72,6 +94,7 @@ def call_function(
         if found is inspect.Parameter.empty:
             return None
         if name in (function.__kwdefaults__ or ()):
+            context.watch(function, "__kwdefaults__", function.__kwdefaults__)
             context.watch(function.__kwdefaults__, name, found)
         else:
             context.watch(function, "__defaults__", function.__defaults__)

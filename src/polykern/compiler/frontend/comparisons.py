@@ -6,11 +6,13 @@ import operator
 from functools import reduce
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import large_integers
+from polykern.compiler.frontend import complex_numbers, large_integers
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import is_complex
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
     Kind,
+    any_kind_of,
     as_large,
     constant_of,
     kind_of,
@@ -18,7 +20,17 @@ from polykern.compiler.frontend.numbers import (
     truth,
     unchecked,
 )
-from polykern.compiler.frontend.values import Known, LargeInt, Number, Operand, Tuple, describe, weak
+from polykern.compiler.frontend.values import (
+    Known,
+    LargeInt,
+    Number,
+    Operand,
+    Tuple,
+    describe,
+    is_none,
+    is_passed_record,
+    weak,
+)
 from polykern.compiler.ir.types import SIGNED, UNSIGNED
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -31,12 +43,16 @@ def compare(context: Context, op: str, left: Operand, right: Operand) -> Operand
             return Known(bool(getattr(operator, op)(left.object, right.object)))
         except TypeError as error:
             context.fail(str(error))
-    if isinstance(left, Tuple) and isinstance(right, Tuple):
+    if own := _by_own_method(context, op, left, right):
+        return own
+    if isinstance(left, Tuple) and isinstance(right, Tuple) and not any(map(is_passed_record, (left, right))):
         return weak(_compare_tuples(context, op, left.items, right.items))
-    if op in ("eq", "ne") and any(isinstance(o, Known) and o.object is None for o in (left, right)):
+    if op in ("eq", "ne") and (is_none(left) or is_none(right)):
         return Known(op == "ne")
-    kinds = kind_of(context, left), kind_of(context, right)
+    kinds = any_kind_of(context, left), any_kind_of(context, right)
     common = promote(context, kinds)
+    if is_complex(common.type):
+        return complex_numbers.compare(context, op, left, right)
     if not any(kind.type.is_float for kind in kinds):
         result = _compare_integers(context, op, left, right)
     elif common.weak and not kinds[0].type.is_float:
@@ -46,6 +62,17 @@ def compare(context: Context, op: str, left: Operand, right: Operand) -> Operand
     else:
         result = context.builder.compare(op, *(unchecked(context, o, common.type) for o in (left, right)))
     return Kind(ir.BOOL, common.weak).number(result)
+
+
+def _by_own_method(context: Context, op: str, left: Operand, right: Operand) -> Operand | None:
+    """The right side's method counts only where the left's cannot: a plain tuple's takes any tuple."""
+    own = context.own_method(left, f"__{op}__", right)
+    if not own and (
+        not isinstance(left, Tuple)
+        or (isinstance(right, Tuple) and issubclass(right.cls, left.cls) and right.cls is not left.cls)
+    ):
+        return context.own_method(right, f"__{_MIRRORED[op]}__", left)
+    return own
 
 
 def bounds_of(context: Context, operand: Operand) -> tuple[int, int]:
@@ -63,8 +90,17 @@ def type_holding(low: int, high: int, *preferred: ir.Type) -> ir.Type | None:
 
 
 def _compare_integers(context: Context, op: str, left: Operand, right: Operand) -> ir.Value:
+    if isinstance(left, Known) and not isinstance(right, Known):
+        op, left, right = _MIRRORED[op], right, left
     (left_low, left_high), (right_low, right_high) = bounds_of(context, left), bounds_of(context, right)
-    if left_high < right_low or right_high < left_low:
+    if kind_of(context, left).weak and not isinstance(left, Known) and left_low < 0:
+        # Its bounds hold only if it has not overflowed, so the answer must still depend on it.
+        if right_low > ir.U64.high:
+            op, right = "le" if op in ("lt", "le", "ne") else "gt", Known(ir.U64.high)
+        elif right_high < ir.I64.low:
+            op, right = "ge" if op in ("gt", "ge", "ne") else "lt", Known(ir.I64.low)
+        right_low, right_high = bounds_of(context, right)
+    elif left_high < right_low or right_high < left_low:
         return ir.constant(ir.BOOL, getattr(operator, op)(left_low, right_low))
     own = [operand.value.type for operand in (left, right) if isinstance(operand, Number)]
     if type := type_holding(min(left_low, right_low), max(left_high, right_high), *own):
@@ -118,6 +154,8 @@ def _compare_tuples(
 
 
 def contains(context: Context, container: Operand, item: Operand) -> ir.Value:
+    if own := context.own_method(container, "__contains__", item):
+        return truth(context, own)
     if not isinstance(container, Tuple):
         context.fail(f"`in` needs a tuple, not {describe(container)}: compare with < and <=, or write a loop")
     matches = (truth(context, compare(context, "eq", item, member)) for member in container.items)

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import ast
+import gc
 from collections.abc import Callable, Sequence
+from enum import Enum
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from polykern.compiler import ir
+from polykern.compiler.frontend.dtypes import (
+    U16,
+    NarrowType,
+    is_complex,
+    part_types,
+    scalar_type,
+    storage_type,
+)
 from polykern.compiler.frontend.source import FunctionNode, Source, is_fixed
-from polykern.compiler.frontend.values import Known, Number, Operand, Tuple, View
+from polykern.compiler.frontend.values import Complex, Known, LargeInt, Narrow, Number, Operand, Tuple, View
 from polykern.compiler.ir.types import from_dtype
 from polykern.compiler.plan import Site
-from polykern.compiler.signature import Options, Signature
+from polykern.compiler.signature import Options, Signature, scalars_in
 from polykern.compiler.trace import Watch
 from polykern.errors import CompileError, Location
 from polykern.spec import MAX_ARRAY_DIMENSIONS, FaultKind
 
 if TYPE_CHECKING:
     from polykern.compiler.frontend.merging import Join
+    from polykern.compiler.printing import Template
 
 MAX_TABLE_BYTES = 16 << 20
 
@@ -52,6 +63,17 @@ class Frame:
 _LIBRARY = ("polykern.language", "polykern.compiler")
 
 
+class _Flags:
+    """An array's flags as they are now. NumPy's own object holds a copy of them."""
+
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._array = array
+
+    @property
+    def writeable(self) -> bool:
+        return self._array.flags.writeable
+
+
 class Note(NamedTuple):
     """One thing that happened while the user's code was read. The python target follows these."""
 
@@ -81,9 +103,19 @@ class Context:
         self.node: ast.AST = ast.Pass()
         self.watches: dict[tuple[int, str], Watch] = {}
         self.locations: dict[ir.Value, Location] = {}  # of stores and of float64 values
+        self.loop_depth = 0
+        self.iterators: dict[int, tuple[Operand, int]] = {}  # by id, with the depth at which it is usable
         self.uses_groups = False
         self.breakpoint: Location | None = None
         self.journal: list[Note] | None = None
+        self.prints: list[Template] = []
+        self.output: ir.Buffer | None = None  # where `print` writes
+        self.terms: dict[int, tuple[Operand, Operand, Operand]] = {}  # by the id of each sum or product
+        self.as_large: dict[ir.Value, tuple[Callable[[], LargeInt], int]] = {}  # see `large_integers.defer`
+        self.low_bits: dict[
+            ir.Value, tuple[ir.Value, int]
+        ] = {}  # so many equal those of one that cannot fault
+        self._aliases: dict[tuple[ir.Buffer, ir.Type], ir.Buffer] = {}
         self._tables: dict[int, tuple[object, View]] = {}
         self._call = call
 
@@ -95,6 +127,17 @@ class Context:
     def fusable(self) -> bool | None:
         """The `data` of a float addition or product here. The library's own code rounds as it is written."""
         return None if self.options.strict or self.frame.is_library else True
+
+    @property
+    def approximate(self) -> bool | None:
+        """The `data` of a float division or square root here."""
+        return True if self.options.fastmath and not self.frame.is_library else None
+
+    def buffer_as(self, buffer: ir.Buffer, type: ir.Type) -> ir.Buffer:
+        """The memory of an argument, as elements of any type."""
+        if type is not buffer.type and (buffer, type) not in self._aliases:
+            self._aliases[buffer, type] = ir.Buffer(buffer.name, type, buffer.words)
+        return self._aliases.get((buffer, type), buffer)
 
     def call(self, function: Callable[..., Any], *arguments: Operand) -> Operand:
         """Inline a function that is written in the kernel language."""
@@ -145,18 +188,46 @@ class Context:
         if not (self.frames and self.frame.is_library):
             self.watches[id(holder), name] = Watch(holder, name, value)
 
+    def class_attribute(self, cls: type, name: str) -> object:
+        """What a class or its bases define under a name, unbound; None if nothing."""
+        for base in cls.__mro__:
+            if name in vars(base):
+                if base.__module__ != "builtins":
+                    (namespace,) = gc.get_referents(vars(base))  # the dict behind the proxy
+                    self.watch(namespace, name, vars(base)[name])
+                return vars(base)[name]
+        return None
+
+    def own_method(self, operand: Operand, name: str, *arguments: Operand) -> Operand | None:
+        """The result of a NamedTuple's special method, if its class defines one in Python."""
+        method = self.class_attribute(operand.cls, name) if isinstance(operand, Tuple) else None
+        return self.call(method, operand, *arguments) if isinstance(method, FunctionType) else None
+
     def type_of(self, dtype: np.dtype[Any], what: str = "") -> ir.Type:
         subject = f"{what} has the type {dtype}, which" if what else f"the type {dtype}"
-        return from_dtype(dtype) or self.fail(
-            f"{subject} is not supported in kernels: use bool, an integer type, float32 or float64"
+        return scalar_type(dtype) or self.fail(
+            f"{subject} is not supported in kernels: use bool, an integer, float16, bfloat16, float32, "
+            "float64, complex64 or complex128"
         )
+
+    def element_dtype(self, dtype: np.dtype[Any], what: str = "") -> np.dtype[Any]:
+        """A dtype that an array may have: a number's, or a record of them."""
+        if not (dtype.names and dtype.itemsize):
+            return self.type_of(dtype, what).dtype
+        for scalar, _ in scalars_in(dtype):
+            self.type_of(scalar, f"a field of {what or dtype}")
+        return dtype
 
     def lift(self, object: Any, name: str) -> Operand:
         """What stands for a Python object that is compiled in."""
-        if isinstance(object, np.generic):
-            return Number(ir.constant(self.type_of(object.dtype, name), object))
-        if isinstance(object, int | float) and not isinstance(object, bool):
-            return Known(int(object) if isinstance(object, int) else float(object))
+        if isinstance(object, np.void):
+            self.fail(f"{name} is a record, which could change: pass it as an argument, without pk.Const")
+        if isinstance(object, np.generic) and not isinstance(object, str):
+            return self._numpy_scalar(object, self.type_of(object.dtype, name))
+        python: Any
+        for python in int, float, complex:
+            if isinstance(object, python) and not isinstance(object, bool | Enum):
+                return Known(python(object))
         if isinstance(object, tuple):
             cls = type(object) if hasattr(object, "_fields") else tuple
             return Tuple(tuple(self.lift(item, name) for item in object), cls)
@@ -168,24 +239,36 @@ class Context:
             )
         return Known(object)
 
+    @staticmethod
+    def _numpy_scalar(scalar: Any, type: ir.Type) -> Operand:
+        if isinstance(type, NarrowType):
+            return Narrow(type, ir.constant(U16, np.array(scalar).view(np.uint16)))
+        if is_complex(type):
+            part = part_types(type)[0]
+            return Complex(ir.constant(part, scalar.real), ir.constant(part, scalar.imag))
+        return Number(ir.constant(type, scalar))
+
     def table(self, array: np.ndarray[Any, Any], name: str) -> View:
         """A read-only array, compiled in."""
         if id(array) not in self._tables:
             self._require_constant(array, name)
-            content = np.array(array, order="C")
-            buffer = ir.Buffer(name, self.type_of(array.dtype, name), content=content.tobytes())
-            zero = ir.constant(ir.I64, 0)
-            shape = tuple(ir.constant(ir.I64, extent) for extent in array.shape)
-            strides = tuple(ir.constant(ir.I64, stride // array.itemsize) for stride in content.strides)
-            self._tables[id(array)] = array, View((buffer,), zero, zero, shape, strides, is_whole=True)
+            dtype = self.element_dtype(array.dtype, name)
+            content = np.zeros(array.shape, dtype)  # so that the padding of records is repeatable
+            content[...] = array
+            buffer = ir.Buffer(name, storage_type(dtype), content=content.tobytes())
+            self._tables[id(array)] = array, View.contiguous(buffer, dtype, array.shape)
         return self._tables[id(array)][1]
 
     def _require_constant(self, array: np.ndarray[Any, Any], name: str) -> None:
-        if type(array) is not np.ndarray:
+        if type(array) not in (np.ndarray, np.recarray):
             self.fail(
                 f"{name} is a {type(array).__name__}: only a plain read-only ndarray can be compiled in"
             )
-        if array.flags.writeable or (isinstance(array.base, np.ndarray) and array.base.flags.writeable):
+        owner: object = array
+        while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+            self.watch(_Flags(owner), "writeable", False)
+            owner = owner.base
+        if not (owner is None or isinstance(owner, bytes)):
             self.fail(
                 f"the array {name} could change after the kernel is compiled: pass it as an argument, or "
                 f"make it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"

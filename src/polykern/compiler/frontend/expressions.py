@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic, comparisons, indexing, names
+from polykern.compiler.frontend import arithmetic, comparisons, elements, generators, indexing, names, texts
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.indexing import Index
 from polykern.compiler.frontend.iteration import items_of
@@ -24,6 +24,7 @@ from polykern.compiler.frontend.values import (
     Tuple,
     View,
     describe,
+    is_none,
     weak,
 )
 
@@ -54,12 +55,11 @@ OPERATORS: dict[type[ast.AST], str] = {
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.List: ("a list", "use a tuple"),
     ast.ListComp: ("a list comprehension", "use a for loop"),
-    ast.GeneratorExp: ("a generator expression", "use a for loop"),
+    ast.GeneratorExp: ("a generator expression outside sum, min, max, any, all or tuple", "use a for loop"),
     ast.Dict: ("a dict", "use a NamedTuple"),
     ast.DictComp: ("a dict", "use a NamedTuple"),
     ast.Set: ("a set", "use a tuple"),
     ast.SetComp: ("a set", "use a tuple"),
-    ast.JoinedStr: ("an f-string", "use a plain string"),
     ast.MatMult: ("the @ operator", "write the sum as a loop"),
     ast.Yield: ("yield", "return a tuple, or store into an array"),
     ast.YieldFrom: ("yield", "return a tuple, or store into an array"),
@@ -115,9 +115,13 @@ class Expressions:
             case ast.Subscript():
                 return self._subscript(self.evaluate(node.value), node.slice)
             case ast.Call():
-                return self._call(
-                    context, self.evaluate(node.func), self._spread(node.args), self._keywords(node)
-                )
+                return self._invoke(self.evaluate(node.func), node)
+            case ast.JoinedStr():
+                return texts.joined(context, [self.evaluate(part) for part in node.values])
+            case ast.FormattedValue():
+                value = self.evaluate(node.value)
+                specification = self.evaluate(node.format_spec) if node.format_spec else Known("")
+                return texts.field(context, value, node.conversion, specification)
             case ast.UnaryOp(ast.Not()):
                 return weak(self.condition(node))
             case ast.UnaryOp():
@@ -148,7 +152,10 @@ class Expressions:
     def operate(self, op: ast.operator, left: Operand, right: Operand) -> Operand:
         if type(op) not in OPERATORS:
             unsupported(self.context, op)
-        return arithmetic.binary(self.context, OPERATORS[type(op)], left, right)
+        result = arithmetic.binary(self.context, OPERATORS[type(op)], left, right)
+        if isinstance(op, ast.Add | ast.Sub | ast.Mult):
+            self.context.terms.setdefault(id(result), (result, left, right))
+        return result
 
     def condition(self, node: ast.expr) -> ir.Value:
         """An expression's truth. The operands of `and` and `or` then need no common type."""
@@ -185,14 +192,32 @@ class Expressions:
             indices += (Index(operand, indexing.is_negative_literal(entry)) for operand in operands)
         return indices
 
+    def _invoke(self, callee: Operand, node: ast.Call) -> Operand:
+        context = self.context
+        match node.args:
+            case [ast.GeneratorExp() as first, *rest] if function := generators.as_function(
+                context, callee, first
+            ):
+                source, others = self.evaluate(first.generators[0].iter), self._spread(rest)
+                keywords = self._keywords(node)
+                if callee == Known(sum) and list(keywords) == ["start"]:
+                    others, keywords = (*others, *keywords.values()), {}
+                if generators.is_reduced(callee):
+                    return self._call(context, self.closure(function), (source, *others), keywords)
+                items = self._call(context, self.closure(function), (source,), {})
+                return self._call(context, callee, (items, *others), keywords)
+        return self._call(context, callee, self._spread(node.args), self._keywords(node))
+
     def _subscript(self, owner: Operand, index: ast.expr) -> Operand:
         context = self.context
         if isinstance(owner, View):
-            return indexing.read(context, indexing.subscript(context, owner, self.indices(index)))
+            indices = self.indices(index)
+            view = indexing.subscript(context, owner, indices)
+            return view if any(map(indexing.is_ellipsis, indices)) else elements.read(context, view)
         if isinstance(owner, Tuple):
-            return indexing.tuple_item(
-                context, owner, Index(self.evaluate(index), indexing.is_negative_literal(index))
-            )
+            position = Index(self.evaluate(index), indexing.is_negative_literal(index))
+            own = context.own_method(owner, "__getitem__", position.operand)
+            return own or indexing.tuple_item(context, owner, position)
         context.fail(f"{describe(owner)} cannot be indexed")
 
     def _spread(self, nodes: Sequence[ast.expr]) -> tuple[Operand, ...]:
@@ -245,6 +270,6 @@ class Expressions:
             return comparisons.compare(context, OPERATORS[type(op)], left, right)
         if isinstance(left, Known) and isinstance(right, Known):
             return Known((left.object is right.object) == isinstance(op, ast.Is))
-        if not (indexing.is_none(left) or indexing.is_none(right)):
+        if not (is_none(left) or is_none(right)):
             context.fail("`is` compares only with None in kernels: use ==")
         return Known(isinstance(op, ast.IsNot))

@@ -1,4 +1,4 @@
-"""Subscripts of arrays and tuples: views, bounds checks, loads and stores."""
+"""Subscripts of arrays and tuples: views and bounds checks."""
 
 from __future__ import annotations
 
@@ -11,22 +11,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import prelude
+from polykern.compiler.frontend import elements, prelude
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import storage_type
 from polykern.compiler.frontend.merging import choose
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
     as_integer,
     constant_of,
-    convert,
     fits,
-    kind_of,
     kind_or_none,
     known_integer,
-    require_fit,
     unchecked,
 )
-from polykern.compiler.frontend.values import NONE, Known, Number, Operand, Slice, Tuple, View, describe, weak
+from polykern.compiler.frontend.values import (
+    NONE,
+    Known,
+    LargeInt,
+    Number,
+    Operand,
+    Slice,
+    Tuple,
+    View,
+    describe,
+    is_none,
+    is_record,
+    weak,
+)
+from polykern.compiler.printing import Record
 from polykern.spec import MAX_ARRAY_DIMENSIONS, FaultKind
 
 _MOST_CHOICES = 8  # a longer tuple of Python numbers is indexed as a table
@@ -53,20 +65,22 @@ def new_array(
     allocate: Callable[[ir.Type, int], ir.Buffer],
 ) -> View:
     """A contiguous array in memory that `allocate` gives, for a type and a number of elements."""
-    buffer = allocate(context.type_of(dtype, "this array"), math.prod(shape))
-    zero = ir.constant(ir.I64, 0)
-    strides = (ir.constant(ir.I64, math.prod(shape[d + 1 :])) for d in range(len(shape)))
-    return View(
-        (buffer,), zero, zero, tuple(ir.constant(ir.I64, n) for n in shape), tuple(strides), is_whole=True
-    )
+    dtype = context.element_dtype(dtype, "this array")
+    type = storage_type(dtype)
+    return View.contiguous(allocate(type, math.prod(shape) * dtype.itemsize // type.bytes), dtype, shape)
 
 
-def is_none(operand: Operand) -> bool:
-    return isinstance(operand, Known) and operand.object is None
+def is_ellipsis(index: Index) -> bool:
+    return isinstance(index.operand, Known) and index.operand.object is Ellipsis
 
 
 def subscript(context: Context, view: View, indices: Sequence[Index]) -> View:
     """The part of an array that a subscript names; an element is a view with no dimensions."""
+    match indices:
+        case [Index(Known(str() as name))]:
+            return elements.field(context, view, name)
+        case [Index(operand)] if is_record(view) and kind_or_none(context, operand):
+            return _field_at(context, view, known_integer(context, operand, "the number of a field"))
     indices = _with_every_dimension(context, view, indices)
     builder, dimensions = context.builder, zip(view.shape, view.strides, strict=True)
     offset, shape, strides = view.offset, [], []
@@ -99,7 +113,14 @@ def subscript(context: Context, view: View, indices: Sequence[Index]) -> View:
             context.check(inside, FaultKind.INDEX, *message)
     if len(shape) > MAX_ARRAY_DIMENSIONS:
         context.fail(f"an array may have at most {MAX_ARRAY_DIMENSIONS} dimensions")
-    return View(view.buffers, view.choice, offset, tuple(shape), tuple(strides))
+    return view.part(offset, shape, strides)
+
+
+def _field_at(context: Context, record: View, position: int) -> View:
+    names = record.dtype.names or ()
+    if not -len(names) <= position < len(names):
+        context.fail(f"{describe(record)} has no field number {position}")
+    return elements.field(context, record, names[position])
 
 
 def _as_tuple(items: Sequence[str | ir.Value]) -> list[str | ir.Value]:
@@ -108,7 +129,7 @@ def _as_tuple(items: Sequence[str | ir.Value]) -> list[str | ir.Value]:
 
 
 def _with_every_dimension(context: Context, view: View, indices: Sequence[Index]) -> list[Index]:
-    ellipses = [n for n, (o, _) in enumerate(indices) if isinstance(o, Known) and o.object is Ellipsis]
+    ellipses = [n for n, index in enumerate(indices) if is_ellipsis(index)]
     if len(ellipses) > 1:
         context.fail("an index can have only one ellipsis")
     used = sum(not is_none(index.operand) for index in indices) - len(ellipses)
@@ -128,16 +149,14 @@ def _position(context: Context, index: Index, extent: ir.Value) -> tuple[ir.Valu
     value = unchecked(context, operand, ir.I64)
     position = builder.binary("exact_add", extent, value) if index.from_end else value
     inside = builder.compare("below", position, extent)
-    if kind == LARGE_INT:
-        inside = builder.and_(inside, fits(context, operand, ir.I64))
-    shown = (
-        operand.value
-        if isinstance(operand, Number)
-        else str(operand.object)
-        if isinstance(operand, Known)
-        else value
-    )
-    return position, inside, shown
+    if isinstance(operand, LargeInt) and context.options.boundscheck:
+        # Past this, the index is an int64, which a fault can show.
+        is_signed = fits(context, operand, ir.I64)
+        context.check(is_signed, FaultKind.INDEX, "index ", operand.low, " is out of bounds for any array")
+    elif kind == LARGE_INT and isinstance(operand, Known):
+        inside = ir.FALSE
+    shown = operand.value if isinstance(operand, Number) else value
+    return position, inside, str(int(operand.object)) if isinstance(operand, Known) else shown
 
 
 def _slice(context: Context, part: Slice, extent: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
@@ -163,87 +182,17 @@ def _slice(context: Context, part: Slice, extent: ir.Value) -> tuple[ir.Value, i
     return unchecked(context, ends[0], ir.I64), unchecked(context, length, ir.I64), step
 
 
-def row(context: Context, view: View, position: ir.Value) -> View:
-    """`view[position]`, for a position known to be in bounds."""
-    builder = context.builder
-    offset = builder.binary("add", view.offset, builder.binary("mul", position, view.strides[0]))
-    return View(view.buffers, view.choice, offset, view.shape[1:], view.strides[1:])
-
-
 def size(context: Context, view: View) -> ir.Value:
     builder = context.builder
     return reduce(lambda a, b: builder.binary("exact_mul", a, b), view.shape, ir.constant(ir.I64, 1))
 
 
-def in_buffer(
-    context: Context, view: View, access: Callable[[ir.Buffer], Operand], first: int = 0
-) -> Operand:
-    if first == len(view.buffers) - 1:
-        return access(view.buffers[first])
-    is_first = context.builder.compare("eq", view.choice, first)
-    rest = first + 1
-    return choose(
-        context,
-        is_first,
-        lambda: access(view.buffers[first]),
-        lambda: in_buffer(context, view, access, rest),
-    )
-
-
-def read(context: Context, view: View) -> Operand:
-    """An element's value; a view with dimensions stays a view."""
-    if view.shape:
-        return view
-
-    def load(buffer: ir.Buffer) -> Operand:
-        if buffer.space == "table" and view.offset.op == "constant":
-            elements = np.frombuffer(buffer.content, buffer.type.dtype)
-            if 0 <= view.offset.data < len(elements):
-                return Number(ir.constant(buffer.type, elements[view.offset.data]))
-        return Number(context.builder.emit("load", buffer.type, (view.offset,), buffer))
-
-    return in_buffer(context, view, load)
-
-
-def as_element(context: Context, operand: Operand, type: ir.Type) -> ir.Value:
-    """A number as NumPy stores it, which wraps an integer only into an unsigned element."""
-    if type.is_signed and kind_of(context, operand).type.is_integer:
-        require_fit(context, operand, type)
-    return convert(context, operand, type)
-
-
-def write(context: Context, view: View, operand: Operand) -> None:
-    """Store a number in an element, or a tuple in a row."""
-    if view.shape:
-        if not isinstance(operand, Tuple) or len(operand.items) < 2:
-            context.fail(
-                f"cannot assign {describe(operand)} to {describe(view)}: assign each element in a loop"
-            )
-        for part, item in zip(rows(context, view, len(operand.items)), operand.items, strict=True):
-            write(context, part, item)
-        return
-    value = as_element(context, operand, view.buffers[0].type)
-
-    def store(buffer: ir.Buffer) -> Operand:
-        if buffer.space == "table":
-            context.fail(f"the array {buffer.name} is compiled in and read-only: pass it as an argument")
-        context.locations[context.builder.emit("store", ir.VOID, (view.offset, value), buffer)] = (
-            context.location()
-        )
-        return NONE
-
-    in_buffer(context, view, store)
-
-
-def rows(context: Context, view: View, count: int) -> list[View]:
-    """The rows of an array that must have this many."""
-    matches = context.builder.compare("eq", view.shape[0], count)
-    context.check(matches, FaultKind.VALUE, f"expected an array of length {count}, not ", view.shape[0])
-    return [row(context, view, ir.constant(ir.I64, position)) for position in range(count)]
-
-
 def tuple_item(context: Context, sequence: Tuple, index: Index) -> Operand:
     items, builder = sequence.items, context.builder
+    if isinstance(index.operand, Known) and isinstance(name := index.operand.object, str):
+        if name not in (names := sequence.cls.dtype.names or () if issubclass(sequence.cls, Record) else ()):
+            context.fail(f"{describe(sequence)} has no field {name!r}")
+        return items[names.index(name)]
     if isinstance(index.operand, Slice):
         ends = (
             None if is_none(end) else known_integer(context, end, "a tuple's slice") for end in index.operand
@@ -269,7 +218,7 @@ def tuple_item(context: Context, sequence: Tuple, index: Index) -> Operand:
     if len(items) > _MOST_CHOICES and len(kinds) == 1 and (kind := kinds.pop()) and kind != LARGE_INT:
         table = np.array([constant_of(item) for item in items], kind.type.dtype)
         table.flags.writeable = False
-        element = read(context, row(context, context.table(table, "tuple"), position))
+        element = elements.read(context, elements.row(context, context.table(table, "tuple"), position))
         return kind.number(unchecked(context, element, kind.type))
     return _bisect(context, items, position, 0, len(items))
 

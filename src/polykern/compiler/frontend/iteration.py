@@ -7,15 +7,37 @@ from functools import reduce
 from typing import TypeAlias
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import indexing
+from polykern.compiler.frontend import elements
 from polykern.compiler.frontend.context import Context
-from polykern.compiler.frontend.values import Operand, Range, Tuple, View, Zip, describe, weak
+from polykern.compiler.frontend.values import Operand, Range, Tuple, View, Zip, describe, is_record, weak
 
 State: TypeAlias = Sequence[ir.Value]
 
 
 def _counted(stop: ir.Value) -> Range:
     return Range(ir.constant(ir.I64, 0), stop, ir.constant(ir.I64, 1))
+
+
+def iterator(context: Context, *parts: Operand, is_bare: bool = False) -> Zip:
+    result = Zip(parts, is_bare)
+    context.iterators[id(result)] = result, context.loop_depth
+    return result
+
+
+def _use_up(context: Context, iterator: Zip) -> None:
+    _, depth = context.iterators.get(id(iterator), (iterator, context.loop_depth))
+    context.iterators[id(iterator)] = iterator, -1
+    if depth != context.loop_depth:
+        context.fail(
+            "this iterator may be used up already: make it where it is needed, or keep a tuple() of it"
+        )
+
+
+def _require_plain(context: Context, sequence: Tuple) -> None:
+    if sequence.cls.__iter__ is not tuple.__iter__:
+        context.fail(
+            f"{sequence.cls.__name__} defines __iter__, which is not supported in kernels: use its fields"
+        )
 
 
 class Iteration:
@@ -42,11 +64,16 @@ class Iteration:
             case Range():
                 self._ranges.append(iterable)
             case Tuple(items):
+                _require_plain(self._context, iterable)
                 self.must_unroll = True
                 self._ranges.append(_counted(ir.constant(ir.I64, len(items))))
             case View() if iterable.shape:
                 self._ranges.append(_counted(iterable.shape[0]))
+            case View() if is_record(iterable):
+                self.must_unroll = True
+                self._ranges.append(_counted(ir.constant(ir.I64, len(iterable.dtype.names or ()))))
             case Zip(parts) if parts:
+                _use_up(self._context, iterable)
                 for part in parts:
                     self._collect(part)
             case _:
@@ -78,12 +105,17 @@ class Iteration:
 
         def take(iterable: Operand | None) -> Operand:
             match iterable:
+                case Zip(parts, is_bare=True):
+                    return take(parts[0])
                 case Zip(parts):
                     return Tuple(tuple(map(take, parts)))
                 case Tuple(items):
                     return items[int(next(counters).data)]
+                case View() if is_record(iterable):
+                    field = elements.fields(self._context, iterable)[int(next(counters).data)]
+                    return elements.read(self._context, field)
                 case View():
-                    return indexing.read(self._context, indexing.row(self._context, iterable, next(counters)))
+                    return elements.read(self._context, elements.row(self._context, iterable, next(counters)))
             return weak(next(counters))
 
         return take(self._iterable)
@@ -102,6 +134,7 @@ MAX_UNROLLED_ITEMS = 1 << 12
 def items_of(context: Context, iterable: Operand) -> tuple[Operand, ...]:
     """All the items of something whose length is known when compiling."""
     if isinstance(iterable, Tuple):
+        _require_plain(context, iterable)
         return iterable.items
     iteration = Iteration(context, iterable)
     if iteration.trips is None or iteration.trips > MAX_UNROLLED_ITEMS:

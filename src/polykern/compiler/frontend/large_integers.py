@@ -5,12 +5,32 @@ Each overflow check hangs on the result's sign. Masking drops the sign, and with
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from polykern.compiler import ir
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import TOO_LARGE
-from polykern.compiler.frontend.values import LargeInt, Operand, weak
+from polykern.compiler.frontend.values import LargeInt, Number, Operand, weak
 
 _SIGN = 1 << 63
+_MOST_DEFERRED = 32  # operations in an expression that is computed again
+
+
+def defer(
+    context: Context,
+    op: str,
+    result: Operand,
+    operands: tuple[Operand, Operand],
+    again: Callable[[], LargeInt],
+) -> None:
+    """Shifts and products of Python ints are int64, which is fast. Note how to compute one, and what is made
+    of it, with the top bit, in case it meets a uint64. The first form is then unused, and cannot fault.
+    """
+    values = [operand.value for operand in operands if isinstance(operand, Number)]
+    size = 1 + sum(context.as_large[value][1] for value in values if value in context.as_large)
+    grows = op in ("lshift", "mul") or (op in ("add", "or", "xor") and size > 1)
+    if grows and size <= _MOST_DEFERRED and isinstance(result, Number) and result.value not in values:
+        context.as_large.setdefault(result.value, (again, size))
 
 
 def _result(context: Context, low: ir.Value, negative: ir.Value, fits: ir.Value = ir.TRUE) -> LargeInt:
@@ -102,7 +122,9 @@ def shift_right(context: Context, number: LargeInt, amount: ir.Value) -> Operand
     unsigned = builder.select(builder.compare("lt", amount, 64), unsigned, 0)
     low = builder.select(number.negative, builder.cast(signed, ir.U64), unsigned)
     if amount.op == "constant" and amount.data > 0:
-        return weak(builder.cast(low, ir.I64))
+        result = builder.cast(low, ir.I64)
+        context.low_bits[result] = builder.cast(unsigned, ir.I64), 64 - amount.data
+        return weak(result)
     return LargeInt(low, number.negative)
 
 

@@ -67,6 +67,12 @@ class _Attempt:
 
 
 def loop(context: Context, parts: LoopParts) -> None:
+    context.loop_depth += 1
+    _unrolled_or_repeated(context, parts)
+    context.loop_depth -= 1
+
+
+def _unrolled_or_repeated(context: Context, parts: LoopParts) -> None:
     trips = parts.iteration.most_trips
     if trips is not None and (parts.iteration.must_unroll or trips <= _MOST_UNROLLED_TRIPS):
         with _Attempt(context) as attempt:

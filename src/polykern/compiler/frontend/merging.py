@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from polykern.compiler import ir
 from polykern.compiler.frontend.comparisons import bounds_of, compare, is_small, type_holding
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import COMPLEX, is_complex, part_types
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
     Kind,
+    any_kind_of,
     as_large,
     fits,
     kind_of,
     kind_or_none,
     out_of_range,
+    parts_of,
     promote,
     truth,
     unchecked,
@@ -26,6 +32,7 @@ from polykern.compiler.frontend.values import (
     Known,
     LargeInt,
     Number,
+    OneOf,
     Operand,
     Range,
     Tuple,
@@ -52,10 +59,16 @@ class TupleForm(NamedTuple):
 class ViewForm(NamedTuple):
     buffers: tuple[ir.Buffer, ...]
     ndim: int
+    dtype: np.dtype[Any]
+    unit: int
     is_whole: bool
 
 
-Form: TypeAlias = Kind | Fixed | TupleForm | ViewForm | type[Range]
+class StringForm(NamedTuple):
+    strings: tuple[str, ...]
+
+
+Form: TypeAlias = Kind | Fixed | TupleForm | ViewForm | StringForm | type[Range]
 """The type of a merged variable."""
 
 
@@ -67,8 +80,8 @@ def unify(context: Context, operands: Sequence[Operand], *, may_change: bool = F
             return Fixed(operand, None)
     kinds = [kind_or_none(context, operand) for operand in operands]
     if isinstance(first, Known | Closure) and not (may_change and kinds[0]):
-        keys = {ConstType(o.object if isinstance(o, Known) else o[0]) for o in operands}
-        if len(keys) == 1 and all(isinstance(operand, type(first)) for operand in operands):
+        keys = set(map(_identity, operands))
+        if len(keys) == 1 and None not in keys:
             return Fixed(first, keys.pop())
     if all(kinds):
         return _unify_numbers(context, operands)
@@ -79,9 +92,12 @@ def unify(context: Context, operands: Sequence[Operand], *, may_change: bool = F
         spoilt = (item for item in items if isinstance(item, Fixed) and isinstance(item.operand, Unusable))
         return next(spoilt, TupleForm(tuples[0].cls, items))
     views = [o for o in operands if isinstance(o, View)]
-    if len(views) == len(operands) and len({(v.buffers[0].type, len(v.shape)) for v in views}) == 1:
+    if len(views) == len(operands) and len({(v.dtype, len(v.shape)) for v in views}) == 1:
         buffers = tuple(dict.fromkeys(buffer for view in views for buffer in view.buffers))
-        return ViewForm(buffers, len(views[0].shape), all(view.is_whole for view in views))
+        unit = math.gcd(*(view.unit for view in views))
+        return ViewForm(buffers, len(views[0].shape), views[0].dtype, unit, all(v.is_whole for v in views))
+    if all(choices := [_as_one_of(operand).strings for operand in operands]):
+        return StringForm(tuple(dict.fromkeys(string for strings in choices for string in strings)))
     if all(isinstance(operand, Range) for operand in operands):
         return Range
     seen = list(dict.fromkeys(map(describe, operands)))
@@ -93,21 +109,40 @@ def unify(context: Context, operands: Sequence[Operand], *, may_change: bool = F
     return Fixed(Unusable(f"is {problem}: it must have one type when compiled"), None)
 
 
+def _identity(operand: Operand) -> object:
+    """What tells apart things that hold no run-time value; None for any other."""
+    if isinstance(operand, Closure):
+        defaults = tuple(map(_identity, operand.defaults.values()))
+        return None if None in defaults else (operand.node, operand.frame, defaults)
+    return ConstType(operand.object) if isinstance(operand, Known) else None
+
+
+def _as_one_of(operand: Operand) -> OneOf:
+    """The known strings that an operand may be: none, if it is anything else."""
+    if isinstance(operand, OneOf):
+        return operand
+    strings = (operand.object,) if isinstance(operand, Known) and type(operand.object) is str else ()
+    return OneOf(strings, ir.constant(ir.I64, 0))
+
+
 def _unify_numbers(context: Context, operands: Sequence[Operand]) -> Kind:
     """NumPy's promotion, widened where that could not hold one of the integers."""
-    kinds = [kind_of(context, operand) for operand in operands]
+    kinds = [any_kind_of(context, operand) for operand in operands]
     kind = promote(context, kinds)
     # Whether a Python int of unknown size fits is checked when it gets there.
     settled = [
         bounds_of(context, operand)
         for operand, own in zip(operands, kinds, strict=True)
-        if not own.type.is_float and (isinstance(operand, Known) or not own.weak)
+        if own.type.kind in "biu" and (isinstance(operand, Known) or not own.weak)
     ]
-    if kind.weak and not kind.type.is_float:
-        return kind
-    if any(own.type.is_float for own in kinds):
+    if kind.type.kind in "fc" and any(own.type.kind in "fc" for own in kinds):
+        real, widest = (
+            (part_types(kind.type)[0], COMPLEX[ir.F64]) if is_complex(kind.type) else (kind.type, ir.F64)
+        )
         known = [bounds[0] for bounds in settled if bounds[0] == bounds[1]]
-        return kind if all(kind.type.wrap(number) == number for number in known) else Kind(ir.F64, kind.weak)
+        return kind if all(real.wrap(number) == number for number in known) else Kind(widest, kind.weak)
+    if kind.weak:
+        return kind
     if kind.type is ir.BOOL:
         return kind
     type = type_holding(min(low for low, _ in settled), max(high for _, high in settled), kind.type)
@@ -118,11 +153,13 @@ def types_of(form: Form) -> list[ir.Type]:
     """The types of the values that carry a variable of this form."""
     match form:
         case Kind():
-            return [ir.U64, ir.BOOL] if form == LARGE_INT else [form.type]
+            return [ir.U64, ir.BOOL] if form == LARGE_INT else list(part_types(form.type))
         case TupleForm():
             return [type for item in form.items for type in types_of(item)]
         case ViewForm():
             return [ir.I64] * (2 + 2 * form.ndim)
+        case StringForm():
+            return [ir.I64]
         case Fixed():
             return []
     return [ir.I64] * 3
@@ -133,29 +170,49 @@ def flatten(context: Context, form: Form, operand: Operand) -> list[ir.Value]:
     if isinstance(form, Fixed):
         return []
     if isinstance(form, Kind):
-        return (
-            list(as_large(context, operand))
-            if form == LARGE_INT
-            else [_keep_value(context, operand, form.type)]
-        )
+        if form == LARGE_INT:
+            return list(as_large(context, operand))
+        if any_kind_of(context, operand).type.kind in "biu":
+            real = part_types(form.type)[0] if is_complex(form.type) else form.type
+            operand = Number(_keep_value(context, operand, real))
+        return parts_of(context, operand, form.type)
     if isinstance(form, TupleForm) and isinstance(operand, Tuple):
         return [v for pair in zip(form.items, operand.items, strict=True) for v in flatten(context, *pair)]
     if isinstance(form, ViewForm) and isinstance(operand, View):
-        builder, choice = context.builder, operand.choice
-        if operand.buffers != form.buffers[: len(operand.buffers)]:
-            choice = ir.constant(ir.I64, form.buffers.index(operand.buffers[0]))
-            for number, buffer in enumerate(operand.buffers[1:], 1):
-                is_this = builder.compare("eq", operand.choice, number)
-                choice = builder.select(is_this, form.buffers.index(buffer), choice)
-        return [choice, operand.offset, *operand.shape, *operand.strides]
+        view = in_units(context, operand, form.unit)
+        choice = _renumbered(context, view.choice, view.buffers, form.buffers)
+        return [choice, view.offset, *view.shape, *view.strides]
+    if isinstance(form, StringForm):
+        strings, choice = _as_one_of(operand)
+        return [_renumbered(context, choice, strings, form.strings)]
     assert isinstance(operand, Range)
     return list(operand)
 
 
+def _renumbered(
+    context: Context, choice: ir.Value, own: Sequence[object], every: Sequence[object]
+) -> ir.Value:
+    """An index into some things, as an index into more of them."""
+    if own == every[: len(own)]:
+        return choice
+    builder, result = context.builder, ir.constant(ir.I64, every.index(own[0]))
+    for number, thing in enumerate(own[1:], 1):
+        result = builder.select(builder.compare("eq", choice, number), every.index(thing), result)
+    return result
+
+
+def in_units(context: Context, view: View, unit: int) -> View:
+    """The same view, counted in a unit that divides its own."""
+    offset, *strides = (
+        context.builder.binary("mul", n, view.unit // unit) for n in (view.offset, *view.strides)
+    )
+    return view._replace(offset=offset, strides=tuple(strides), unit=unit)
+
+
 def _keep_value(context: Context, operand: Operand, type: ir.Type) -> ir.Value:
-    """A number as another type. An integer that would change faults instead, if the variable is used."""
+    """An integer as another type. One that would change faults instead, if the variable is used."""
     builder, value = context.builder, unchecked(context, operand, type)
-    if kind_of(context, operand).type.is_float or type.holds(*bounds_of(context, operand)):
+    if type.holds(*bounds_of(context, operand)):
         return value
     if type.is_integer:
         same = fits(context, operand, type)
@@ -174,7 +231,10 @@ def rebuild(form: Form, values: Iterator[ir.Value]) -> Operand:
     """The operand that the next values carry."""
     match form:
         case Kind():
-            return LargeInt(next(values), next(values)) if form == LARGE_INT else form.number(next(values))
+            parts = [next(values) for _ in types_of(form)]
+            return LargeInt(*parts) if form == LARGE_INT else form.number(*parts)
+        case StringForm():
+            return OneOf(form.strings, next(values))
         case Fixed():
             return form.operand
         case TupleForm():
@@ -187,6 +247,8 @@ def rebuild(form: Form, values: Iterator[ir.Value]) -> Operand:
                 offset,
                 tuple(rest[: form.ndim]),
                 tuple(rest[form.ndim :]),
+                form.dtype,
+                form.unit,
                 form.is_whole,
             )
     return Range(next(values), next(values), next(values))

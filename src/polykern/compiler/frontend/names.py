@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import ast
 import builtins
-import inspect
 from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
 
 import numpy as np
 
-from polykern.compiler import ir
-from polykern.compiler.frontend import indexing
+from polykern.compiler.frontend import complex_numbers, elements, indexing
 from polykern.compiler.frontend.context import Context, Frame
+from polykern.compiler.frontend.numbers import kind_or_none
 from polykern.compiler.frontend.source import is_fixed
 from polykern.compiler.frontend.values import (
     UNBOUND,
     Known,
     Method,
-    Number,
     Operand,
     Range,
     Tuple,
     Unusable,
     View,
     describe,
+    is_record,
     weak,
 )
 from polykern.compiler.trace import ABSENT
@@ -79,13 +79,20 @@ def _outside(context: Context, function: FunctionType, name: str) -> object:
 
 
 def attribute(context: Context, owner: Operand, name: str) -> Operand:
+    kind = kind_or_none(context, owner)
     match owner, name:
-        case Known(object), _:
+        case Known(object), _ if not (kind and name == "conjugate"):
             return _of_object(context, object, name)
         case Tuple(), _ if name in getattr(owner.cls, "_fields", ()):
             return owner.items[owner.cls._fields.index(name)]  # type: ignore[attr-defined]
         case Tuple(), _ if hasattr(owner.cls, name):
             return _of_class(context, owner, name)
+        case View(), _ if name in (owner.dtype.names or ()) and not hasattr(_class_of(owner), name):
+            return elements.read(context, elements.field(context, owner, name))
+        case View(), _ if is_record(owner) and name in (owner.dtype.names or ()):
+            context.fail(f"every record has an attribute {name} of its own: write [{name!r}] for the field")
+        case View(), "real" | "imag":
+            return elements.complex_part(context, owner, name)
         case View(), "shape":
             return Tuple(tuple(map(weak, owner.shape)))
         case View(), "size":
@@ -94,22 +101,32 @@ def attribute(context: Context, owner: Operand, name: str) -> Operand:
             return Known(len(owner.shape))
         case View(), "T":
             return owner._replace(shape=owner.shape[::-1], strides=owner.strides[::-1], is_whole=False)
-        case View(buffers), "dtype" | "itemsize":
-            return _of_dtype(buffers[0].type, name)
-        case Number(value, weak=False), "dtype" | "itemsize":
-            return _of_dtype(value.type, name)
+        case View(), "dtype" | "itemsize":
+            return _of_dtype(owner.dtype, name)
+        case _, "dtype" | "itemsize" if kind and not kind.weak:
+            return _of_dtype(kind.type.dtype, name)
+        case _, "real" | "imag" if kind:
+            return complex_numbers.part(context, owner, name)
+        case _, "conjugate" | "conj" if kind and not (kind.weak and name == "conj"):
+            return Method(owner, "conjugate")
         case Range(), "start" | "stop" | "step":
             return weak(getattr(owner, name))
     hint = ": an array has shape, size, ndim, dtype, itemsize and T" if isinstance(owner, View) else ""
+    if isinstance(owner, View) and owner.dtype.names:
+        hint = f": its fields are {', '.join(owner.dtype.names)}"
     context.fail(f"{describe(owner)} has no attribute {name} in a kernel{hint}")
 
 
-def _of_dtype(type: ir.Type, name: str) -> Known:
-    return Known(type.dtype if name == "dtype" else type.bytes)
+def _class_of(view: View) -> type:
+    return np.void if is_record(view) else np.ndarray
+
+
+def _of_dtype(dtype: np.dtype[Any], name: str) -> Known:
+    return Known(dtype if name == "dtype" else dtype.itemsize)
 
 
 def _of_class(context: Context, owner: Tuple, name: str) -> Operand:
-    found = inspect.getattr_static(owner.cls, name)
+    found = context.class_attribute(owner.cls, name)
     if isinstance(found, property) and found.fget:
         return context.call(found.fget, owner)
     if isinstance(found, FunctionType):
@@ -125,6 +142,8 @@ def _of_object(context: Context, owner: object, name: str) -> Operand:
     if isinstance(owner, ModuleType):
         if not is_fixed(owner.__name__):
             context.watch(vars(owner), name, vars(owner).get(name, ABSENT))
-    elif not isinstance(owner, np.dtype | np.finfo | np.iinfo | int | float):
+    elif isinstance(owner, type) and isinstance(value, MethodType):  # A class method is bound anew each time.
+        context.class_attribute(owner, name)
+    elif not isinstance(owner, np.dtype | np.finfo | np.iinfo | int | float | complex | str):
         context.watch(owner, name, value)
     return context.lift(value, name)

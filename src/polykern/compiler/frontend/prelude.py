@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
+
+from polykern.language.atomics import atomic_cas, atomic_load
+from polykern.language.intrinsics import bitcast, clz, fma
 
 
 def modulo(a: Any, b: Any) -> Any:
@@ -133,3 +137,147 @@ def truncated_remainder(a: Any, b: Any) -> Any:
     """NumPy's `fmod` on integers: the result has the dividend's sign."""
     rest = a % b
     return rest - b if rest != 0 and (a < 0) != (b < 0) else rest
+
+
+def exact_quotient(a: Any, b: Any) -> Any:
+    """`a / b` for Python ints that a float64 may not hold: long division to 62 bits and a sticky one."""
+    rest, divisor = np.uint64(abs(a)), np.uint64(abs(b))
+    exponent = clz(divisor) - clz(rest) - 62
+    rest, divisor = rest << np.uint64(clz(rest)), divisor << np.uint64(clz(divisor))
+    quotient, carry = np.int64(0), np.False_
+    for _ in range(63):
+        goes = carry | (rest >= divisor)
+        quotient, rest = 2 * quotient + goes, rest - divisor * goes
+        carry, rest = rest >> 63 != 0, rest << 1
+    size = float(quotient | carry | (rest != 0)) * float(bitcast((exponent + 1023) << 52, np.float64))
+    return -size if (a < 0) != (b < 0) else size
+
+
+# Rounding
+
+
+def round_by_scaling(x: Any, digits: Any) -> Any:
+    """NumPy's `round`, with its rounding errors."""
+    scale = 10.0 ** abs(digits)
+    return np.rint(x * scale) / scale if digits >= 0 else np.rint(x / scale) * scale
+
+
+def round_exactly(x: Any, digits: Any) -> Any:
+    """Python's `round`. The scale is exact, and the error of scaling decides what only looks like a tie."""
+    scale = 10.0 ** abs(digits)
+    scaled = x * scale if digits >= 0 else x / scale
+    error = fma(x, scale, -scaled) if digits >= 0 else fma(-scaled, scale, x)
+    whole = np.rint(scaled)
+    if abs(scaled - whole) == 0.5 and error != 0:
+        whole = np.copysign(scaled + np.copysign(0.5, error), x)
+    if not abs(scaled) < 2 / np.finfo(whole.dtype).eps:
+        return x
+    return whole / scale if digits >= 0 else whole * scale
+
+
+def round_to_multiple(n: Any, step: Any) -> Any:
+    quotient, rest = divmod(n, step)
+    return (quotient + (2 * rest + (quotient & 1) > step)) * step
+
+
+def _exact_sum(a: Any, b: Any) -> Any:
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
+
+
+def fma_to_odd(a: Any, b: Any, c: Any) -> Any:
+    """For an exact product. The last bit is set if any was lost, so that rounding again does no harm."""
+    total, error = _exact_sum(a * b, c)
+    bits = bitcast(total, np.int32 if total.itemsize == 4 else np.int64)
+    is_inexact = abs(error) > 0
+    return bitcast(bits - (is_inexact & ((error < 0) != (total < 0))) | is_inexact, total.dtype)
+
+
+def exact_total(numbers: Any) -> Any:
+    """`math.fsum`: Shewchuk's partial sums, which do not overlap, added from the greatest down."""
+    partials: Any = ()
+    for number in numbers:
+        lesser: Any = ()
+        for partial in partials:
+            number, error = _exact_sum(number, partial)
+            lesser += (error,)
+        partials = (*lesser, number)
+    total = error = below = 0.0
+    for partial in partials[::-1]:
+        if error == 0:
+            total, error = _exact_sum(total, partial)
+        elif below == 0:
+            below = partial
+    if below != 0 and (below < 0) == (error < 0) and (total + 2 * error) - total == 2 * error:
+        total += 2 * error  # What looked like a tie is none.
+    return total if math.isfinite(total) else sum(numbers)
+
+
+# Neighbouring floats
+
+
+def next_narrow(a: Any, b: Any) -> Any:
+    """`nextafter` for 16-bit floats."""
+    if a != a or b != b:
+        return a + b
+    if a == b:
+        return a if type(a) is np.float16 else b
+    if a == 0:
+        return bitcast(bitcast(b, np.uint16) & 0x8000 | 1, a.dtype)
+    bits = bitcast(a, np.uint16)
+    return bitcast(bits + 1 if (a < b) == (a > 0) else bits - 1, a.dtype)
+
+
+def ulp(size: Any) -> Any:
+    above = math.nextafter(size, math.inf)
+    return size if size == math.inf else size - math.nextafter(size, 0) if above == math.inf else above - size
+
+
+def spacing(x: Any) -> Any:
+    """NumPy's is the step away from zero, except that for float16 it is the step up."""
+    goes_down = x < 0 and type(x) is not np.float16
+    return np.nextafter(x, type(x)(-math.inf) if goes_down else math.inf) - x if np.isfinite(x) else x - x
+
+
+# The rest of NumPy's functions
+
+
+def is_close_to(a: Any, b: Any, relative: Any, absolute: Any, equal_nan: Any) -> Any:
+    is_near = abs(a - b) <= absolute + relative * abs(b) and np.isfinite(b)
+    return is_near or a == b or (bool(equal_nan) and a != a and b != b)
+
+
+def replace_specials(x: Any, nan: Any, highest: Any, lowest: Any) -> Any:
+    return nan if x != x else highest if x == math.inf else lowest if x == -math.inf else x
+
+
+def sinc(x: Any) -> Any:
+    angle = math.pi * x
+    return 1 if angle == 0 else np.sin(angle) / angle
+
+
+def in_degrees_if(angle: Any, wanted: Any) -> Any:
+    return angle * (180 / math.pi) if wanted else angle
+
+
+# Atomics on 16-bit floats. No order of their bits as integers lets a NaN of either sign win.
+
+
+def least(a: Any, b: Any) -> Any:
+    return a if a < b or a != a or (a == b and np.signbit(a)) else b
+
+
+def greatest(a: Any, b: Any) -> Any:
+    return a if a > b or a != a or (a == b and np.signbit(b)) else b
+
+
+def update_by_swapping(element: Any, combine: Any, value: Any) -> Any:
+    old = atomic_load(element, ())
+    while True:
+        bits, new = bitcast(old, np.uint16), combine(old, value)
+        if bitcast(new, np.uint16) == bits:
+            return old
+        old = atomic_cas(element, (), old, new)
+        if bitcast(old, np.uint16) == bits:
+            return old

@@ -6,8 +6,10 @@ import __future__
 import ast
 import bisect
 import dis
+import functools
 import inspect
 import linecache
+import re
 import tokenize
 import warnings
 import weakref
@@ -54,12 +56,19 @@ def is_fixed(module_name: object) -> bool:
     return isinstance(module_name, str) and module_name.partition(".")[0] in _FIXED_PACKAGES
 
 
+def is_kernel(object: object) -> bool:
+    """Whether it is a `pk.Kernel`, a class that the compiler cannot import."""
+    return (type(object).__module__, type(object).__name__) == ("polykern.runtime.kernel", "Kernel")
+
+
 def remember_source(function: object) -> None:
     """Keep the text of a function's file, and of the files of the helpers that it can already reach."""
     pending = [function]
     while pending:
         found = pending.pop()
-        if (
+        if type(found) is functools.partial:
+            pending.append(found.func)
+        elif (
             isinstance(found, FunctionType)
             and id(found.__code__) not in _entries
             and not is_fixed(found.__module__)
@@ -108,6 +117,8 @@ def source_of(function: FunctionType, caller: Location | None) -> Source:
 
 def _why_missing(function: FunctionType, lines: list[str]) -> str:
     name, file = function.__name__, function.__code__.co_filename
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        return f"{name}() is async, which is not supported in kernels: make it a plain function"
     if lines:
         return (
             f"the source of {name}() in {file} is not the code that Python is running: "
@@ -124,9 +135,21 @@ def _find(code: CodeType, lines: list[str], *, trusted: bool) -> FunctionNode | 
     try:
         with warnings.catch_warnings(action="ignore"):
             candidates = _lambdas(code, lines) if code.co_name == "<lambda>" else _definitions(code, lines)
+            candidates = [_mangled(node, code) for node in candidates]
             return next((node for node in candidates if trusted or _compiles_to(node, code)), None)
     except (SyntaxError, tokenize.TokenError):
         return None
+
+
+def _mangled(function: FunctionNode, code: CodeType) -> FunctionNode:
+    """Within a class, Python prefixes names such as `__size` with that of the class."""
+    classes = re.findall(r"(\w+)\.(?!<locals>)", code.co_qualname)
+    if prefix := classes[-1].lstrip("_") if classes else "":
+        for node in ast.walk(function):
+            field = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}.get(type(node))
+            if field and (name := getattr(node, field)).startswith("__") and not name.endswith("__"):
+                setattr(node, field, f"_{prefix}{name}")
+    return function
 
 
 def _lambdas(code: CodeType, lines: list[str]) -> list[FunctionNode]:
@@ -157,8 +180,9 @@ def _compiles_to(node: FunctionNode, code: CodeType) -> bool:
     compiled = compile(
         wrapper, "", "exec", code.co_flags & __future__.annotations.compiler_flag, dont_inherit=True
     )
-    wanted = _fingerprint(code)
-    return any(_fingerprint(inner) == wanted for inner in _nested(compiled) if inner.co_name == code.co_name)
+    named = [inner for inner in _nested(compiled) if inner.co_name == code.co_name]
+    outermost = min(reversed(named), key=lambda inner: inner.co_qualname.count("."))  # Defaults come first.
+    return _fingerprint(outermost) == _fingerprint(code)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import indexing, loops
-from polykern.compiler.frontend.expressions import Expressions, unsupported
+from polykern.compiler.frontend import elements, indexing, loops, texts
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.expressions import OPERATORS, Expressions, unsupported
 from polykern.compiler.frontend.iteration import Iteration, State, items_of
 from polykern.compiler.frontend.merging import branch
 from polykern.compiler.frontend.names import assigned_names
 from polykern.compiler.frontend.numbers import kind_or_none
-from polykern.compiler.frontend.values import NONE, UNBOUND, Known, Number, Operand, View, describe
+from polykern.compiler.frontend.values import NONE, UNBOUND, Operand, View, describe, is_none
 from polykern.spec import FaultKind
 
 MAX_INSTRUCTIONS = 100_000
+_ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
 
 
 class Statements(Expressions):
@@ -33,7 +36,11 @@ class Statements(Expressions):
                     f"the kernel is too large: with its helpers inlined it passes the limit of "
                     f"{MAX_INSTRUCTIONS} operations. Replace repeated calls by a loop, or split the kernel"
                 )
+            watched = context.frame.weak_at_loop_entry if isinstance(statement, _ASSIGNMENTS) else ()
+            before = {name: context.frame.variables.get(name, UNBOUND) for name in watched}
             self._statement(statement)
+            for name in sorted(before):
+                _refuse_narrow_sum(context, name, before[name])
 
     def _statement(self, node: ast.stmt) -> None:
         context = self.context
@@ -41,7 +48,6 @@ class Statements(Expressions):
             case ast.Assign():
                 value = self.evaluate(node.value)
                 for target in node.targets:
-                    self._refuse_narrow_sum(target, node.value, value)
                     self._assign(target, value)
             case ast.AugAssign():
                 self._update(node)
@@ -64,9 +70,12 @@ class Statements(Expressions):
             case ast.Expr():
                 self.evaluate(node.value)
             case ast.Assert():
-                self._assert(node)
+                if not sys.flags.optimize:
+                    self._assert(node)
             case ast.FunctionDef() if not node.decorator_list:
                 context.frame.variables[node.name] = self.closure(node)
+            case ast.Raise(ast.Call(args=[ast.Constant(str() as message)])) if context.frame.is_library:
+                context.fail(message)  # The library raises only for what is known when compiling.
             case ast.Pass():
                 pass
             case _:
@@ -74,18 +83,22 @@ class Statements(Expressions):
 
     def _return(self, value: Operand) -> None:
         context = self.context
-        if context.frame.caller is None and not context.frame.is_library and not indexing.is_none(value):
+        if context.frame.caller is None and not context.frame.is_library and not is_none(value):
             context.fail("a kernel cannot return a value: store it in an array argument")
         context.frame.exits["return"].arrive(value)
 
     def _assert(self, node: ast.Assert) -> None:
-        holds = self.condition(node.test)
-        message = (
-            self.evaluate(node.msg) if node.msg else Known(f"assertion failed: {ast.unparse(node.test)}")
-        )
-        if not (isinstance(message, Known) and isinstance(message.object, str)):
-            self.context.fail("the message of an assert must be a plain string")
-        self.context.check(holds, FaultKind.ASSERTION, message.object)
+        context, holds = self.context, self.condition(node.test)
+        given = node.msg or ast.Constant(f"assertion failed: {ast.unparse(node.test)}")
+
+        def check() -> None:
+            message = texts.fault_message(context, self.evaluate(given))
+            context.check(holds, FaultKind.ASSERTION, *message)
+
+        if isinstance(given, ast.Constant):
+            check()
+        else:  # The message is evaluated only on failure.
+            branch(context, holds, lambda: None, check)
 
     def _assign(self, target: ast.expr, value: Operand) -> None:
         context = self.context
@@ -94,26 +107,30 @@ class Statements(Expressions):
         match target:
             case ast.Name():
                 context.frame.variables[target.id] = value
-            case ast.Subscript():
-                indexing.write(context, self._place(target), value)
+            case ast.Subscript() | ast.Attribute():
+                elements.write(context, self._place(target), value)
             case ast.Tuple() | ast.List():
                 self._unpack(target.elts, value)
             case _:
                 context.fail("only names and array elements can be assigned in kernels")
         context.node = outer
 
-    def _place(self, target: ast.Subscript) -> View:
-        owner = self.evaluate(target.value)
+    def _place(self, target: ast.Subscript | ast.Attribute) -> View:
+        context, owner = self.context, self.evaluate(target.value)
+        if isinstance(target, ast.Attribute):
+            if not (isinstance(owner, View) and target.attr in (owner.dtype.names or ())):
+                context.fail("only names and array elements, or their fields, can be assigned in kernels")
+            return elements.field(context, owner, target.attr)
         if not isinstance(owner, View):
-            self.context.fail(f"cannot assign to an item of {describe(owner)}: only arrays can be changed")
-        return indexing.subscript(self.context, owner, self.indices(target.slice))
+            context.fail(f"cannot assign to an item of {describe(owner)}: only arrays can be changed")
+        return indexing.subscript(context, owner, self.indices(target.slice))
 
     def _unpack(self, targets: Sequence[ast.expr], value: Operand) -> None:
         context = self.context
         if any(isinstance(target, ast.Starred) for target in targets):
             context.fail("a starred target makes a list, which is not supported in kernels: slice the tuple")
         if isinstance(value, View) and value.shape:
-            items = tuple(indexing.read(context, row) for row in indexing.rows(context, value, len(targets)))
+            items = tuple(elements.read(context, row) for row in elements.rows(context, value, len(targets)))
         elif kind_or_none(context, value):
             context.fail(f"cannot unpack {describe(value)}")
         else:
@@ -125,33 +142,16 @@ class Statements(Expressions):
 
     def _update(self, node: ast.AugAssign) -> None:
         context, target = self.context, node.target
-        if isinstance(target, ast.Subscript):
+        if isinstance(target, ast.Subscript | ast.Attribute):
             context.node = target
             place = self._place(target)
-            old = indexing.read(context, place)
+            old = elements.read(context, place)
             context.node = node
-            indexing.write(context, place, self.operate(node.op, old, self.evaluate(node.value)))
+            elements.write(context, place, self.operate(node.op, old, self.evaluate(node.value)))
         else:
-            value = self.operate(node.op, self.evaluate(target), self.evaluate(node.value))
-            self._refuse_narrow_sum(target, ast.BinOp(target, node.op, node.value), value)
-            self._assign(target, value)
-
-    def _refuse_narrow_sum(self, target: ast.expr, source: ast.expr, value: Operand) -> None:
-        """`s = 0`, then `s += x[j]` in a loop, would make `s` as narrow as `x`, which nobody means."""
-        frame = self.context.frame
-        if not (
-            isinstance(target, ast.Name)
-            and target.id in frame.weak_at_loop_entry
-            and isinstance(value, Number)
-        ):
-            return
-        old, type = kind_or_none(self.context, frame.variables.get(target.id, UNBOUND)), value.value.type
-        if old and old.weak and type.bits in (8, 16) and _accumulates(source, target.id):
-            start = "np.float32(0)" if type.is_float else "np.int32(0)"
-            self.context.fail(
-                f"{target.id} starts as a Python number, so adding {type} values makes it {type} too, and it "
-                f"would soon overflow: start it as {start}"
-            )
+            old, operand = self.evaluate(target), self.evaluate(node.value)
+            in_place = context.own_method(old, f"__i{OPERATORS.get(type(node.op))}__", operand)
+            self._assign(target, in_place or self.operate(node.op, old, operand))
 
     def _loop(self, node: ast.For | ast.While) -> None:
         context = self.context
@@ -172,8 +172,24 @@ class Statements(Expressions):
         context.note("break")
 
 
-def _accumulates(node: ast.expr, name: str) -> bool:
-    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult)):
-        return False
-    sides = node.left, node.right
-    return any((isinstance(side, ast.Name) and side.id == name) or _accumulates(side, name) for side in sides)
+def _refuse_narrow_sum(context: Context, name: str, before: Operand) -> None:
+    """`s = 0`, then `s += x[j]` in a loop, would make `s` as narrow as `x`, which nobody means."""
+    after = context.frame.variables.get(name, UNBOUND)
+    old, new = kind_or_none(context, before), kind_or_none(context, after)
+    if old and new and old.weak and new.type.bits in (8, 16) and _is_term(context, before, after):
+        start = "np.float32(0)" if new.type.is_float else "np.int32(0)"
+        context.fail(
+            f"{name} starts as a Python number, so adding {new.type} values makes it {new.type} too, and it "
+            f"would soon overflow: start it as {start}"
+        )
+
+
+def _is_term(context: Context, term: Operand, total: Operand) -> bool:
+    """Whether one number went into another through sums and products alone."""
+    seen, pending = set(), [total]
+    while pending:
+        operand = pending.pop()
+        if id(operand) not in seen:
+            seen.add(id(operand))
+            pending += context.terms.get(id(operand), ())
+    return id(term) in seen

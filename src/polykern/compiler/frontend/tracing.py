@@ -11,23 +11,16 @@ from typing import Any, NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.frontend.agreement import check_agreement
+from polykern.compiler.frontend.arguments import argument
 from polykern.compiler.frontend.calls import call, call_function
 from polykern.compiler.frontend.context import Context, Note
 from polykern.compiler.frontend.numbers import unchecked
-from polykern.compiler.frontend.values import LargeInt, Number, Operand, Tuple, View
-from polykern.compiler.ir.nodes import word
+from polykern.compiler.frontend.values import Number, Operand, Tuple
 from polykern.compiler.ir.operations import WRITES
 from polykern.compiler.ir.text import render
 from polykern.compiler.signature import (
-    ArgumentType,
-    ArrayType,
-    ArrayWords,
-    ConstType,
-    NumpyScalar,
     Options,
-    PythonScalar,
     Signature,
-    TupleType,
     placed,
     total_words,
 )
@@ -47,7 +40,8 @@ def trace(
         call_function(context, function, arguments, {})
         if not context.uses_groups:
             signature = signature._replace(local_size=None)
-        body, words = context.builder.block, total_words(signature)
+        body, output = context.builder.block, context.output
+        words = output.words.strides.stop if output and output.words else total_words(signature)
         kernel = ir.Kernel(function.__name__, signature.rank, words, options, body, signature.local_size)
         check_agreement(kernel, context.locations)
         text = render(kernel, complete=True) + "\nbreakpoint" * bool(context.breakpoint)
@@ -58,19 +52,20 @@ def trace(
         options,
         hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest(),
         tuple(context.watches.values()),
-        frozenset(store.data.words.address for store in stores),
+        frozenset(store.data.words.address for store in stores if store.data is not output),
         context.uses_groups,
         names[: len(arguments)],
         context.locations,
         function,
         context.breakpoint,
+        tuple(context.prints),
     )
 
 
 def launch_arguments(context: Context, names: Sequence[str]) -> list[Operand]:
     """What stands for each argument of the launch."""
     pairs = zip(placed(context.signature.arguments), names, strict=False)
-    return [_argument(context, type, first, name) for (type, first), name in pairs]
+    return [argument(context, type, first, name) for (type, first), name in pairs]
 
 
 @contextmanager
@@ -83,34 +78,6 @@ def nesting_limit() -> Iterator[None]:
             "the kernel's expressions, branches and calls are nested too deeply for Python's recursion limit "
             f"({sys.getrecursionlimit()}): flatten them, or raise it with sys.setrecursionlimit"
         ) from None
-
-
-def _argument(context: Context, type: ArgumentType, first: int, name: str) -> Operand:
-    match type:
-        case ArrayType(dtype, ndim):
-            words = ArrayWords.at(first, ndim)
-            buffer = ir.Buffer(name, context.type_of(dtype, f"the array {name}"), words)
-            shape = tuple(word(ir.I64, index, low=0) for index in words.shape)
-            strides = tuple(word(ir.I64, index) for index in words.strides)
-            zero = ir.constant(ir.I64, 0)
-            return View((buffer,), zero, zero, shape, strides, is_whole=True)
-        case NumpyScalar(dtype):
-            return Number(word(context.type_of(dtype, f"the argument {name}"), first))
-        case TupleType(cls, items):
-            labels = [f".{field}" for field in getattr(cls, "_fields", ())] or [
-                f"[{n}]" for n in range(len(items))
-            ]
-            pairs = zip(placed(items, first), labels, strict=True)
-            return Tuple(tuple(_argument(context, *item, name + label) for item, label in pairs), cls)
-        case ConstType():
-            return context.lift(type.value, name)
-        case PythonScalar.LARGE_INT:
-            return LargeInt(word(ir.U64, first), ir.FALSE)
-        case PythonScalar.FLOAT:
-            return Number(
-                unchecked(context, Number(word(ir.F64, first), weak=True), context.float_type), weak=True
-            )
-    return Number(word(ir.BOOL if type is PythonScalar.BOOL else ir.I64, first), weak=True)
 
 
 class Routine(NamedTuple):

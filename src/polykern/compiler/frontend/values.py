@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from polykern.compiler import ir
+from polykern.compiler.frontend.dtypes import COMPLEX
+from polykern.compiler.printing import Record
 
 if TYPE_CHECKING:
     from polykern.compiler.frontend.context import Frame
@@ -24,6 +30,21 @@ class Number(NamedTuple):
     weak: bool = False
 
 
+class Narrow(NamedTuple):
+    """A float16 or bfloat16, as a uint16."""
+
+    type: ir.Type
+    bits: ir.Value
+
+
+class Complex(NamedTuple):
+    """A NumPy complex number; or, if `weak`, a Python one that is not known yet."""
+
+    real: ir.Value
+    imag: ir.Value
+    weak: bool = False
+
+
 class LargeInt(NamedTuple):
     """A Python int from -2**63 to 2**64 - 1: its low 64 bits, and whether it is negative."""
 
@@ -37,14 +58,48 @@ class Tuple(NamedTuple):
 
 
 class View(NamedTuple):
-    """An array or a part of one. Where branches merge, `choice` says at run time which buffer it is in."""
+    """An array or a part of one. Where branches merge, `choice` says at run time which buffer it is in.
+
+    `offset` and `strides` count `unit` bytes, which is less than an element where a field makes it so.
+    """
 
     buffers: tuple[ir.Buffer, ...]
     choice: ir.Value
     offset: ir.Value
     shape: tuple[ir.Value, ...]
     strides: tuple[ir.Value, ...]
+    dtype: np.dtype[Any]
+    unit: int
     is_whole: bool = False
+
+    @staticmethod
+    def whole(
+        buffer: ir.Buffer, dtype: np.dtype[Any], shape: Iterable[ir.Value], strides: Iterable[ir.Value]
+    ) -> View:
+        zero = ir.constant(ir.I64, 0)
+        return View((buffer,), zero, zero, tuple(shape), tuple(strides), dtype, dtype.itemsize, is_whole=True)
+
+    @staticmethod
+    def contiguous(buffer: ir.Buffer, dtype: np.dtype[Any], shape: Sequence[int]) -> View:
+        strides = (ir.constant(ir.I64, math.prod(shape[d + 1 :])) for d in range(len(shape)))
+        return View.whole(buffer, dtype, (ir.constant(ir.I64, length) for length in shape), strides)
+
+    def part(self, offset: ir.Value, shape: Iterable[ir.Value], strides: Iterable[ir.Value]) -> View:
+        return self._replace(offset=offset, shape=tuple(shape), strides=tuple(strides), is_whole=False)
+
+
+class Text(NamedTuple):
+    """A string that the host will make, by calling a function on what these operands turn out to be."""
+
+    function: Callable[..., str]
+    arguments: tuple[Operand, ...]
+
+
+class OneOf(NamedTuple):
+    """One of several known strings, chosen at run time."""
+
+    strings: tuple[str, ...]
+    choice: ir.Value
 
 
 class Range(NamedTuple):
@@ -54,9 +109,13 @@ class Range(NamedTuple):
 
 
 class Zip(NamedTuple):
-    """The result of `zip`; `enumerate` is a zip with a range that does not end."""
+    """The result of `zip`; `enumerate` is a zip with a range that does not end.
+
+    That of `reversed` has one part, whose items it gives bare.
+    """
 
     parts: tuple[Operand, ...]
+    is_bare: bool = False
 
 
 class Slice(NamedTuple):
@@ -74,9 +133,9 @@ class Closure(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A method of a NamedTuple, bound to it."""
+    """A method of a NamedTuple or a number, bound to it."""
 
-    owner: Tuple
+    owner: Operand
     name: str
 
 
@@ -87,8 +146,9 @@ class Unusable(NamedTuple):
 
 
 Operand: TypeAlias = (
-    Known | Number | LargeInt | Tuple | View | Range | Zip | Slice | Closure | Method | Unusable
-)
+    Known | Number | Narrow | Complex | LargeInt | Tuple | View | Text | OneOf
+    | Range | Zip | Slice | Closure | Method | Unusable
+)  # fmt: skip
 
 NONE, ZERO, ONE = Known(None), Known(0), Known(1)
 UNBOUND = Unusable("may be unbound here: give it a value on every path that leads here")
@@ -99,6 +159,26 @@ def weak(value: ir.Value) -> Known | Number:
     if value.op != "constant":
         return Number(value, weak=True)
     return Known(bool(value.data) if value.type is ir.BOOL else value.data)
+
+
+def is_none(operand: Operand) -> bool:
+    return isinstance(operand, Known) and operand.object is None
+
+
+def is_string(operand: Operand) -> bool:
+    return isinstance(operand, Text | OneOf) or (
+        isinstance(operand, Known) and isinstance(operand.object, str)
+    )
+
+
+def is_passed_record(operand: Operand) -> bool:
+    """Whether it is a structured scalar argument, or a sub-array in one."""
+    return isinstance(operand, Tuple) and issubclass(operand.cls, Record)
+
+
+def is_record(operand: Operand) -> bool:
+    """Whether it is one element of a structured array."""
+    return isinstance(operand, View) and not operand.shape and bool(operand.dtype.names)
 
 
 def describe(operand: Operand) -> str:
@@ -114,10 +194,20 @@ def describe(operand: Operand) -> str:
             return "a Python " + {"b": "bool", "i": "int", "f": "float"}[value.type.kind]
         case Number(value):
             return f"a NumPy {value.type}"
+        case Narrow(type_):
+            return f"a NumPy {type_}"
+        case Complex(real, _, is_weak):
+            return "a Python complex" if is_weak else f"a NumPy {COMPLEX[real.type]}"
+        case Text() | OneOf():
+            return "a string made at run time"
+        case View() if is_record(operand):
+            return f"a record of {operand.dtype}"
+        case Zip():
+            return "an iterator"
         case LargeInt():
             return "a Python int"
         case Tuple(items, cls):
             return f"a {cls.__name__} of {len(items)}"
         case View():
-            return f"a {len(operand.shape)}-d array of {operand.buffers[0].type}"
+            return f"a {len(operand.shape)}-d array of {operand.dtype}"
     return "a function" if isinstance(operand, Closure) else f"a {type(operand).__name__.lower()}"

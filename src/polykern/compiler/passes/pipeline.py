@@ -20,6 +20,7 @@ from polykern.compiler.passes.prove_checks import prove_checks
 from polykern.compiler.passes.relax_overflow import relax_overflow
 from polykern.compiler.passes.remove_dead import remove_dead
 from polykern.compiler.passes.settings import Settings
+from polykern.compiler.passes.soften_halves import soften_halves
 from polykern.compiler.passes.specialize_layout import specialize_layout
 from polykern.compiler.passes.split_exits import split_exits
 from polykern.compiler.passes.split_regions import split_regions
@@ -41,6 +42,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     lower_float_atomics,
     fuse_products,
     inline_maths,
+    soften_halves,
     flatten_branches,
     split_exits,
     remove_dead,

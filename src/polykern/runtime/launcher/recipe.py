@@ -18,7 +18,9 @@ from polykern.compiler.signature import (
     NumpyScalar,
     PythonScalar,
     TupleType,
+    alignment_of,
     placed,
+    word_count,
 )
 from polykern.compiler.trace import ABSENT, Trace, Watch
 from polykern.interop import dlpack, pytorch
@@ -126,10 +128,15 @@ class _Recipe:
                 self.constant(part, item)
         elif isinstance(value, int) and _LEAST <= value <= _MOST:
             self.steps.append(step._replace(kind=Kind.INT, low=int(value), high=int(value)))
-        elif isinstance(value, float) or _is_plain(value):
+        elif isinstance(value, float | complex) or _is_plain(value):
             data = np.asarray(value).tobytes()
-            bits = int.from_bytes(data, sys.byteorder, signed=True)
-            self.steps.append(step._replace(kind=Kind.SIGNED_BITS, itemsize=len(data), low=bits, high=bits))
+            for offset in range(0, len(data), 8):
+                bits = int.from_bytes(piece := data[offset : offset + 8], sys.byteorder, signed=True)
+                self.steps.append(
+                    step._replace(
+                        kind=Kind.SIGNED_BITS, itemsize=len(piece), low=bits, high=bits, offset=offset
+                    )
+                )
         elif isinstance(value, list):
             raise _NotNativeError
         else:
@@ -144,6 +151,14 @@ class _Recipe:
                     self.argument(*item, *inner)
             case ArrayType():
                 self.steps.append(self.array(step, value, argument, word))
+            case _ if isinstance(value, complex) and word_count(argument) > 1:
+                form, size = (
+                    (Form.FLOAT64, 1) if isinstance(argument, NumpyScalar) else (Form.PYTHON_FLOAT, 2)
+                )
+                self.steps += (
+                    step._replace(kind=Kind.DOUBLE, form=form, word=word + n * size, offset=8 * n)
+                    for n in (0, 1)
+                )
             case _:
                 self.steps.append(_number(_reading(step, value)._replace(word=word), value, argument))
 
@@ -152,7 +167,7 @@ class _Recipe:
             word=word,
             length=array.ndim,
             itemsize=array.dtype.itemsize,
-            alignment=array.dtype.alignment,
+            alignment=alignment_of(array.dtype),
             written=word in self.launch.trace.written,
         )
         if isinstance(value, np.ndarray | Array):
@@ -181,7 +196,10 @@ def _at(group: int, position: int, value: object) -> Step:
 
 def _is_plain(value: object) -> bool:
     """Whether it is a NumPy scalar whose bits fill at most the word after its header."""
-    return isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8
+    is_number = isinstance(value, np.generic) and (
+        value.dtype.kind in "biufc" or value.dtype.name == "bfloat16"
+    )
+    return is_number and np.asarray(value).itemsize <= 8
 
 
 def _reading(step: Step, value: Any) -> Step:
@@ -207,7 +225,7 @@ def _number(step: Step, value: Any, scalar: PythonScalar | NumpyScalar) -> Step:
             return step._replace(kind=Kind.DOUBLE if isinstance(value, float) else Kind.SINGLE, form=form)
         if not isinstance(value, np.floating):
             return step._replace(form=form, low=max(least, -_EXACT_IN_FLOAT), high=_EXACT_IN_FLOAT)
-    elif dtype is None or dtype.kind in "biu":
+    elif (scalar is not PythonScalar.COMPLEX) if dtype is None else dtype.kind in "biu":
         if value > _MOST:
             return step._replace(kind=Kind.UNSIGNED_INT if step.kind is Kind.INT else step.kind, high=-1)
         if dtype is None or dtype.kind == "b":

@@ -79,6 +79,7 @@ class Step(NamedTuple):
     itemsize: int = 0
     alignment: int = 0
     written: bool = False
+    offset: int = 0  # of a number's bytes, from the end of the object's header
 
 
 class Holder(IntEnum):

@@ -79,8 +79,8 @@ class _StepWriter:
             Kind.UNSIGNED_INT: partial(self.read_int, "PyLong_AsUnsignedLongLong"),
             Kind.SIGNED_BITS: partial(self.read_bits, "ashr"),
             Kind.UNSIGNED_BITS: partial(self.read_bits, "lshr"),
-            Kind.DOUBLE: lambda: self.give_real(code.at(F64, self.object, PAYLOAD)),
-            Kind.SINGLE: lambda: self.give_real(f.cast("fpext", code.at(F32, self.object, PAYLOAD), F64)),
+            Kind.DOUBLE: lambda: self.give_real(f.load(F64, self.payload())),
+            Kind.SINGLE: lambda: self.give_real(f.cast("fpext", f.load(F32, self.payload()), F64)),
             Kind.NUMPY_ARRAY: self.read_numpy_array,
             Kind.OWN_ARRAY: self.read_own_array,
             Kind.TENSOR: self.read_tensor,
@@ -113,6 +113,9 @@ class _StepWriter:
 
     # Numbers
 
+    def payload(self) -> Value:
+        return self.f.offset(self.object, self.f.add(self.step.word("offset"), PAYLOAD))
+
     def read_int(self, converter: str) -> None:
         f = self.f
         self.integer.set(value := f.call(converter, I64, self.object))
@@ -123,7 +126,7 @@ class _StepWriter:
     def read_bits(self, shift_right: str) -> None:
         f = self.f
         unused = f.sub(constant(I64, 64), f.mul(self.step.word("itemsize"), 8))
-        bits = f.binary("shl", self.code.at(I64, self.object, PAYLOAD), unused)
+        bits = f.binary("shl", f.load(I64, self.payload()), unused)
         self.integer.set(f.binary(shift_right, bits, unused))
         f.jump(self.got_integer)
 

@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.functions import (
     atomics,
+    cmath_module,
     groups,
     intrinsics,
     math_module,
+    numpy_composites,
     numpy_scalars,
+    output,
     python_builtins,
 )
 from polykern.compiler.frontend.values import Known, Operand
@@ -23,7 +27,10 @@ from polykern.compiler.frontend.values import Known, Operand
 _HANDLERS: dict[Any, Callable[..., Operand]] = {
     **python_builtins.HANDLERS,
     **math_module.HANDLERS,
+    **cmath_module.HANDLERS,
     **numpy_scalars.HANDLERS,
+    **numpy_composites.HANDLERS,
+    **output.HANDLERS,
     **intrinsics.HANDLERS,
     **groups.HANDLERS,
     **atomics.HANDLERS,
@@ -36,7 +43,7 @@ def call(
     """The result of calling a known function; None if it is not one."""
     if (folded := _fold(context, function, arguments, keywords)) is not None:
         return folded
-    handler = _HANDLERS.get(function) if isinstance(function, Hashable) else None
+    handler = _handler(function)
     if handler is None:
         return None
     try:
@@ -47,6 +54,14 @@ def call(
         except TypeError as error:
             context.fail(f"wrong arguments for {function.__name__}() in a kernel: {error}")
         raise
+
+
+def _handler(function: Any) -> Callable[..., Operand] | None:
+    if isinstance(pattern := getattr(function, "__self__", None), str) and function.__name__ == "format":
+        return partial(output.format_method, pattern)
+    if isinstance(function, type) and (handler := numpy_scalars.class_handler(function)):
+        return handler
+    return _HANDLERS.get(function) if isinstance(function, Hashable) else None
 
 
 def _fold(

@@ -7,14 +7,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from polykern.compiler import ir
-from polykern.compiler.frontend import indexing
+from polykern.compiler.frontend import complex_numbers, elements, indexing, prelude
 from polykern.compiler.frontend.context import Context
-from polykern.compiler.frontend.numbers import kind_of
-from polykern.compiler.frontend.values import NONE, Number, Operand, Tuple, View, describe
+from polykern.compiler.frontend.dtypes import NarrowType, is_complex, part_types
+from polykern.compiler.frontend.numbers import Kind, as_kind, kind_of
+from polykern.compiler.frontend.values import NONE, Known, Operand, Tuple, View, describe
 from polykern.language import atomics
 
 _ON_BITS = ("exchange", "cas", "load", "store")
+_BY_SWAPPING = {"add": np.add, "min": prelude.least, "max": prelude.greatest}
 
 
 def _element(context: Context, array: Operand, index: Operand) -> View:
@@ -27,33 +31,61 @@ def _element(context: Context, array: Operand, index: Operand) -> View:
         map(indexing.is_negative_literal, nodes) if len(nodes) == len(operands) else [False] * len(operands)
     )
     element = indexing.subscript(context, array, list(map(indexing.Index, operands, from_end)))
-    if element.shape:
-        context.fail(f"an atomic operation needs one element, and this index leaves {describe(element)}")
+    if element.shape or element.dtype.names:
+        context.fail(f"an atomic operation needs one number, and this index leaves {describe(element)}")
     return element
 
 
 def _atomic(name: str, context: Context, array: Operand, index: Operand, *operands: Operand) -> Operand:
-    element, builder = _element(context, array, index), context.builder
-    type = element.buffers[0].type
-    if type.bits < 32 or (type.is_float and name in ("and", "or", "xor")):
-        floats = "" if name in ("and", "or", "xor") else " or of floats"
+    element = _element(context, array, index)
+    type, is_bitwise = context.type_of(element.dtype), name in ("and", "or", "xor")
+    if is_complex(type) and name == "add":
+        return _add_parts(context, element, as_kind(context, operands[0], Kind(type)))
+    if not ((type.is_integer and type.bits >= 32) or (type.is_float and not is_bitwise)):
+        floats = "" if is_bitwise else " or of floats"
         context.fail(f"pk.atomic_{name} needs an array of 32- or 64-bit integers{floats}, not of {type}")
     if type.is_integer and any(kind_of(context, operand).type.is_float for operand in operands):
         context.fail(f"pk.atomic_{name} on {type} needs an integer: convert the float with int()")
-    moved = ir.types.UNSIGNED[type.bits] if name in _ON_BITS else type
-    values = [builder.emit("bitcast", moved, (indexing.as_element(context, o, type),)) for o in operands]
+    if isinstance(type, NarrowType) and name in _BY_SWAPPING:
+        value = as_kind(context, operands[0], Kind(type))
+        return context.call(prelude.update_by_swapping, element, Known(_BY_SWAPPING[name]), value)
+    return _instruction(name, context, element, *operands)
 
-    def access(buffer: ir.Buffer) -> Operand:
+
+def _add_parts(context: Context, element: View, value: Operand) -> Operand:
+    real, imag = (
+        _instruction(
+            "add",
+            context,
+            elements.complex_part(context, element, n),
+            complex_numbers.part(context, value, n),
+        )
+        for n in ("real", "imag")
+    )
+    return complex_numbers.construct(context, Kind(context.type_of(element.dtype)), real, imag)
+
+
+def _instruction(name: str, context: Context, element: View, *operands: Operand) -> Operand:
+    builder, type = context.builder, context.type_of(element.dtype)
+    moved = ir.types.UNSIGNED[type.bits] if name in _ON_BITS else type
+    values = [builder.emit("bitcast", moved, tuple(elements.as_element(context, o, type))) for o in operands]
+
+    def access(buffer: ir.Buffer, offset: ir.Value) -> Operand:
         if buffer.space not in ("argument", "local"):
             context.fail(
                 f"an atomic operation needs an argument or a local array, and {buffer.name} is neither"
             )
-        old = builder.emit(
-            f"atomic_{name}", ir.VOID if name == "store" else moved, (element.offset, *values), buffer
+        if buffer.type.bits != type.bits:
+            advice = "make the dtype with align=True" if buffer.words else "give it a local array of its own"
+            context.fail(f"this field of {buffer.name} is held in pieces, and cannot be atomic: {advice}")
+        old = builder.emit(f"atomic_{name}", ir.VOID if name == "store" else moved, (offset, *values), buffer)
+        return (
+            NONE
+            if name == "store"
+            else Kind(type).number(builder.emit("bitcast", part_types(type)[0], (old,)))
         )
-        return NONE if name == "store" else Number(builder.emit("bitcast", type, (old,)))
 
-    return indexing.in_buffer(context, element, access)
+    return elements.at_element(context, element, access)
 
 
 def _update(name: str, context: Context, array: Operand, index: Operand, value: Operand) -> Operand:

@@ -5,18 +5,34 @@ from __future__ import annotations
 import math
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic
+from polykern.compiler.frontend import arithmetic, prelude
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import FLOAT16, NarrowType
+from polykern.compiler.frontend.numbers import Kind, as_kind, rounded, unchecked
+from polykern.compiler.frontend.values import Number, Operand
 
 _INSTRUCTIONS = {
     "fabs": "abs",
-    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")},
+    **{name: name for name in ("floor", "ceil", "trunc", "rint", "copysign", "fma")},
 }
 _SCALES = {"degrees": 180 / math.pi, "radians": math.pi / 180}
 
 
-def apply(context: Context, name: str, *values: ir.Value) -> ir.Value:
-    """The operands have one float type."""
+def apply(context: Context, name: str, kind: Kind, *operands: Operand) -> Operand:
+    """A function of numbers that are converted to a kind of float. It gives that kind, or a NumPy bool."""
+    if isinstance(kind.type, NarrowType) and name in ("nextafter", "fma"):
+        numbers = [as_kind(context, operand, kind) for operand in operands]
+        if name == "nextafter":
+            return context.call(prelude.next_narrow, *numbers)
+        exact = Kind(ir.F32 if kind.type is FLOAT16 else ir.F64)  # holds any product
+        return as_kind(
+            context, context.call(prelude.fma_to_odd, *(as_kind(context, n, exact) for n in numbers)), kind
+        )
+    result = _compute(context, name, *(unchecked(context, operand, kind.type) for operand in operands))
+    return Number(result) if result.type is ir.BOOL else rounded(context, result, kind)
+
+
+def _compute(context: Context, name: str, *values: ir.Value) -> ir.Value:
     builder, first = context.builder, values[0]
     if name in _INSTRUCTIONS:
         return builder.emit(_INSTRUCTIONS[name], first.type, values)
@@ -25,8 +41,10 @@ def apply(context: Context, name: str, *values: ir.Value) -> ir.Value:
     match name:
         case "pow":
             return arithmetic.float_power(context, *values)
+        case "sqrt":
+            return arithmetic.square_root(context, first)
         case "rsqrt":
-            return builder.binary("divide", 1, builder.unary("sqrt", first))
+            return arithmetic.inverse_square_root(context, first)
         case "isnan":
             return builder.compare("ne", first, first)
         case "isinf" | "isfinite":
@@ -53,5 +71,5 @@ def frexp(context: Context, value: ir.Value) -> tuple[ir.Value, ir.Value]:
 def modf(context: Context, value: ir.Value) -> tuple[ir.Value, ir.Value]:
     builder = context.builder
     whole = builder.unary("trunc", value)
-    fraction = builder.select(apply(context, "isinf", value), 0, builder.binary("sub", value, whole))
+    fraction = builder.select(_compute(context, "isinf", value), 0, builder.binary("sub", value, whole))
     return builder.binary("copysign", fraction, value), whole

@@ -8,15 +8,18 @@ from functools import partial
 from typing import Any
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import indexing
+from polykern.compiler.frontend import complex_numbers, indexing
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import is_complex
 from polykern.compiler.frontend.functions.numpy_scalars import as_dtype
 from polykern.compiler.frontend.merging import flatten, rebuild, unify
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
     PYTHON_INT,
     Kind,
+    any_kind_of,
     as_integer,
+    as_kind,
     convert,
     kind_of,
     known_integer,
@@ -128,7 +131,10 @@ def _combine(scope: str, name: str, context: Context, value: Operand) -> Operand
         flag = context.builder.cast(truth(context, value), ir.I32)
         combined = _cooperate(context, op, ir.I32, flag, data="max" if name == "any" else "min")
         return weak(context.builder.cast(combined, ir.BOOL))
-    kind, is_sum = kind_of(context, value), name in ("sum", "scan")
+    if (is_sum := name in ("sum", "scan")) and is_complex((kind := any_kind_of(context, value)).type):
+        parts = (complex_numbers.part(context, value, part) for part in ("real", "imag"))
+        return complex_numbers.construct(context, kind, *(_combine(scope, name, context, p) for p in parts))
+    kind = kind_of(context, value)
     kind = PYTHON_INT if kind == LARGE_INT else kind
     wide = kind.type if kind.type.bits >= 32 else {"u": ir.U32, "f": ir.F32}.get(kind.type.kind, ir.I32)
     operand = convert(context, value, wide)
@@ -143,18 +149,14 @@ def _combine(scope: str, name: str, context: Context, value: Operand) -> Operand
     result = _cooperate(context, op, wide, operand, data="add" if is_sum else name)
     if wide is kind.type:
         return kind.number(result)
-    return (
-        Kind(wide).number(result)
-        if is_sum
-        else kind.number(convert(context, Kind(wide).number(result), kind.type))
-    )
+    return Kind(wide).number(result) if is_sum else as_kind(context, Kind(wide).number(result), kind)
 
 
 def _fetch(context: Context, op: str, value: Operand, source: ir.Value) -> Operand:
     """Another work-item's number, or tuple of them."""
     if isinstance(value, Tuple):
         return Tuple(tuple(_fetch(context, op, item, source) for item in value.items), value.cls)
-    kind_of(context, value)
+    any_kind_of(context, value)
     form, builder = unify(context, [value], may_change=True), context.builder
     fetched = []
     for part in flatten(context, form, value):

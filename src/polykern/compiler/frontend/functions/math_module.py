@@ -11,10 +11,10 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import arithmetic, prelude
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.functions import float_functions
-from polykern.compiler.frontend.functions.python_builtins import to_int
+from polykern.compiler.frontend.functions.python_builtins import python_float, to_int
 from polykern.compiler.frontend.iteration import items_of
-from polykern.compiler.frontend.numbers import Kind, as_integer, kind_of, promote, unchecked
-from polykern.compiler.frontend.values import ONE, ZERO, Known, Operand, Tuple, describe, weak
+from polykern.compiler.frontend.numbers import Kind, as_integer, kind_of, promote, rounded, unchecked
+from polykern.compiler.frontend.values import ONE, ZERO, Known, Number, Operand, Tuple, describe, weak
 from polykern.spec import FaultKind
 
 _UNARY = """
@@ -33,16 +33,19 @@ def folds(function: object) -> bool:
     )
 
 
-def as_floats(context: Context, operands: Sequence[Operand]) -> tuple[Kind, list[ir.Value]]:
+def _float_kind(context: Context, operands: Sequence[Operand]) -> Kind:
     kinds = [kind for operand in operands if (kind := kind_of(context, operand)).type.is_float]
-    kind = promote(context, [*kinds, Kind(context.float_type, weak=True)])
+    return promote(context, [*kinds, Kind(context.float_type, weak=True)])
+
+
+def as_floats(context: Context, operands: Sequence[Operand]) -> tuple[Kind, list[ir.Value]]:
+    kind = _float_kind(context, operands)
     return kind, [unchecked(context, operand, kind.type) for operand in operands]
 
 
 def apply(name: str, context: Context, *operands: Operand) -> Operand:
-    kind, values = as_floats(context, operands)
-    result = float_functions.apply(context, name, *values)
-    return weak(result) if result.type is ir.BOOL else kind.number(result)
+    result = float_functions.apply(context, name, _float_kind(context, operands), *operands)
+    return weak(result.value) if isinstance(result, Number) and result.value.type is ir.BOOL else result
 
 
 def _unary(name: str, context: Context, x: Operand, /) -> Operand:
@@ -57,9 +60,8 @@ def _log(context: Context, x: Operand, base: Operand | None = None, /) -> Operan
     if base is None:
         return apply("log", context, x)
     kind, values = as_floats(context, (x, base))
-    return kind.number(
-        context.builder.binary("divide", *(arithmetic.maths(context, "log", v) for v in values))
-    )
+    logarithms = (arithmetic.maths(context, "log", value) for value in values)
+    return rounded(context, context.builder.binary("divide", *logarithms), kind)
 
 
 def _hypot(context: Context, first: Operand, /, *rest: Operand) -> Operand:
@@ -71,7 +73,9 @@ def _dist(context: Context, p: Operand, q: Operand, /) -> Operand:
     if len(first) != len(second) or not first:
         context.fail("both points must have the same number of dimensions")
     pairs = (as_floats(context, pair) for pair in zip(first, second, strict=True))
-    return _hypot(context, *(kind.number(context.builder.binary("sub", *values)) for kind, values in pairs))
+    return _hypot(
+        context, *(rounded(context, context.builder.binary("sub", *values), kind) for kind, values in pairs)
+    )
 
 
 def _rounded(op: str, context: Context, x: Operand, /) -> Operand:
@@ -80,18 +84,20 @@ def _rounded(op: str, context: Context, x: Operand, /) -> Operand:
 
 def _ldexp(context: Context, x: Operand, i: Operand, /) -> Operand:
     kind, (value,) = as_floats(context, (x,))
-    return kind.number(float_functions.ldexp(context, value, as_integer(context, i, "the exponent")))
+    return rounded(
+        context, float_functions.ldexp(context, value, as_integer(context, i, "the exponent")), kind
+    )
 
 
 def _frexp(context: Context, x: Operand, /) -> Operand:
     kind, (value,) = as_floats(context, (x,))
     fraction, exponent = float_functions.frexp(context, value)
-    return Tuple((kind.number(fraction), weak(context.builder.cast(exponent, ir.I64))))
+    return Tuple((rounded(context, fraction, kind), weak(context.builder.cast(exponent, ir.I64))))
 
 
 def _modf(context: Context, x: Operand, /) -> Operand:
     kind, (value,) = as_floats(context, (x,))
-    return Tuple(tuple(map(kind.number, float_functions.modf(context, value))))
+    return Tuple(tuple(rounded(context, part, kind) for part in float_functions.modf(context, value)))
 
 
 def _python_int(context: Context, operand: Operand) -> Operand:
@@ -124,8 +130,17 @@ def _on_naturals(function: Callable[..., Any], context: Context, /, *integers: O
 def _isclose(
     context: Context, a: Operand, b: Operand, *, rel_tol: Operand = _USUAL_TOLERANCE, abs_tol: Operand = ZERO
 ) -> Operand:
-    kind, values = as_floats(context, (a, b, rel_tol, abs_tol))
-    return weak(unchecked(context, context.call(prelude.is_close, *map(kind.number, values)), ir.BOOL))
+    numbers = (python_float(context, operand) for operand in (a, b, rel_tol, abs_tol))
+    return weak(unchecked(context, context.call(prelude.is_close, *numbers), ir.BOOL))
+
+
+def _ulp(context: Context, x: Operand, /) -> Operand:
+    return context.call(prelude.ulp, apply("fabs", context, x))
+
+
+def _fsum(context: Context, iterable: Operand, /) -> Operand:
+    numbers = Tuple(tuple(python_float(context, item) for item in items_of(context, iterable)))
+    return python_float(context, context.call(prelude.exact_total, numbers))
 
 
 def _prod(context: Context, iterable: Operand, /, *, start: Operand = ONE) -> Operand:
@@ -144,6 +159,8 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     math.modf: _modf,
     math.isclose: _isclose,
     math.prod: _prod,
+    math.fsum: _fsum,
+    math.ulp: _ulp,
     math.gcd: partial(_on_integers, prelude.greatest_common_divisor, ZERO),
     math.lcm: partial(_on_integers, prelude.least_common_multiple, ONE),
     math.isqrt: partial(_on_naturals, prelude.isqrt),

@@ -1,20 +1,30 @@
-"""NumPy's scalar types and functions. NumPy itself says in which type each call computes."""
+"""NumPy's scalar types and its ufuncs. NumPy itself says in which type each call computes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic, prelude
+from polykern.compiler.frontend import arithmetic, complex_numbers, prelude
 from polykern.compiler.frontend.comparisons import compare
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import COMPLEX, is_complex, part_types
 from polykern.compiler.frontend.functions import float_functions
-from polykern.compiler.frontend.numbers import Kind, as_integer, convert, kind_of, promote, truth, unchecked
-from polykern.compiler.frontend.values import ZERO, Known, Number, Operand, Tuple, describe
+from polykern.compiler.frontend.numbers import (
+    Kind,
+    any_kind_of,
+    as_integer,
+    as_kind,
+    rounded,
+    truth,
+    unchecked,
+)
+from polykern.compiler.frontend.values import ZERO, Complex, Known, Number, Operand, Tuple, describe
+from polykern.compiler.signature import named_dtype
 
 _SAME_NAME = """
     sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs rint floor ceil trunc
@@ -43,43 +53,53 @@ _COMPARISONS = {
 }
 _IN_PRELUDE = {
     **{name: getattr(prelude, name) for name in ("minimum", "maximum", "fmin", "fmax", "heaviside")},
+    "spacing": prelude.spacing,
     "gcd": prelude.greatest_common_divisor,
     "lcm": prelude.least_common_multiple,
 }
-_OTHERS = (
-    "square sign reciprocal divmod modf frexp logical_and logical_or logical_xor logical_not bitwise_count"
-)
+_OTHERS = """
+    square sign reciprocal divmod modf frexp conjugate bitwise_count
+    logical_and logical_or logical_xor logical_not
+"""
+_ON_COMPLEX = (*complex_numbers.FUNCTIONS, "isnan", "isinf", "isfinite")
 
 
 def as_dtype(context: Context, operand: Operand) -> np.dtype[Any]:
     try:
         if isinstance(operand, Known) and operand.object is not None:
-            return cast(np.dtype[Any], np.dtype(operand.object))
+            return named_dtype(operand.object)
     except TypeError:
         pass
     context.fail(f"expected a dtype such as np.float32 here, not {describe(operand)}")
 
 
-def _construct(dtype: np.dtype[Any], context: Context, number: Operand = ZERO, /) -> Operand:
-    return Number(convert(context, number, context.type_of(dtype)))
+def _construct(cls: type, context: Context, real: Operand = ZERO, imag: Operand | None = None, /) -> Operand:
+    try:
+        kind = Kind(context.type_of(np.dtype(cls)))
+    except TypeError:
+        context.fail(f"np.{cls.__name__} is abstract: use a type such as np.float32")
+    if imag is not None and not is_complex(kind.type):
+        context.fail(f"{kind.type}() takes one number")
+    return complex_numbers.construct(context, kind, real, imag)
 
 
 @cache
 def _loop(function: np.ufunc, kinds: tuple[Kind, ...], float_type: ir.Type) -> tuple[np.dtype[Any], ...]:
     """The dtypes to which NumPy converts the operands."""
-    python = {"b": np.dtype(bool), "f": float}
+    python = {"b": np.dtype(bool), "f": float, "c": complex}
     given: list[Any] = [python.get(kind.type.kind, int) if kind.weak else kind.type.dtype for kind in kinds]
     dtypes = function.resolve_dtypes((*given, *[None] * function.nout))[: function.nin]
-    if any(not kind.weak and kind.type is ir.F64 for kind in kinds):
+    if any(not kind.weak and ir.F64 in part_types(kind.type) for kind in kinds):
         return dtypes
-    return tuple(float_type.dtype if dtype == np.float64 else dtype for dtype in dtypes)
+    narrowed = {"float64": float_type, "complex128": COMPLEX[float_type]}
+    return tuple(narrowed[dtype.name].dtype if dtype.name in narrowed else dtype for dtype in dtypes)
 
 
-def _ufunc(name: str, context: Context, /, *operands: Operand) -> Operand:
+def ufunc(name: str, context: Context, /, *operands: Operand) -> Operand:
     function = getattr(np, name)
     if len(operands) != function.nin:
         context.fail(f"np.{name}() takes {function.nin} numbers in a kernel, not {len(operands)}")
-    builder, kinds = context.builder, tuple(kind_of(context, operand) for operand in operands)
+    builder, kinds = context.builder, tuple(any_kind_of(context, operand) for operand in operands)
     if name in _COMPARISONS:
         return Number(truth(context, compare(context, _COMPARISONS[name], *operands)))
     if name.startswith("logical_"):
@@ -90,26 +110,39 @@ def _ufunc(name: str, context: Context, /, *operands: Operand) -> Operand:
         dtypes = _loop(function, kinds, context.float_type)
     except TypeError:
         context.fail(f"np.{name}() does not take {' and '.join(map(describe, operands))}")
-    types = [
-        context.type_of(dtype, f"the result of np.{name}() on {describe(operands[0])}") for dtype in dtypes
-    ]
-    return _apply(
-        context, name, *(Number(convert(context, *pair)) for pair in zip(operands, types, strict=True))
-    )
+    loop = [Kind(context.type_of(dtype)) for dtype in dtypes]
+    numbers = [as_kind(context, *pair) for pair in zip(operands, loop, strict=True)]
+    result = _of_any(context, name, loop[0], *numbers) or _of_one_kind(context, name, loop[0], *numbers)
+    return result or context.fail(f"np.{name}() of {describe(numbers[0])} is not supported in kernels")
 
 
-def _apply(context: Context, name: str, *numbers: Number) -> Operand:
-    first, type = numbers[0], numbers[0].value.type
+def _of_any(context: Context, name: str, kind: Kind, *numbers: Operand) -> Operand | None:
+    first = numbers[0]
     if name in _OPERATORS:
         return arithmetic.binary(context, _OPERATORS[name], *numbers)
     if name in _UNARY_OPERATORS:
         return arithmetic.unary(context, _UNARY_OPERATORS[name], first)
+    match name:
+        case "square":
+            return arithmetic.binary(context, "mul", first, first)
+        case "conjugate":
+            return complex_numbers.conjugate(context, first)
+        case "reciprocal" if kind.type.kind in "fc":
+            return arithmetic.binary(context, "truediv", Known(1), first)
+    return None
+
+
+def _of_one_kind(context: Context, name: str, kind: Kind, *numbers: Operand) -> Operand | None:
+    builder, first, type = context.builder, numbers[0], kind.type
+    if isinstance(first, Complex):
+        return complex_numbers.apply(context, name, first) if name in _ON_COMPLEX else None
     if name in ("minimum", "maximum", "fmin", "fmax") and type.is_integer:
-        return Number(context.builder.binary("min" if "min" in name else "max", *(n.value for n in numbers)))
+        values = (unchecked(context, number, type) for number in numbers)
+        return Number(builder.binary("min" if "min" in name else "max", *values))
     if name in _IN_PRELUDE:
-        return Number(unchecked(context, context.call(_IN_PRELUDE[name], *numbers), type))
+        return as_kind(context, context.call(_IN_PRELUDE[name], *numbers), kind)
     if name in _FLOAT_FUNCTIONS and type.is_float:
-        return Number(float_functions.apply(context, _FLOAT_FUNCTIONS[name], *(n.value for n in numbers)))
+        return float_functions.apply(context, _FLOAT_FUNCTIONS[name], kind, *numbers)
     match name:
         case "floor" | "ceil" | "trunc":
             return first
@@ -117,56 +150,25 @@ def _apply(context: Context, name: str, *numbers: Number) -> Operand:
             return Number(ir.constant(ir.BOOL, name == "isfinite"))
         case "fmod":
             return context.call(prelude.truncated_remainder, *numbers)
-        case "square":
-            return arithmetic.binary(context, "mul", first, first)
         case "sign":
-            return context.call(prelude.sign, first, Number(ir.constant(type, 1)))
-        case "reciprocal" if type.is_float:
-            return arithmetic.binary(context, "truediv", Known(1), first)
+            return context.call(prelude.sign, first, as_kind(context, Known(1), kind))
         case "divmod":
             return Tuple(tuple(arithmetic.binary(context, op, *numbers) for op in ("floordiv", "mod")))
         case "modf" | "frexp":
-            return Tuple(tuple(map(Number, getattr(float_functions, name)(context, first.value))))
+            results = getattr(float_functions, name)(context, unchecked(context, first, type))
+            return Tuple(tuple(rounded(context, r, kind) if r.type.is_float else Number(r) for r in results))
         case "bitwise_count":
             size = unchecked(context, arithmetic.unary(context, "abs", first), type)
-            return Number(context.builder.cast(context.builder.unary("popcount", size), ir.types.UNSIGNED[8]))
-    context.fail(f"np.{name}() of {describe(first)} is not supported in kernels: convert it to a float")
+            return Number(builder.cast(builder.unary("popcount", size), ir.types.UNSIGNED[8]))
+    return None
 
 
 def _ldexp(context: Context, x: Operand, exponent: Operand, /) -> Operand:
-    number = _ufunc("copysign", context, x, x)
-    assert isinstance(number, Number)
-    return Number(float_functions.ldexp(context, number.value, as_integer(context, exponent, "the exponent")))
-
-
-def _clip(context: Context, a: Operand, a_min: Operand, a_max: Operand) -> Operand:
-    """Python ints beyond an integer's type limit nothing, as in NumPy."""
-    kind = kind_of(context, a)
-    result: Operand = Number(convert(context, a, kind.type))
-    for name, limit, inner in ("maximum", a_min, "max"), ("minimum", a_max, "min"):
-        if isinstance(limit, Known) and limit.object is None:
-            continue
-        if kind.type.is_integer and kind_of(context, limit) == Kind(ir.I64, weak=True):
-            end = max(kind.type.low, ir.I64.low) if inner == "max" else min(kind.type.high, ir.I64.high)
-            limit = Kind(ir.I64, weak=True).number(
-                context.builder.binary(inner, unchecked(context, limit, ir.I64), end)
-            )
-        result = _ufunc(name, context, result, limit)
-    return result
-
-
-def _where(context: Context, condition: Operand, x: Operand, y: Operand, /) -> Operand:
-    type = promote(context, (kind_of(context, x), kind_of(context, y))).type
-    return Number(
-        context.builder.select(
-            truth(context, condition), convert(context, x, type), convert(context, y, type)
-        )
+    kind, power = (
+        any_kind_of(context, ufunc("fabs", context, x)),
+        as_integer(context, exponent, "the exponent"),
     )
-
-
-def _round(context: Context, a: Operand) -> Operand:
-    kind = kind_of(context, a)
-    return _ufunc("rint", context, a) if kind.type.is_float else Number(convert(context, a, kind.type))
+    return rounded(context, float_functions.ldexp(context, unchecked(context, x, kind.type), power), kind)
 
 
 def _describe_dtype(function: Callable[[Any], object], context: Context, dtype: Operand, /) -> Operand:
@@ -176,14 +178,16 @@ def _describe_dtype(function: Callable[[Any], object], context: Context, dtype: 
         context.fail(str(error))
 
 
+def class_handler(cls: type) -> Callable[..., Operand] | None:
+    """For NumPy's classes and those of ml_dtypes, which is not imported until a kernel needs it."""
+    if issubclass(cls, np.generic):
+        return partial(_construct, cls)
+    describes = issubclass(cls, np.dtype | np.finfo | np.iinfo) or cls.__module__.startswith("ml_dtypes")
+    return partial(_describe_dtype, cls) if describes else None
+
+
 _UFUNCS = [*_FLOAT_FUNCTIONS, *_OPERATORS, *_UNARY_OPERATORS, *_COMPARISONS, *_IN_PRELUDE, *_OTHERS.split()]
 HANDLERS: dict[Any, Callable[..., Operand]] = {
-    **{np.dtype(code).type: partial(_construct, np.dtype(code)) for code in "?bBhHiIlLqQefdFD"},
-    **{getattr(np, name): partial(_ufunc, name) for name in _UFUNCS},
-    **{function: partial(_describe_dtype, function) for function in (np.dtype, np.finfo, np.iinfo)},
+    **{getattr(np, name): partial(ufunc, name) for name in _UFUNCS},
     np.ldexp: _ldexp,
-    np.clip: _clip,
-    np.where: _where,
-    np.round: _round,
-    np.around: _round,
 }

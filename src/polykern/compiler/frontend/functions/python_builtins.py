@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic, prelude
+from polykern.compiler.frontend import arithmetic, complex_numbers, prelude
 from polykern.compiler.frontend.comparisons import compare
 from polykern.compiler.frontend.context import Context
-from polykern.compiler.frontend.iteration import items_of
+from polykern.compiler.frontend.dtypes import COMPLEX, NarrowType
+from polykern.compiler.frontend.functions import numpy_composites
+from polykern.compiler.frontend.iteration import items_of, iterator
 from polykern.compiler.frontend.merging import choose, unify
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
+    PYTHON_BOOL,
     TOO_LARGE,
     Kind,
     as_integer,
@@ -33,11 +40,16 @@ from polykern.compiler.frontend.values import (
     Range,
     Tuple,
     View,
-    Zip,
     describe,
+    is_none,
+    is_record,
+    is_string,
     weak,
 )
+from polykern.compiler.printing import Record
 from polykern.spec import FaultKind
+
+_SEQUENCE_METHODS = "__reversed__", "__len__", "__getitem__"
 
 
 def to_int(context: Context, number: Operand = ZERO, /, *, rounding: str = "") -> Operand:
@@ -57,8 +69,18 @@ def to_int(context: Context, number: Operand = ZERO, /, *, rounding: str = "") -
     return weak(builder.emit("to_integer", ir.I64, (value,)))
 
 
-def _float(context: Context, number: Operand = ZERO, /) -> Operand:
+def python_float(context: Context, number: Operand = ZERO, /) -> Operand:
     return weak(unchecked(context, number, context.float_type))
+
+
+def _complex(context: Context, real: Operand = ZERO, imag: Operand | None = None) -> Operand:
+    return complex_numbers.construct(context, Kind(COMPLEX[context.float_type], weak=True), real, imag)
+
+
+def _index(context: Context, number: Operand, /) -> Operand:
+    if not ((kind := kind_of(context, number)).type.is_integer or kind == PYTHON_BOOL):
+        context.fail(f"expected an integer here, not {describe(number)}")
+    return to_int(context, number)
 
 
 def _bool(context: Context, operand: Operand = ZERO, /) -> Operand:
@@ -66,11 +88,16 @@ def _bool(context: Context, operand: Operand = ZERO, /) -> Operand:
 
 
 def _round(context: Context, number: Operand, ndigits: Operand = NONE) -> Operand:
-    if not (isinstance(ndigits, Known) and ndigits.object is None):
-        context.fail(
-            "round() to a number of digits is not supported in kernels: write np.rint(x * 100) / 100"
-        )
-    return to_int(context, number, rounding="rint")
+    kind = kind_of(context, number)
+    if is_none(ndigits):
+        return to_int(context, number, rounding="rint")
+    if not kind.weak:
+        return numpy_composites.round_to(context, number, ndigits)
+    if kind.type.is_float:
+        digits = numpy_composites.digits_of(context, ndigits, int(kind.type.precision / math.log2(5)))
+        return python_float(context, context.call(prelude.round_exactly, number, Known(digits)))
+    digits = numpy_composites.digits_of(context, ndigits)
+    return context.call(prelude.round_to_multiple, to_int(context, number), Known(10 ** max(-digits, 0)))
 
 
 def _divmod(context: Context, a: Operand, b: Operand, /) -> Operand:
@@ -86,7 +113,12 @@ def _extreme(name: str, context: Context, first: Operand, /, *rest: Operand) -> 
     def better(best: Operand, candidate: Operand) -> Operand:
         form = unify(context, (best, candidate))
         is_plain = isinstance(form, Kind) and form != LARGE_INT and form.type is not ir.BOOL
-        if isinstance(form, Kind) and is_plain and all(_is_as(context, o, form) for o in (best, candidate)):
+        if (
+            isinstance(form, Kind)
+            and is_plain
+            and not isinstance(form.type, NarrowType)
+            and all(_is_as(context, o, form) for o in (best, candidate))
+        ):
             old, new = (unchecked(context, operand, form.type) for operand in (best, candidate))
             if form.type.is_integer:
                 return form.number(context.builder.binary(name, old, new))
@@ -107,9 +139,11 @@ def _is_as(context: Context, operand: Operand, kind: Kind) -> bool:
 def _len(context: Context, operand: Operand, /) -> Operand:
     match operand:
         case Tuple(items):
-            return Known(len(items))
+            return context.own_method(operand, "__len__") or Known(len(items))
         case View() if operand.shape:
             return weak(operand.shape[0])
+        case View() if is_record(operand):
+            return Known(len(operand.dtype.names or ()))
         case Range():
             return context.call(prelude.range_length, *map(weak, operand))
     context.fail(f"{describe(operand)} has no length")
@@ -125,7 +159,7 @@ def _range(context: Context, first: Operand, stop: Operand | None = None, step: 
 
 
 def _enumerate(context: Context, iterable: Operand, start: Operand = ZERO) -> Operand:
-    return Zip((_range(context, start, Known(ir.I64.high)), iterable))
+    return iterator(context, _range(context, start, Known(ir.I64.high)), iterable)
 
 
 def _zip(context: Context, *iterables: Operand, strict: Operand = ZERO) -> Operand:
@@ -136,12 +170,16 @@ def _zip(context: Context, *iterables: Operand, strict: Operand = ZERO) -> Opera
                 context.builder.not_(is_strict), truth(context, compare(context, "eq", length, lengths[0]))
             )
             context.check(same, FaultKind.VALUE, "the arguments of zip() differ in length")
-    return Zip(iterables)
+    return iterator(context, *iterables)
 
 
 def _reversed(context: Context, sequence: Operand, /) -> Operand:
     if isinstance(sequence, Tuple):
-        return Tuple(sequence.items[::-1])
+        if any(
+            context.class_attribute(sequence.cls, n) != getattr(tuple, n, None) for n in _SEQUENCE_METHODS
+        ):
+            context.fail(f"{sequence.cls.__name__} is a sequence of its own making: loop over a range")
+        return iterator(context, Tuple(sequence.items[::-1]), is_bare=True)
     if not isinstance(sequence, Range):
         context.fail(f"reversed() takes a range or a tuple in kernels, not {describe(sequence)}: use [::-1]")
     start, _, step = map(weak, sequence)
@@ -149,7 +187,9 @@ def _reversed(context: Context, sequence: Operand, /) -> Operand:
     last = arithmetic.binary(
         context, "add", before, arithmetic.binary(context, "mul", _len(context, sequence), step)
     )
-    return _range(context, last, before, arithmetic.unary(context, "neg", step))
+    return iterator(
+        context, _range(context, last, before, arithmetic.unary(context, "neg", step)), is_bare=True
+    )
 
 
 def _sum(context: Context, iterable: Operand, /, start: Operand = ZERO) -> Operand:
@@ -162,10 +202,26 @@ def _any_or_all(op: str, context: Context, iterable: Operand, /) -> Operand:
 
 
 def _type(context: Context, operand: Operand, /) -> Known:
+    if isinstance(operand, Tuple) and issubclass(operand.cls, Record):
+        return Known(np.void if operand.cls.dtype.names else np.ndarray)
     if isinstance(operand, Known | Tuple):
         return Known(type(operand.object) if isinstance(operand, Known) else operand.cls)
+    if isinstance(operand, View):
+        return Known(np.void if is_record(operand) else np.ndarray)
+    if isinstance(operand, Range) or is_string(operand):
+        return Known(range if isinstance(operand, Range) else str)
     kind = kind_or_none(context, operand) or context.fail(f"the type of {describe(operand)} is not available")
-    return Known({"b": bool, "f": float}.get(kind.type.kind, int) if kind.weak else kind.type.dtype.type)
+    python = {"b": bool, "f": float, "c": complex}.get(kind.type.kind, int)
+    return Known(python if kind.weak else kind.type.dtype.type)
+
+
+def _isinstance(context: Context, operand: Operand, classes: Operand, /) -> Known:
+    if isinstance(classes, Tuple):
+        return Known(any(_isinstance(context, operand, cls).object for cls in classes.items))
+    try:
+        return Known(issubclass(_type(context, operand).object, getattr(classes, "object", None)))  # type: ignore[arg-type]
+    except TypeError:
+        context.fail(f"isinstance() takes a class or a tuple of classes, not {describe(classes)}")
 
 
 def _breakpoint(context: Context) -> Operand:
@@ -181,7 +237,10 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     breakpoint: _breakpoint,
     divmod: _divmod,
     enumerate: _enumerate,
-    float: _float,
+    float: python_float,
+    complex: _complex,
+    isinstance: _isinstance,
+    operator.index: _index,
     int: lambda context, number=ZERO, /: to_int(context, number),
     len: _len,
     max: partial(_extreme, "max"),
@@ -195,4 +254,4 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     type: _type,
     zip: _zip,
 }
-FOLDED = (float, int, min, max, round, ord)
+FOLDED = (complex, float, int, min, max, round, ord)
