@@ -36,6 +36,28 @@ def test_work_items_that_walk_along_rows(device, dtype):
             np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_rows_that_are_stored_and_added_up(device, in_place):
+    @pk.kernel
+    def squares(x, out, totals):
+        i, total, before = pk.global_id(0), 0, 0
+        for j in range(x.shape[1]):
+            square = x[i, j] * x[i, j]
+            out[i, j] = square
+            total += square * j
+        for j in range(x.shape[1]):
+            before += out[i, j]
+            out[i, j] = j
+        totals[i] = total - before
+
+    host = random.integers(0, 100, (45, 300))
+    x, totals = pk.asarray(host, device=device), pk.zeros(45, np.int64, device=device)
+    out = x if in_place else pk.zeros(host.shape, np.int64, device=device)
+    squares.launch(45, x, out, totals)
+    np.testing.assert_array_equal(totals.numpy(), host**2 @ (np.arange(300) - 1))
+    assert (out.numpy() == np.arange(300)).all()
+
+
 def test_rows_that_alias_keep_their_order(device):
     @pk.kernel
     def smear(source, target):

@@ -127,7 +127,7 @@ REFUSED = dict.fromkeys(DIVERGENT, "by all of a group's work-items or by none") 
     a_shape_from_the_launch: "known when compiling",
     too_much_private_memory: "48000 bytes, and the limit is 32768",
     an_array_of_an_earlier_trip: "earlier trip",
-    an_atomic_on_a_row: "needs one element",
+    an_atomic_on_a_row: "needs one number",
     an_atomic_on_private_memory: "an argument or a local array",
     a_float_for_an_integer: "needs an integer",
 }

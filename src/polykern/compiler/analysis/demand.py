@@ -17,16 +17,20 @@ RING = frozenset({"add", "sub", "mul", "neg", "not", "and", "or", "xor", *WRAPPI
 
 
 def demanded_bits(
-    kernel: ir.Kernel, *, past_checks: bool = False, enough: Callable[[ir.Value], int] = lambda _: EXACT
+    kernel: ir.Kernel,
+    *,
+    past_checks: bool = False,
+    enough: Callable[[ir.Value], int] = lambda _: EXACT,
+    results: Iterable[tuple[ir.Value, int]] = (),
 ) -> dict[ir.Value, int]:
     """With `past_checks`, an overflow check counts as needless wherever only low bits are used.
     Otherwise every one is needed, since what was folded away may have relied on it.
 
-    `enough` says from how many low bits a value can be recovered.
+    `enough` says from how many low bits a value can be recovered. `results` are needed behind the code.
     """
     inputs = inputs_of_merges(kernel.body)
     demand: dict[ir.Value, int] = {}
-    pending: list[tuple[ir.Value, int]] = []
+    pending = list(results)
     for statement in ir.walk(kernel.body):
         if isinstance(statement, ir.If):
             pending.append((statement.condition, EXACT))

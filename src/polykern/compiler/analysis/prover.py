@@ -1,8 +1,8 @@
 """Turns a claim about a work-item's integers into a condition on the launch that makes it true.
 
 A claim is `polynomial >= 0`. Its atoms are the launch's words, and after them the values that are no
-polynomial of others, each after those that it is computed from. The latest atom is replaced by each of its bounds in
-turn (from its definition, or from a condition on the way), until only words are left.
+polynomial of others, each after those that it is computed from. The latest atom is replaced by each of its
+bounds in turn (from its definition, or from a condition on the way), until only words are left.
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from polykern.compiler import ir
 from polykern.compiler.ir.verifier import verify
 from polykern.compiler.passes.combine_atomics import combine_atomics
+from polykern.compiler.passes.distribute_rows import distribute_rows
 from polykern.compiler.passes.flatten_branches import flatten_branches
 from polykern.compiler.passes.fuse_products import fuse_products
 from polykern.compiler.passes.hoist_invariants import hoist_invariants
@@ -24,11 +25,13 @@ from polykern.compiler.passes.soften_halves import soften_halves
 from polykern.compiler.passes.specialize_layout import specialize_layout
 from polykern.compiler.passes.split_exits import split_exits
 from polykern.compiler.passes.split_regions import split_regions
+from polykern.compiler.passes.unroll_barriers import unroll_barriers
 from polykern.compiler.passes.version_loops import version_loops
 from polykern.compiler.passes.zero_arrays import zero_arrays
 
 PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     relax_overflow,
+    unroll_barriers,
     specialize_layout,
     prove_checks,
     lower_collectives,
@@ -41,6 +44,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     combine_atomics,
     lower_float_atomics,
     fuse_products,
+    distribute_rows,
     inline_maths,
     soften_halves,
     flatten_branches,

@@ -29,11 +29,11 @@ _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 def vector_unit(target: Target) -> VectorUnit:
     features = set(target.features.split(","))
     if {"+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"} <= features:
-        return VectorUnit(512, 32, mask_registers=True)
+        return VectorUnit(512, 32, "v", mask_registers=True)
     if "+avx2" in features:
-        return VectorUnit(256, 16, masked_words=True, converts_64_bits=False)
+        return VectorUnit(256, 16, "x", masked_words=True, converts_64_bits=False)
     is_x86 = target.triple.startswith("x86")
-    return VectorUnit(128, 16 if is_x86 else 32, converts_64_bits=not is_x86)
+    return VectorUnit(128, *((16, "x") if is_x86 else (32, "w")), converts_64_bits=not is_x86)
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
@@ -41,21 +41,25 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     usual = bodies.usual or bodies.general
     along_rows = {access for walk in usual.walks.values() for access in walk.along}
     gang = choose_gang(usual.kernel, usual.lanes, unit, along_rows)
-    count = module.function(f"{ENTRY}_units", I64, [PTR])
-    count.ret(reduce(count.mul, unit_counts(count, kernel, gang)))
-    attributes = ["noalias readonly", "", "", ""]
-    machine = Cpu(
-        kernel, module.function(ENTRY, I32, [PTR, I64, I64, PTR], parameter_attributes=attributes), gang, unit
-    )
-    Entry(machine, bodies).write()
-    llvm = toolchain.machine(target.triple, target.processor, target.features)
-    optimized = toolchain.optimized(module, llvm, _PASSES)
-
     values = list(ir.instructions(usual.kernel.body))
     accesses = (
         value for value in values if value.op in ACCESSES and value not in along_rows and gang.lanes > 1
     )
     scattered = [access for access in accesses if is_scattered(access, usual.lanes)]
+    count = module.function(f"{ENTRY}_units", I64, [PTR])
+    count.ret(reduce(count.mul, unit_counts(count, kernel, gang)))
+    attributes = ["noalias readonly", "", "", ""]
+    machine = Cpu(
+        kernel,
+        module.function(ENTRY, I32, [PTR, I64, I64, PTR], parameter_attributes=attributes),
+        gang,
+        unit,
+        scatters=bool(scattered),
+    )
+    Entry(machine, bodies).write()
+    llvm = toolchain.machine(target.triple, target.processor, target.features)
+    optimized = toolchain.optimized(module, llvm, _PASSES)
+
     cost = sum(OPERATIONS[value.op].cost for value in values) * gang.pieces + len(scattered) * gang.lanes + 4
     items = math.prod(unit_shape(kernel, gang))
     names = ", ".join(dict.fromkeys(access.data.name for access in scattered))

@@ -119,7 +119,7 @@ class Entry:
         machine, body = self._machine, self._bodies.general
         with self._f.for_range(start, stop) as group:
             machine.group_ids = [*outer, group]
-            emitter = GroupEmitter(machine, body.lanes, partial(self._run_gang, body, machine.gang))
+            emitter = GroupEmitter(machine, body.lanes, partial(self._run_gang, body))
             emitter.values |= self._once.values
             emitter.block(body.kernel.body)
 

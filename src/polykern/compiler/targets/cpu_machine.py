@@ -14,6 +14,8 @@ from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 from polykern.native.builder import I32, I64, PTR, VOID, Function, Type, Value, constant
 
 _POLL_INTERVAL = 1 << 16
+_GROUP_READ_AHEAD, _SCATTER_READ_AHEAD = 4096, 1024  # bytes
+_LINE_BYTES = 64
 _MARGIN = 512  # bytes around the scratch memory, for the lanes of a gang that are off
 _MOST_ON_STACK = 4096  # bytes of one private array
 
@@ -26,9 +28,12 @@ def read_word(f: Function, index: int, type: Type = I64) -> Value:
 class Cpu(Machine):
     owns_local_memory = True
 
-    def __init__(self, kernel: ir.Kernel, function: Function, gang: Gang, unit: VectorUnit) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, function: Function, gang: Gang, unit: VectorUnit, *, scatters: bool
+    ) -> None:
         super().__init__(kernel, function, gang)
         self.unit = unit
+        self.scatters = scatters
         self._fuel = function.variable(I32, _POLL_INTERVAL)
         # Read at the entry, where each is outside every loop; LLVM drops those that go unused.
         self._words = [read_word(function, index) for index in range(kernel.words)]
@@ -96,6 +101,13 @@ class Cpu(Machine):
             case "fence":
                 return self.function.emit(VOID, "fence seq_cst")
         return None
+
+    def read_ahead(self, address: Value, size: int) -> None:
+        """A group reads in bursts, and scattered accesses crowd out the processor's own prefetches."""
+        distance = _GROUP_READ_AHEAD if self.kernel.local_size else _SCATTER_READ_AHEAD * self.scatters
+        for ahead in range(distance, distance + size, _LINE_BYTES) if distance else ():
+            hints = (constant(I32, number) for number in (0, 2, 1))  # to read, into the second cache, data
+            self.function.call("llvm.prefetch.p0", VOID, self.function.offset(address, ahead), *hints)
 
     def before_trips(self) -> None:
         """Now and then, ask whether to stop: for Ctrl-C, or for another thread's fault."""

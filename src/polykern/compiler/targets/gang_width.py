@@ -82,10 +82,9 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, along_rows: C
     )
     if one_by_one < together:
         return Gang(1)
-    pieces = 1 if scattered else _pieces(weighted, lanes, unit)
-    import os
+    pieces = 1 if any(access.op not in ATOMICS for access in scattered) else _pieces(weighted, lanes, unit)
 
-    pieces = min(int(os.environ.get("PKR", pieces)), _MOST_LANES // native)
+    pieces = min(pieces, _MOST_LANES // native)
     if kernel.local_size:  # a gang lies within one row of its group
         row = kernel.local_size[-1]
         native = min(native, 1 << (row - 1).bit_length())
@@ -109,8 +108,10 @@ def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:
         )
         return 4 if has_chain and work <= _LONG_KERNEL else 2
     _, hottest = max(loops, key=lambda pair: pair[0])
-    carried = sum(map(lanes.varies, hottest.parameters)) + (2 if _diverges(hottest, lanes) else 1)
-    return min(max((unit.registers - 4) // carried, 2), 4)
+    carried = sum(not lanes.is_scalar(parameter) for parameter in hottest.parameters)
+    if _diverges(hottest, lanes):  # it also carries a mask and a result
+        return min(max((unit.registers - 4) // (carried + 2), 2), 4)
+    return 4 if 4 * carried <= unit.registers // 2 else 2
 
 
 def _has_regions(loop: ir.Loop) -> bool:

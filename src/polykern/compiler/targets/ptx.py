@@ -24,7 +24,7 @@ from polykern.spec import ImageFormat, Word
 FORMAT = ImageFormat.PTX
 RUNS_GANGS = False
 
-_UNIT = VectorUnit(128, 64, mask_registers=True, is_simulated=True)
+_UNIT = VectorUnit(128, 64, "", mask_registers=True, is_simulated=True)
 _LONGEST_REPEATED = 300  # instructions; a longer kernel does not wait for memory
 # PTX for an architecture runs on all later ones, and LLVM writes the oldest PTX version that knows it.
 _ARCHITECTURES = (70, 75, 80)

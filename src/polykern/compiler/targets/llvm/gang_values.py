@@ -20,6 +20,8 @@ from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
 from polykern.native.builder import I1, I64, Operand, Value, constant
 
+_LONGEST_LONE_CHAIN = 4  # multiply-adds
+
 
 class Line(NamedTuple):
     """Lane `n` is `first + n * step`: always, or if `holds`."""
@@ -38,6 +40,9 @@ class GangValues(Emitter):
         self.vectors = vectors
         self.wides: dict[ir.Value, Wide] = {}
         self.lines: dict[ir.Value, Line] = {}
+        self._depths: dict[
+            ir.Value, int
+        ] = {}  # the multiply-adds behind each value since vectors were abreast
         self.memory = GangMemory(vectors)
 
     def line(self, value: ir.Value) -> Line | None:
@@ -132,7 +137,12 @@ class GangValues(Emitter):
             assert line
             self.lines[value] = line
         else:
-            self.define(value, self._compute(value))
+            result = self._compute(value)
+            depth = (value.op == "fma") + max(self._depths.get(arg, 0) for arg in args)
+            if depth == _LONGEST_LONE_CHAIN:
+                result, depth = vectors.abreast(result), 0
+            self._depths[value] = depth
+            self.define(value, result)
 
     def unless_surely(self, condition: ir.Value, truth: bool) -> AbstractContextManager[None]:
         """Code that is skipped if a rising value stays under a limit in all lanes, giving this truth."""
@@ -222,6 +232,8 @@ class GangValues(Emitter):
         if not line or (offset.type.bits < 64 and not isinstance(line.step, int)):
             return at
         first = self.element_address(buffer, line.first)
+        if line.step == 1 and buffer.words:
+            machine.read_ahead(first, self.vectors.gang.lanes * buffer.type.bytes)
         return at._replace(first=first, step=line.step, is_even=line.holds)
 
     def _interleaved(self, at: Addresses, offset: ir.Value) -> Addresses:

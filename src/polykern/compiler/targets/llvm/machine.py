@@ -75,6 +75,9 @@ class Machine(ABC):
         self.reserved_bytes += size + -size % (64 if self.owns_local_memory else 16)
         return start
 
+    def read_ahead(self, address: Value, size: int) -> None:  # noqa: B027
+        """Runs before a gang accesses so many contiguous bytes of an argument."""
+
     def before_trips(self) -> None:  # noqa: B027
         """Runs before a loop, and again whenever `after_trip` breaks it off."""
 

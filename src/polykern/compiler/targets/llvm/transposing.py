@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from polykern.compiler.targets.llvm.gang_memory import Addresses
 from polykern.compiler.targets.llvm.vectors import Vectors
-from polykern.native.builder import I32, I64, VOID, Value, constant, vector
+from polykern.native.builder import I64, Value, constant, vector
 
-COLUMNS = 64
+COLUMNS = 128
 _SHUFFLED_BITS = 128  # shuffles are cheap within this many bits
-_LINE_BYTES = 64
 
 
 class Transposer:
@@ -19,7 +18,7 @@ class Transposer:
         self._f = vectors.f
 
     def allocate(self, rows: Addresses) -> Value:
-        return self._f.allocate(rows.element, COLUMNS * self._vectors.gang.lanes, _LINE_BYTES)
+        return self._f.allocate(rows.element, COLUMNS * self._vectors.gang.lanes, 64)
 
     def column(self, rows: Addresses, tile: Value, number: Value) -> Value:
         return self._f.offset(tile, self._f.mul(number, self._vectors.gang.lanes), rows.element)
@@ -30,7 +29,6 @@ class Transposer:
         whole = f.select(vectors.is_full, f.and_(count, -side), 0)
         with f.for_range(0, constant(I64, vectors.gang.lanes), vectors.gang.width) as lane:
             starts = [self._row(rows, f.add(lane, n)) for n in range(vectors.gang.width)]
-            self._prefetch(rows, starts)
             with f.for_range(0, whole, side) as column:
                 first = f.offset(self.column(rows, tile, column), lane, rows.element)
                 self._move_square(
@@ -48,16 +46,6 @@ class Transposer:
     def _row(self, rows: Addresses, lane: Value) -> Value:
         assert rows.first
         return self._f.offset(rows.first, self._f.mul(lane, rows.step), rows.element)
-
-    def _prefetch(self, rows: Addresses, starts: Sequence[Value]) -> None:
-        """There are more rows than a processor follows by itself. A prefetch never faults."""
-        f, size = self._f, COLUMNS * rows.element.bits // 8
-        for start in starts:
-            for ahead in range(size, 2 * size, _LINE_BYTES):
-                hints = (
-                    constant(I32, number) for number in (0, 2, 1)
-                )  # to read, into the second cache, data
-                f.call("llvm.prefetch.p0", VOID, f.offset(start, ahead), *hints)
 
     def _move_square(
         self, rows: Addresses, starts: Sequence[Value], first: Value, side: int, to_tile: bool

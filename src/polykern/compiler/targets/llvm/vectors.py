@@ -37,6 +37,7 @@ class VectorUnit(NamedTuple):
 
     bits: int
     registers: int
+    register_class: str  # as inline assembly names it
     mask_registers: bool = False  # with them come masked accesses of every width, and gathers
     masked_words: bool = False  # masked accesses of 32- and 64-bit elements
     converts_64_bits: bool = True  # between floats and 64-bit integers
@@ -129,6 +130,23 @@ class Vectors:
         for number, scalar in enumerate(scalars[1:], 1):
             picked = self.f.select(self.f.compare("eq", lane, number), scalar, picked)
         return picked
+
+    def abreast(self, values: Wide) -> Wide:
+        """The same values, but all computed before any is used.
+
+        To spare registers, LLVM would finish one vector's long chain before it starts the next, and the
+        processor could not overlap them.
+        """
+        f, type = self.f, values[0].type
+        if len(values) == 1 or type.bits * type.lanes != self.unit.bits:
+            return values
+        both = Type(f"{{{', '.join([type.text] * len(values))}}}", 0, "")
+        constraints = ",".join(
+            [f"={self.unit.register_class}"] * len(values) + [str(n) for n in range(len(values))]
+        )
+        call = f'call {both.text} asm "", "{constraints}"({", ".join(map(str, values))})'
+        tied = f.emit(both, f"{call} nounwind memory(none) willreturn")
+        return [f.member(tied, number, type) for number in range(len(values))]
 
     # The mask
 
