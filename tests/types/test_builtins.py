@@ -1,6 +1,7 @@
 """Rounding, the rarer functions of `math` and NumPy, generators, and the other kinds of helper."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -50,10 +51,34 @@ def test_math_functions(device):
     agree(device, ["math.ulp(a)", "math.isclose(np.float32(a), a)", "math.fsum(())"], a=float)
 
 
+@pytest.mark.skipif(not hasattr(math, "sumprod"), reason="it came with Python 3.12")
+@pytest.mark.parametrize("type", [int, float, np.float32])
+def test_sumprod(device, type):
+    values = type, [0.1, -3, 1e8 + 0.3, 7.7]
+    agree(
+        device,
+        ["math.sumprod((a, b, -a), (a, c, a))", "math.sumprod((a, 2), (b, c))"],
+        a=values,
+        b=values,
+        c=values,
+    )
+
+
 @pytest.mark.parametrize("type", [bool, int, float, complex, np.uint8, np.float16, np.float64])
 def test_isinstance(device, type):
     classes = ["int", "float | complex", "(np.integer, bool)", "np.floating", "tuple"]
     agree(device, [f"isinstance(a, {cls})" for cls in classes], a=(type, [1]))
+
+
+def test_shifts_and_products_that_meet_uint64_keep_their_top_bit(device):
+    texts = [
+        "np.uint64(a << b)",
+        "np.uint64((a << b) + a)",
+        "np.uint64(a * a)",
+        "a * a >> 33",
+        "-a * b >> 32",
+    ]
+    agree(device, texts, a=(int, [0, 1, 3, 2**32 - 1]), b=(int, [0, 31, 32, 63]))
 
 
 def test_generators(device):

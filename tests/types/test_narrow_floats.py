@@ -1,13 +1,16 @@
 """float16 and bfloat16, against NumPy and ml_dtypes."""
 
 import math
+import platform
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import polykern as pk
+from polykern.compiler.build import named_target
 from tests.language import oracle
 from tests.language.oracle import launch
 from tests.types.comparing import NARROW, agree, bfloat16, check, values_of, wrong
@@ -19,7 +22,6 @@ def every(narrow):
     return np.arange(1 << 16, dtype=np.uint16).view(narrow)
 
 
-@pk.kernel
 def convert(target, source):
     i = pk.global_id(0)
     target[i] = source[i]
@@ -27,7 +29,7 @@ def convert(target, source):
 
 def converts_as_numpy(device, source, type):
     target = np.zeros(len(source), type)
-    launch(device, convert, len(source), target, source)
+    launch(device, pk.kernel(convert), len(source), target, source)
     with oracle.quiet():
         assert not wrong(target, source.astype(type)).any()
 
@@ -63,6 +65,28 @@ def test_integers_beside_ties_are_rounded_once(device, narrow, type):
     converts_as_numpy(device, np.array([n for n in near if limits.min <= n <= limits.max], type), narrow)
 
 
+def test_a_python_float_argument_is_rounded_once_and_needs_no_float64(device, narrow):
+    @pk.kernel
+    def kernel(out, value):
+        out[0] = value
+
+    out, tie = np.zeros(1, narrow), 1 + float(np.spacing(narrow(1))) / 2
+    values = [tie, tie + 2**-40, tie - 2**-40, 2.0**-134 + 2.0**-160, 1e300, math.nan, 0.0] * 2
+    for value in *values, *(-value for value in values):
+        launch(device, kernel, 1, out, value)
+        with oracle.quiet():
+            assert not wrong(out, np.array([value]).astype(narrow)).any(), value
+    assert ".f64" not in kernel.explain(out, 0.5, target="cuda")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 lacks the instructions")
+def test_a_processor_without_f16c(narrow):
+    info = pk.device("cpu").info
+    with mock.patch.object(pk.device("cpu"), "info", info._replace(target=named_target("sse2"))):
+        test_every_number_widens_exactly(pk.device("cpu"), narrow)
+        test_floats_beside_every_tie_are_rounded_once(pk.device("cpu"), narrow, np.float32)
+
+
 def test_operators(device, narrow):
     texts = ["a + b", "a - b", "a * b", "a / b", "a // b", "a % b", "a * b + a", "-a", "abs(a)", "+a", "a**2"]
     texts += ["a < b", "a == b", "a >= b", "bool(a)", "min(a, b)", "max(a, b)", "a if b else b", "float(a)"]
@@ -94,7 +118,7 @@ def test_constants(device, narrow):
 
 
 def test_exact_functions(device, narrow):
-    names = "sqrt floor rint sign isnan isinf signbit square reciprocal spacing nan_to_num isposinf".split()
+    names = "sqrt floor rint sign isnan isinf signbit square reciprocal spacing isposinf".split()
     texts = [f"np.{name}(a)" for name in names] + ["np.frexp(a)[0]", "np.modf(a)[0]", "np.ldexp(a, -7)"]
     texts += [f"np.{name}(a, b)" for name in ("nextafter", "copysign", "fmod", "heaviside")]
     texts += [
@@ -104,8 +128,8 @@ def test_exact_functions(device, narrow):
         "pk.rsqrt(a)",
     ]
     texts += ["pk.bitcast(pk.bitcast(a, np.uint16) ^ 1, type(a))"]
-    if narrow is bfloat16:  # ml_dtypes gives the spacing of negative numbers another sign than float32 has
-        texts[texts.index("np.spacing(a)")] = "np.spacing(abs(a))"
+    texts += ["np.clip(a, -1, 2.5)", "np.isclose(a, b, 0.01)", "np.round(a, 1)"]
+    texts += ["np.nan_to_num(a)"] * (narrow is np.float16)
     agree(device, texts, a=narrow, b=narrow)
 
 

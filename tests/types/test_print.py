@@ -38,6 +38,12 @@ def test_text_is_cpythons(device, capsys):
         assert capsys.readouterr().out == expected
 
 
+def test_a_kernel_that_prints_is_explained(capsys):
+    kernel = pk.kernel(define("def kernel(x): print(x[0])"))
+    assert "the output of print" in kernel.explain(np.zeros(1), target="cuda")
+    assert not capsys.readouterr().out
+
+
 def test_lines_are_whole_and_in_order(device, capsys):
     @pk.kernel
     def kernel(x):

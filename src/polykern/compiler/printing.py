@@ -12,6 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from polykern.compiler.signature import ArrayType
+
+OUTPUT_TYPE = ArrayType(np.dtype(np.uint64), 1)
 OUTPUT_WORDS = 1 << 22
 
 

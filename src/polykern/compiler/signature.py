@@ -28,7 +28,8 @@ class PythonScalar(Enum):
     BOOL = "bool"  # one word: 0 or 1
     INT = "int"  # one word, signed
     LARGE_INT = "large int"  # one word, unsigned: 2**63 to 2**64 - 1
-    FLOAT = "float"  # two words: its bits as float64, then rounded to float32
+    # Two words: its bits as float64; then as two float32, rounded to nearest and (above that) to odd.
+    FLOAT = "float"
     COMPLEX = "complex"  # four words: each part as a float
 
 

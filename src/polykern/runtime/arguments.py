@@ -116,7 +116,9 @@ def scalar_words(value: int | float | complex | np.generic, name: str) -> tuple[
             single = struct.pack("<f", value)
         except OverflowError:
             single = struct.pack("<f", math.copysign(math.inf, value))
-        return PythonScalar.FLOAT, list(struct.unpack("<qI", struct.pack("<d", value) + single))
+        back = struct.unpack("<f", single)[0]
+        odd = int.from_bytes(single, "little") - (abs(back) > abs(value)) | (back != value)
+        return PythonScalar.FLOAT, list(struct.unpack("<qq", struct.pack("<d4sI", value, single, odd)))
     if isinstance(value, bool):
         return PythonScalar.BOOL, [int(value)]
     if not -(2**63) <= value < 2**64:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polykern.compiler.printing import EMPTY_HEADER, OUTPUT_WORDS, Header, Template, text_of
+from polykern.compiler.printing import EMPTY_HEADER, OUTPUT_TYPE, OUTPUT_WORDS, Header, Template, text_of
 from polykern.runtime import ordering, transfers
 from polykern.runtime.array import allocate
 from polykern.runtime.layout import contiguous
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from polykern.runtime.arguments import Arguments
     from polykern.runtime.streams import Stream
 
-_WORD = np.dtype(np.uint64)
+_WORD = OUTPUT_TYPE.dtype
 
 
 def _words(output: View, count: int) -> View:

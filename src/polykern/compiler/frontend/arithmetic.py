@@ -199,7 +199,7 @@ def _divide_python_ints(context: Context, left: Operand, right: Operand) -> Oper
     rare = builder.unary("rarely", builder.not_(exact))
 
     def exactly() -> Operand:
-        return context.call(prelude.exact_quotient, as_large(context, left), as_large(context, right))
+        return weak(large_integers.true_quotient(builder, as_large(context, left), as_large(context, right)))
 
     return choose(context, rare, exactly, plainly)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ _PARTS = {FLOAT16: (U16,), BFLOAT16: (U16,), **{type: (part, part) for part, typ
 _BY_NAME = {type.name: type for type in _PARTS}
 
 
+@cache
 def scalar_type(dtype: np.dtype[Any]) -> ir.Type | None:
     """The type of a dtype, if that is a number of the language."""
     return from_dtype(dtype) or (_BY_NAME.get(dtype.name) if dtype.isnative else None)

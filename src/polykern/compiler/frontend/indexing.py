@@ -216,8 +216,8 @@ def tuple_item(context: Context, sequence: Tuple, index: Index) -> Operand:
         return items[min(max(position.data, 0), len(items) - 1)]
     kinds = {kind_or_none(context, item) if constant_of(item) is not None else None for item in items}
     if len(items) > _MOST_CHOICES and len(kinds) == 1 and (kind := kinds.pop()) and kind != LARGE_INT:
-        table = np.array([constant_of(item) for item in items], kind.type.dtype)
-        table.flags.writeable = False
+        content = np.array([constant_of(item) for item in items], kind.type.dtype).tobytes()
+        table = np.frombuffer(content, kind.type.dtype)
         element = elements.read(context, elements.row(context, context.table(table, "tuple"), position))
         return kind.number(unchecked(context, element, kind.type))
     return _bisect(context, items, position, 0, len(items))

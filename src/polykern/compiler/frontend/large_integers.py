@@ -11,6 +11,7 @@ from polykern.compiler import ir
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import TOO_LARGE
 from polykern.compiler.frontend.values import LargeInt, Number, Operand, weak
+from polykern.compiler.ir.idioms import when
 
 _SIGN = 1 << 63
 _MOST_DEFERRED = 32  # operations in an expression that is computed again
@@ -30,7 +31,7 @@ def defer(
     size = 1 + sum(context.as_large[value][1] for value in values if value in context.as_large)
     grows = op in ("lshift", "mul") or (op in ("add", "or", "xor") and size > 1)
     if grows and size <= _MOST_DEFERRED and isinstance(result, Number) and result.value not in values:
-        context.as_large.setdefault(result.value, (again, size))
+        context.as_large[result.value] = again, size
 
 
 def _result(context: Context, low: ir.Value, negative: ir.Value, fits: ir.Value = ir.TRUE) -> LargeInt:
@@ -93,6 +94,35 @@ def divide(context: Context, left: LargeInt, right: LargeInt) -> tuple[LargeInt,
         return _result(context, low, builder.and_(negative, builder.cast(size, ir.BOOL)))
 
     return signed(quotient, differ), signed(rest, right.negative)
+
+
+def true_quotient(builder: ir.Builder, left: LargeInt, right: LargeInt) -> ir.Value:
+    """`left / right` as a float64, rounded once: long division to 62 bits, and one more for all the rest."""
+    sizes = magnitude(builder, left), magnitude(builder, right)
+    shifts = [builder.unary("clz", size) for size in sizes]
+    dividend, divisor = (builder.binary("shift_left", *pair) for pair in zip(sizes, shifts, strict=True))
+    initial = [dividend, ir.FALSE, ir.constant(ir.U64, 0), ir.constant(ir.I32, 63)]
+    rest, carry, quotient, count = parameters = [ir.Value("merge", value.type) for value in initial]
+    end = ir.Scope()
+    with builder.nested() as whole:
+        with builder.nested(repeats=True) as trip:
+            with when(builder, builder.compare("eq", count, 0)):
+                is_inexact = builder.or_(carry, builder.cast(rest, ir.BOOL))
+                builder.jump(end, [builder.or_(quotient, builder.cast(is_inexact, ir.U64))])
+            goes = builder.or_(carry, builder.compare("ge", rest, divisor))
+            left_over = builder.select(goes, builder.binary("sub", rest, divisor), rest)
+            following = [
+                builder.binary("shift_left", left_over, 1),
+                builder.compare("ge", left_over, _SIGN),
+                builder.or_(builder.binary("shift_left", quotient, 1), builder.cast(goes, ir.U64)),
+                builder.binary("sub", count, 1),
+            ]
+        builder.loop(parameters, initial, trip, following)
+    (digits,) = builder.close(end, whole, [ir.Value("merge", ir.U64)])
+    exponent = builder.binary("add", builder.binary("sub", shifts[1], shifts[0]), 1023 - 62)
+    scale = builder.emit("bitcast", ir.F64, (builder.binary("shift_left", exponent, 52),))
+    size = builder.binary("mul", builder.cast(digits, ir.F64), scale)
+    return _negated_if(builder, builder.binary("xor", left.negative, right.negative), size)
 
 
 def bitwise(context: Context, op: str, left: LargeInt, right: LargeInt) -> Operand:

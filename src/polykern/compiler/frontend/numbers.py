@@ -32,6 +32,7 @@ from polykern.compiler.frontend.values import (
     Tuple,
     View,
     describe,
+    is_record,
     weak,
 )
 from polykern.compiler.ir.types import UNSIGNED
@@ -90,6 +91,7 @@ def any_kind_of(context: Context, operand: Operand) -> Kind:
     if kind := kind_or_none(context, operand):
         return kind
     hint = ": a kernel works on single elements, so index it" if isinstance(operand, View) else ""
+    hint = ": take one of its fields" if is_record(operand) else hint
     context.fail(f"expected a number here, not {describe(operand)}{hint}")
 
 
@@ -208,6 +210,9 @@ def _narrow_bits(context: Context, operand: Operand, type: ir.Type) -> ir.Value:
     match operand:
         case Narrow(own, bits) if own is type:
             return bits
+        case Number(value, weak=True) if value.op == "word" and value.type is ir.F64:
+            odd = builder.binary("shift_right", ir.nodes.word(ir.U64, value.data.number + 1), 32)
+            return narrow_floats.narrow(builder, from_bits(builder, odd, ir.F32), type)
         case Number(value):
             return narrow_floats.narrow(builder, value, type)
         case Known(int() | float() as number):

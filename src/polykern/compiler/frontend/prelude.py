@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from polykern.language.atomics import atomic_cas, atomic_load
-from polykern.language.intrinsics import bitcast, clz, fma
+from polykern.language.intrinsics import bitcast, fma
+from polykern.language.maths.formats import exact_sum
 
 
 def modulo(a: Any, b: Any) -> Any:
@@ -49,7 +50,8 @@ def greatest_common_divisor(a: Any, b: Any) -> Any:
 
 
 def sign(value: Any, one: Any) -> Any:
-    return one if value > 0 else 0 - one if value < 0 else 0 * one if value == 0 else value
+    zero = value if value.dtype.name == "bfloat16" else 0 * one  # Only ml_dtypes keeps a zero's sign.
+    return one if value > 0 else 0 - one if value < 0 else zero if value == 0 else value
 
 
 def minimum(a: Any, b: Any) -> Any:
@@ -139,20 +141,6 @@ def truncated_remainder(a: Any, b: Any) -> Any:
     return rest - b if rest != 0 and (a < 0) != (b < 0) else rest
 
 
-def exact_quotient(a: Any, b: Any) -> Any:
-    """`a / b` for Python ints that a float64 may not hold: long division to 62 bits and a sticky one."""
-    rest, divisor = np.uint64(abs(a)), np.uint64(abs(b))
-    exponent = clz(divisor) - clz(rest) - 62
-    rest, divisor = rest << np.uint64(clz(rest)), divisor << np.uint64(clz(divisor))
-    quotient, carry = np.int64(0), np.False_
-    for _ in range(63):
-        goes = carry | (rest >= divisor)
-        quotient, rest = 2 * quotient + goes, rest - divisor * goes
-        carry, rest = rest >> 63 != 0, rest << 1
-    size = float(quotient | carry | (rest != 0)) * float(bitcast((exponent + 1023) << 52, np.float64))
-    return -size if (a < 0) != (b < 0) else size
-
-
 # Rounding
 
 
@@ -180,15 +168,9 @@ def round_to_multiple(n: Any, step: Any) -> Any:
     return (quotient + (2 * rest + (quotient & 1) > step)) * step
 
 
-def _exact_sum(a: Any, b: Any) -> Any:
-    total = a + b
-    share = total - a
-    return total, (a - (total - share)) + (b - share)
-
-
 def fma_to_odd(a: Any, b: Any, c: Any) -> Any:
     """For an exact product. The last bit is set if any was lost, so that rounding again does no harm."""
-    total, error = _exact_sum(a * b, c)
+    total, error = exact_sum(a * b, c)
     bits = bitcast(total, np.int32 if total.itemsize == 4 else np.int64)
     is_inexact = abs(error) > 0
     return bitcast(bits - (is_inexact & ((error < 0) != (total < 0))) | is_inexact, total.dtype)
@@ -200,18 +182,29 @@ def exact_total(numbers: Any) -> Any:
     for number in numbers:
         lesser: Any = ()
         for partial in partials:
-            number, error = _exact_sum(number, partial)
+            number, error = exact_sum(number, partial)
             lesser += (error,)
         partials = (*lesser, number)
     total = error = below = 0.0
     for partial in partials[::-1]:
         if error == 0:
-            total, error = _exact_sum(total, partial)
+            total, error = exact_sum(total, partial)
         elif below == 0:
             below = partial
     if below != 0 and (below < 0) == (error < 0) and (total + 2 * error) - total == 2 * error:
         total += 2 * error  # What looked like a tie is none.
     return total if math.isfinite(total) else sum(numbers)
+
+
+def sum_of_products(left: Any, right: Any) -> Any:
+    """`math.sumprod`, which for Python floats rounds only the total."""
+    total = sum(a * b for a, b in zip(left, right, strict=True))
+    if type(total) is not float:
+        return total
+    terms: Any = ()
+    for a, b in zip(left, right, strict=True):
+        terms += float(a) * b, fma(float(a), b, -float(a) * b)
+    return exact_total(terms) if math.isfinite(total) else total
 
 
 # Neighbouring floats
@@ -235,8 +228,8 @@ def ulp(size: Any) -> Any:
 
 
 def spacing(x: Any) -> Any:
-    """NumPy's is the step away from zero, except that for float16 it is the step up."""
-    goes_down = x < 0 and type(x) is not np.float16
+    """The step away from zero, but for float16 the step up. Only ml_dtypes counts -0.0 as negative."""
+    goes_down = np.signbit(x) if x.dtype.name == "bfloat16" else x < 0 and type(x) is not np.float16
     return np.nextafter(x, type(x)(-math.inf) if goes_down else math.inf) - x if np.isfinite(x) else x - x
 
 

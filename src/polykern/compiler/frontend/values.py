@@ -201,7 +201,7 @@ def describe(operand: Operand) -> str:
         case Text() | OneOf():
             return "a string made at run time"
         case View() if is_record(operand):
-            return f"a record of {operand.dtype}"
+            return f"a record ({', '.join(operand.dtype.names or ())})"
         case Zip():
             return "an iterator"
         case LargeInt():

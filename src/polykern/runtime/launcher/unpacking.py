@@ -149,7 +149,11 @@ class _StepWriter:
 
         def python_float() -> None:
             f.store(value, self.words)
-            code.put(single_bits, self.words, 1)
+            back = f.cast("fpext", single, F64)
+            grew = f.compare("ogt", f.intrinsic("fabs", back), f.intrinsic("fabs", value))
+            odd = f.sub(single_bits, f.resize(grew, I64, signed=False))
+            odd = f.or_(odd, f.resize(f.compare("une", back, value), I64, signed=False))
+            code.put(f.or_(single_bits, f.binary("shl", odd, 32)), self.words, 1)
 
         def float32() -> None:
             fits = f.compare("une", f.intrinsic("fabs", single), math.inf)

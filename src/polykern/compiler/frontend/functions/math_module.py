@@ -170,3 +170,7 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
 }
 if hasattr(math, "fma"):
     HANDLERS[math.fma] = lambda context, x, y, z, /: apply("fma", context, x, y, z)
+if hasattr(math, "sumprod"):
+    HANDLERS[math.sumprod] = lambda context, p, q, /: context.call(
+        prelude.sum_of_products, Tuple(items_of(context, p)), Tuple(items_of(context, q))
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from polykern.compiler import ir
 from polykern.compiler.frontend import complex_numbers, prelude
 from polykern.compiler.frontend.context import Context
-from polykern.compiler.frontend.dtypes import is_complex
+from polykern.compiler.frontend.dtypes import BFLOAT16, is_complex
 from polykern.compiler.frontend.functions.numpy_scalars import ufunc
 from polykern.compiler.frontend.numbers import (
     PYTHON_INT,
@@ -39,6 +39,8 @@ def _strong(context: Context, operand: Operand) -> Operand:
 def _clip(context: Context, a: Operand, a_min: Operand, a_max: Operand) -> Operand:
     """Python ints beyond an integer's type limit nothing, as in NumPy."""
     type, result = kind_of(context, a).type, _strong(context, a)
+    if type is BFLOAT16 and not (is_none(a_min) or is_none(a_max)):  # ml_dtypes has no clip of its own
+        result = as_kind(context, a, Kind(ir.F32))
     for name, limit, inner in ("maximum", a_min, "max"), ("minimum", a_max, "min"):
         if is_none(limit):
             continue
@@ -99,6 +101,8 @@ def _nan_to_num(
     kind = Kind(kind_of(context, x).type)
     if not kind.type.is_float:
         return _strong(context, x)
+    if kind.type is BFLOAT16:
+        context.fail("np.nan_to_num() leaves a bfloat16 as it is: convert it to float32 first")
     infinity = as_kind(context, Known(np.inf), kind)
     largest = ufunc("nextafter", context, infinity, ZERO)
     ends = (largest, posinf), (ufunc("negative", context, largest), neginf)
