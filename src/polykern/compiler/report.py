@@ -8,6 +8,7 @@ from polykern.compiler import ir
 from polykern.compiler.guards import Condition
 from polykern.compiler.ir.text import render
 from polykern.compiler.plan import Target
+from polykern.compiler.printing import OUTPUT_TYPE
 from polykern.compiler.signature import (
     ArgumentType,
     ArrayType,
@@ -16,6 +17,7 @@ from polykern.compiler.signature import (
     NumpyScalar,
     TupleType,
     placed,
+    total_words,
 )
 from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.trace import Trace
@@ -28,6 +30,8 @@ def report(trace: Trace, target: Target, compiled: Compiled, guard: Condition) -
     words = {Word.GLOBAL_SIZE + d: f"global_size({d})" for d in range(trace.signature.rank)}
     for name, (type, first) in arguments:
         words.update(_word_names(name, type, first))
+    if trace.prints:
+        words.update(_word_names("print", OUTPUT_TYPE, total_words(trace.signature)))
     float64 = (
         trace.locations[v]
         for v in ir.instructions(trace.kernel.body)

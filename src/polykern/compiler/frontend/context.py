@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable, Sequence
 from enum import Enum
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -264,11 +264,13 @@ class Context:
             self.fail(
                 f"{name} is a {type(array).__name__}: only a plain read-only ndarray can be compiled in"
             )
-        owner: object = array
+        views, owner = [], cast(object, array)
         while isinstance(owner, np.ndarray) and not owner.flags.writeable:
-            self.watch(_Flags(owner), "writeable", False)
+            views.append(owner)
             owner = owner.base
-        if not (owner is None or isinstance(owner, bytes)):
+        if owner is None:  # The last of them owns the memory, and may be made writable again.
+            self.watch(_Flags(views[-1]), "writeable", False)
+        elif not isinstance(owner, bytes):
             self.fail(
                 f"the array {name} could change after the kernel is compiled: pass it as an argument, or "
                 f"make it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"

@@ -14,6 +14,7 @@ from polykern.compiler.frontend.values import NONE, Known, Operand, describe, is
 from polykern.compiler.ir import places
 from polykern.compiler.printing import OUTPUT_WORDS, Header
 from polykern.compiler.signature import ArrayWords, total_words
+from polykern.spec import MAX_WORDS
 
 
 def _line(separator: str | None, end: str | None, *objects: object) -> str:
@@ -43,6 +44,8 @@ def _work_item(context: Context) -> ir.Value:
 def _append(context: Context, words: list[ir.Value]) -> None:
     builder = context.builder
     layout = ArrayWords.at(total_words(context.signature), 1)
+    if layout.strides.stop > MAX_WORDS:
+        context.fail("this kernel has too many arguments to print: put its numbers in an array")
     output = context.output = context.output or ir.Buffer("the output of print", ir.U64, layout)
 
     def update(op: str, field: Header, value: ir.Value) -> ir.Value:
