@@ -76,8 +76,8 @@ def with_triton(library, arguments):
     return _statement("kernel[(1,)](a, x, y, out, n)", kernel, arguments)
 
 
-def with_driver(own_stream, library, arguments):
-    """The floor: machine code that calls cuLaunchKernel in a loop."""
+def with_driver(library, arguments):
+    """The floor: machine code that calls cuLaunchKernel in a loop, on the default stream as polykern does."""
     from polykern.native import toolchain
     from polykern.native.builder import I32, PTR, Module, constant
 
@@ -96,7 +96,6 @@ def with_driver(own_stream, library, arguments):
     prototype = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, ctypes.c_int)
     driver = ctypes.CDLL("libcuda.so.1")
     kernel = library.cupy.RawKernel(CUDA, "run").kernel
-    stream = library.cupy.cuda.Stream(null=not own_stream, non_blocking=own_stream)
     a, *arrays = arguments
     values = [ctypes.c_float(a), *(ctypes.c_void_p(array.data.ptr) for array in arrays), ctypes.c_int(ITEMS)]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
@@ -104,7 +103,7 @@ def with_driver(own_stream, library, arguments):
     def launches(count, alive=values):
         run = prototype(code["loop"])
         start = time.perf_counter()
-        if status := run(driver.cuLaunchKernel, kernel.ptr, stream.ptr, addresses, count):
+        if status := run(driver.cuLaunchKernel, kernel.ptr, None, addresses, count):
             raise RuntimeError(f"cuLaunchKernel returned {status}")
         return time.perf_counter() - start
 
@@ -165,8 +164,7 @@ ARRAYS = {
 RIVALS = {
     "cpu": [("numba serial", "numba", with_numba)],
     "cuda": [
-        ("native loop", "cupy", partial(with_driver, True)),
-        ("native loop, default stream", "cupy", partial(with_driver, False)),
+        ("native loop", "cupy", with_driver),
         ("cupy", "cupy", with_cupy),
         ("triton", "triton", with_triton),
     ],
@@ -179,7 +177,7 @@ TARGETS = {
     ],
     "cuda": [
         Target("within 0.5 µs", "native loop", slack=0.5e-6),
-        Target("within 0.5 µs", "native loop, default stream", slack=0.5e-6, subject="polykern, tensors"),
+        Target("within 0.5 µs", "native loop", slack=0.5e-6, subject="polykern, tensors"),
         faster(2.5, "triton"),
         faster(2.5, "triton")._replace(subject="polykern, tensors"),
     ],

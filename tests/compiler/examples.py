@@ -86,6 +86,13 @@ def slices(x, weights, skipped, out):
     out[i] = total
 
 
+@example((100,), VECTOR(), VECTOR())
+def in_tiles(x, out):
+    i = pk.global_id(0)
+    for start in range(0, x.size, 10):
+        out[i] += x[start + i % 10]
+
+
 def inside(i, n):
     if i < 0:
         return False

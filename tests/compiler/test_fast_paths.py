@@ -94,6 +94,21 @@ def test_the_edges_of_rows(device, width, radius):
     )
 
 
+def test_whole_tiles_are_assumed_only_while_they_are(device):
+    @pk.kernel
+    def tiled(x, out):
+        for start in range(0, x.size, 4):
+            out[pk.global_id(0)] += x[start + pk.global_id(0) % 4]
+
+    x, out = pk.asarray(np.ones(16), device=device), pk.zeros(4, device=device)
+    for length in 8, 8, 8, 12, 16:
+        tiled.launch(4, x[:length], out)
+    assert out.numpy().tolist() == [13] * 4
+    with pytest.raises(IndexError, match="index 15"):
+        tiled.launch(4, x[:15], out)
+        device.wait()
+
+
 @pk.kernel
 def sparse(starts, columns, x, out):
     i, total = pk.global_id(0), 0

@@ -11,27 +11,34 @@ Term: TypeAlias = tuple[int, tuple[int, ...]]
 
 
 class Condition(NamedTuple):
-    """`sum`: the terms add up to at least zero. `all`, `any`: of the conditions in `parts`."""
+    """`all`, `any`: of the conditions in `parts`. `sum`: the terms add up to at least zero; or, given a
+    `modulus`, to a multiple of it if that is positive, and to no multiple if it is negative."""
 
     kind: Literal["sum", "all", "any"]
     terms: tuple[Term, ...] = ()
     parts: tuple[Condition, ...] = ()
+    modulus: int = 0
 
     def holds(self, words: Sequence[int]) -> bool:
         if self.kind == "sum":
-            return sum(c * math.prod(words[w] for w in factors) for c, factors in self.terms) >= 0
+            total = sum(c * math.prod(words[w] for w in factors) for c, factors in self.terms)
+            return (total % self.modulus == 0) == (self.modulus > 0) if self.modulus else total >= 0
         results = (part.holds(words) for part in self.parts)
         return all(results) if self.kind == "all" else any(results)
 
     def negated(self) -> Condition:
+        if self.modulus:
+            return self._replace(modulus=-self.modulus)
         if self.kind == "sum":
             return at_least_zero([(-c, factors) for c, factors in self.terms] + [(-1, ())])
         return (any_of if self.kind == "all" else all_of)(part.negated() for part in self.parts)
 
     @staticmethod
     def from_json(data: Any) -> Condition:
-        kind, terms, parts = data
-        return Condition(kind, tuple((c, tuple(f)) for c, f in terms), tuple(map(Condition.from_json, parts)))
+        kind, terms, parts, modulus = data
+        return Condition(
+            kind, tuple((c, tuple(f)) for c, f in terms), tuple(map(Condition.from_json, parts)), modulus
+        )
 
 
 ALWAYS = Condition("all")
@@ -47,6 +54,16 @@ def at_least_zero(terms: Iterable[Term]) -> Condition:
     if not any(c for factors, c in sums.items() if factors):
         return ALWAYS if sums.get((), 0) >= 0 else NEVER
     return Condition("sum", tuple((c, factors) for factors, c in sorted(sums.items()) if c))
+
+
+def is_multiple(terms: Iterable[Term], modulus: int) -> Condition:
+    """The condition that a polynomial, with no two terms alike, is a multiple of a positive number."""
+    left = tuple(
+        sorted(((c % modulus, factors) for c, factors in terms if c % modulus), key=lambda term: term[1])
+    )
+    if not any(factors for _, factors in left):
+        return NEVER if left else ALWAYS
+    return Condition("sum", left, modulus=modulus)
 
 
 def all_of(parts: Iterable[Condition]) -> Condition:
@@ -65,7 +82,7 @@ def _combine(kind: Literal["all", "any"], parts: Iterable[Condition], decisive: 
         if part == decisive:
             return decisive
         for member in part.parts if part.kind == kind else (part,):
-            key = tuple(term for term in member.terms if term[1]) or member
+            key = tuple(term for term in member.terms if term[1] and not member.modulus) or member
             kept[key] = pick(kept.get(key, member), member, key=_constant_term)
     return next(iter(kept.values())) if len(kept) == 1 else Condition(kind, parts=tuple(kept.values()))
 

@@ -108,4 +108,6 @@ def _show(condition: Condition, words: dict[int, str]) -> str:
             or "0"
         )
 
+    if condition.modulus:
+        return f"({side(1)}) % {abs(condition.modulus)} {'==' if condition.modulus > 0 else '!='} 0"
     return f"{side(-1)} <= {side(1)}"

@@ -17,7 +17,7 @@ from polykern.compiler.analysis.intervals import Interval
 from polykern.compiler.analysis.paths import Case, Path
 from polykern.compiler.analysis.polynomials import Polynomial
 from polykern.compiler.analysis.ranges import Ranges
-from polykern.compiler.guards import ALWAYS, NEVER, Condition, all_of, any_of, at_least_zero
+from polykern.compiler.guards import ALWAYS, NEVER, Condition, all_of, any_of, at_least_zero, is_multiple
 from polykern.compiler.ir.nodes import defined_in
 from polykern.compiler.ir.operations import WRAPPING
 from polykern.compiler.ir.places import global_size
@@ -26,6 +26,7 @@ from polykern.spec import MAX_RANK, MAX_WORDS, Word
 _STEPS = 120  # for one claim
 _MOST_TERMS = 12
 _MOST_CASES = 6
+_LONGEST_TILE = 1 << 20
 _UNLIKELY_SIZE = 2**29  # a condition that needs a size this large is not worth testing
 _FIRST_VALUE = MAX_WORDS  # within a level, leaves come first
 _LEVEL_BITS = 64
@@ -40,11 +41,12 @@ class _Known(NamedTuple):
 
 
 class _Bound(NamedTuple):
-    """That `factor * atom + rest >= 0`, if the `provided` polynomial is at least zero too."""
+    """That `factor * atom + rest >= 0`, if `provided` is at least zero too and the condition holds."""
 
     factor: Polynomial
     rest: Polynomial
     provided: Polynomial | None = None
+    condition: Condition = ALWAYS
 
 
 Knowledge: TypeAlias = Mapping[int, tuple[_Known, ...]]
@@ -190,11 +192,20 @@ class Prover:
             factor, rest = polynomial.split(atom)
             if not nonzero:
                 yield _Bound(factor, rest)
+                yield from self._last_whole_step(value, factor, rest)
             else:
                 yield from (_Bound(factor, rest - 1, polynomial), _Bound(-factor, -rest - 1, -polynomial))
         yield from self._bounds_by_definition(value)
         low, high = self._ranges.of(value)
         yield from (_Bound(_ONE, Polynomial.number(-low)), _Bound(-_ONE, Polynomial.number(high)))
+
+    def _last_whole_step(self, value: ir.Value, factor: Polynomial, rest: Polynomial) -> Iterator[_Bound]:
+        """In `range(0, n, 16)`, the counter stays a whole step under `n` if that is a multiple of 16."""
+        low, high = self._ranges.steps.get(value) or (0, 0)
+        if 1 < low == high <= _LONGEST_TILE and factor.constant == -1:
+            length = rest + 1 - self.polynomial(self._ranges.initial[value])
+            if length.latest < MAX_WORDS and (whole := is_multiple(length.listed(), low)) != NEVER:
+                yield _Bound(factor, rest + 1 - low, condition=whole)
 
     def _bounds_by_definition(self, value: ir.Value) -> Iterator[_Bound]:
         if value.op in ("global_id", "group_id"):
@@ -301,7 +312,7 @@ class Prover:
             proof = self._prove((rest + 1) * scale - bound.rest * size - 1, known)
             if proof != NEVER:
                 provided = self._prove(bound.provided, others) if bound.provided else ALWAYS
-                yield all_of((signed, provided, self._prove(scale - 1, known), proof))
+                yield all_of((signed, provided, bound.condition, self._prove(scale - 1, known), proof))
         if cases := self._cases(self._atoms[atom], known):
             yield all_of(self._prove(factor * value + rest, then) for value, then in cases)
 

@@ -27,7 +27,7 @@ class Operation(NamedTuple):
 
 
 OPERATIONS: dict[str, Operation] = {
-    # Integers wrap. On floats, `data` is True where the operation may be fused with another.
+    # Integers wrap, unless `data` is `NO_WRAP`. On floats, `data` is True where the operation may be fused.
     **dict.fromkeys(("add", "sub", "mul"), Operation("NN:N")),
     **dict.fromkeys(("neg", "abs"), Operation("N:N")),
     # Arithmetic of Python ints. `data` is the site of its overflow, or None if it is known not to overflow.
@@ -93,6 +93,9 @@ OPERATIONS: dict[str, Operation] = {
     # The same, for a fault that matters only if the result, which is the first operand, is used.
     "checked": Operation("Tb*:T", Effect.GUARDED),
 }
+
+NO_WRAP = "no wrap"
+"""Marks a signed sum that is known to fit wherever its result is used."""
 
 COMMUTATIVE = frozenset(
     {"add", "mul", "exact_add", "exact_mul", "min", "max", "and", "or", "xor", "eq", "ne"}

@@ -13,7 +13,7 @@ from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.prover import Prover
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import Condition, all_of
-from polykern.compiler.ir.operations import ACCESSES, WRAPPING
+from polykern.compiler.ir.operations import ACCESSES, NO_WRAP, WRAPPING
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes import divisions
 from polykern.compiler.passes.settings import Settings
@@ -32,6 +32,7 @@ _ON_WHOLE_VALUES = (
     "shift_right",
     "cast",
 )
+_LONGEST_COUNT = 1 << 30
 _LARGEST_FACTOR = 1 << 12
 
 
@@ -56,6 +57,8 @@ class _Narrowing(Rewriter):
         self._small = kernel.small
         self._ranges = Ranges(kernel)
         self._lanes = Lanes(kernel) if settings.runs_gangs else None
+        self._steps: set[ir.Value] = set()
+        self._counters: set[ir.Value] = set()
         self._assumed: set[ir.Value] = set()
         self._demand = demanded_bits(kernel, enough=self._enough)
         if self._assume_products_fit(kernel, settings):
@@ -133,9 +136,22 @@ class _Narrowing(Rewriter):
             builder.cast(arg, narrow if narrow and _is_wide(before.type) else before.type)
             for arg, before in zip(args, old.args, strict=True)
         )
+        if op == "add" and narrow is ir.I32 and old in self._steps:
+            return builder.binary(op, args[0], args[1], NO_WRAP)
         if op in ("floor_divide", "modulo"):
             return divisions.divide(builder, op, args[0], args[1], bounds)
         return builder.emit(op, narrow if narrow and _is_wide(old.type) else old.type, args, old.data)
+
+    def loop(self, old: ir.Loop) -> None:
+        """Told that a counter's sums do not wrap, LLVM can count the trips and fold steps into addresses."""
+        for parameter, following in zip(old.parameters, old.following, strict=True):
+            if self._ranges.steps.get(parameter) and following in self._ranges.faithful and not self._lanes:
+                bounds = self._ranges.of(following), *self._ranges.operands[following]
+                if _narrow_type(*bounds) is ir.I32:
+                    self._steps.add(following)
+                if max(map(abs, self._ranges.of(parameter))) <= _LONGEST_COUNT:
+                    self._counters.add(parameter)
+        super().loop(old)
 
     def _computing_type(self, old: ir.Value, bounds: list[Interval]) -> ir.Type | None:
         """The 32-bit type in which an instruction can work instead of a 64-bit one."""
@@ -168,6 +184,13 @@ class _Narrowing(Rewriter):
         if access.data not in self._small or self._stays_wide(access.args[0]):
             return self.builder.cast(offset, ir.I64)
         variable, constant = self._split(self.builder.cast(offset, ir.I32))
+        counters = (self.replacements.get(counter) for counter in self._counters)
+        if (
+            variable.op == "add"
+            and abs(constant) <= _LARGEST_FACTOR
+            and any(c in variable.args for c in counters)
+        ):
+            variable = self.builder.binary("add", variable.args[0], variable.args[1], NO_WRAP)
         return self.builder.binary("add", variable, constant)
 
     def _split(self, value: ir.Value, depth: int = 4) -> tuple[ir.Value, int]:

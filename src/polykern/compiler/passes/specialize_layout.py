@@ -17,7 +17,7 @@ from polykern.compiler.passes.settings import Settings
 from polykern.spec import Word
 
 MODEST = 700_000_000  # three of these add up within 32 bits
-SMALL_SPAN = 2**31 - 2**24  # in elements; the rest is room for the offsets of a gang's idle lanes
+SMALL_SPAN = 2**30 - 2**24  # in elements; an offset and a loop's counter still add up within 32 bits
 
 
 def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
@@ -35,7 +34,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     values, lanes, module = list(ir.instructions(kernel.body)), Lanes(kernel), Module()
     cost = sum(OPERATIONS[value.op].cost for value in values)
     items = _items_per_thread(kernel, values, lanes) if cost <= _LONGEST_REPEATED else 1
-    machine = Gpu(kernel, module, Gang(items), Aliasing(assumptions))
+    machine = Gpu(kernel, module, Gang(items), lanes, assumptions)
     _write_entry(machine, lanes)
     llvm = toolchain.machine("nvptx64-nvidia-cuda", _architecture(target))
     is_simple = not (has_loops(kernel.body) or kernel.local_size or kernel.epilogue)

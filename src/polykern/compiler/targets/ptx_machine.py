@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.analysis.counted_loops import counted
+from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.guards import Assumptions, is_multiple
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, WRITES
 from polykern.compiler.targets.interface import ENTRY
@@ -29,16 +32,30 @@ from polykern.native.builder import (
 from polykern.spec import Word
 
 _GLOBAL, _SHARED = 1, 3
+_WIDEST_LOAD = 16  # bytes
 _LONGEST_UNROLLED = 64  # instructions
 _APPROXIMATIONS = {"rsqrt": "rsqrt.approx.f", "sqrt": "sqrt.approx.f", "divide": "div.full"}
+
+
+def _read_in_turn(kernel: ir.Kernel) -> Iterator[ir.Buffer]:
+    """The buffers that a loop reads from the start, one element in each trip, alike in all work-items."""
+    loops = (counted(statement) for statement in ir.walk(kernel.body) if isinstance(statement, ir.Loop))
+    for loop in loops:
+        if loop and loop.start.op == "constant":
+            yield from (
+                v.data for v in ir.instructions(loop.rest) if v.op == "load" and v.args[0] is loop.counter
+            )
 
 
 class Gpu(Machine):
     memory_space = _GLOBAL
 
-    def __init__(self, kernel: ir.Kernel, module: Module, gang: Gang, aliasing: Aliasing) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, module: Module, gang: Gang, lanes: Lanes, assumptions: Assumptions
+    ) -> None:
         values = list(ir.instructions([*kernel.body, *kernel.epilogue]))
         accesses = [value for value in values if value.op in ACCESSES and value.data.words]
+        aliasing = Aliasing(assumptions)
         buffers = list(dict.fromkeys(access.data for access in accesses))
         written = {access.data for access in accesses if access.op in WRITES | ATOMICS}
         # A buffer that shares no written memory may be read through the read-only cache, and out of order.
@@ -55,6 +72,11 @@ class Gpu(Machine):
             types[index] = pointer(_GLOBAL)
         for buffer in unaliased:
             attributes[buffer.words.address] = "noalias"
+        for buffer in dict.fromkeys(
+            _read_in_turn(kernel)
+        ):  # so that several trips' elements come in one load
+            if buffer.words and assumptions.wish(is_multiple([(1, (buffer.words.address,))], _WIDEST_LOAD)):
+                attributes[buffer.words.address] += f" align {_WIDEST_LOAD}"
         shape = ",".join(map(str, reversed(kernel.local_size or ())))
         function = module.function(
             ENTRY,
@@ -69,7 +91,8 @@ class Gpu(Machine):
         self._read_only = unaliased - written
         self._can_fault = any(value.op == "check" for value in values)
         self._places: dict[ir.Buffer, Value | int] = {}
-        self._shared = module.external("local_memory", _SHARED)
+        self._shared: Value | None = None
+        self._lanes = lanes
 
     def register(self, name: str, axis: int) -> Value:
         return self.function.call(f"llvm.nvvm.read.ptx.sreg.{name}.{'xyz'[axis]}", I32)
@@ -98,7 +121,10 @@ class Gpu(Machine):
                 else self.function.allocate(stored_type(buffer.type), max(buffer.length, 1), 16)
             )
         place = self._places[buffer]
-        return self.function.offset(self._shared, place) if isinstance(place, int) else place
+        if isinstance(place, Value):
+            return place
+        self._shared = self._shared or self.function.module.external("local_memory", _SHARED)
+        return self.function.offset(self._shared, place)
 
     def atomic(self, access: ir.Value, address: Value, operands: Sequence[Value]) -> Value:
         return atomics.shared(
@@ -172,8 +198,9 @@ class Gpu(Machine):
     def loop_notes(self, loop: ir.Loop) -> str:
         """Unrolling lets the loads of several trips be in flight together, and share address registers."""
         ops = [value.op for value in ir.instructions(loop.body)]
-        if has_loops(loop.body) or len(ops) > _LONGEST_UNROLLED or "load" not in ops or "barrier" in ops:
+        loads = [value for value in ir.instructions(loop.body) if value.op == "load"]
+        if has_loops(loop.body) or len(ops) > _LONGEST_UNROLLED or not loads or "barrier" in ops:
             return ""
-        count = 8 if len(ops) <= _LONGEST_UNROLLED // 2 else 4
+        count = 8 if len(ops) <= _LONGEST_UNROLLED // 2 and not any(map(self._lanes.varies, loads)) else 4
         hint = f'distinct !{{{{self}}, !{{!"llvm.loop.unroll.count", i32 {count}}}}}'
         return f", !llvm.loop {self.function.module.metadata(hint)}"

@@ -84,6 +84,11 @@ def _define_evaluate(module: Module) -> Function:
             code.require(f.not_(overflowed))
             product.set(value)
         total.set(f.add(total.get(), f.resize(product.get(), I128, signed=True)))
+    with f.if_(f.compare("ne", modulus := test.word("modulus"), 0), likely=False):
+        low = f.resize(total.get(), I64, signed=True)
+        code.require_equal(f.resize(low, I128, signed=True), total.get())
+        is_multiple = f.compare("eq", f.binary("srem", low, modulus), 0)
+        f.ret(f.resize(f.compare("eq", is_multiple, f.compare("sgt", modulus, 0)), I64, signed=False))
     return code.finish(f.resize(f.compare("sge", total.get(), 0), I64, signed=False), Verdict.UNKNOWN)
 
 

@@ -128,6 +128,7 @@ class Test(NamedTuple):
     depends: int
     constant_low: int  # the term without factors, in 128 bits
     constant_high: int
+    modulus: int
     terms: tuple[Term, ...]
     parts: tuple[Test, ...]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from polykern.compiler import ir
+from polykern.compiler.ir.operations import NO_WRAP
 from polykern.native.builder import F16, F32, F64, I1, Function, Type, Value, constant, integer
 
 # For signed integers, unsigned integers and bools, and floats.
@@ -42,7 +43,7 @@ def emit(f: Function, value: ir.Value, args: list[Value]) -> Value:
     if op == "rsqrt":
         return f.binary("fdiv", constant(first.type, 1), f.intrinsic("sqrt", first))
     if op in _BINARY:
-        return f.binary(_BINARY[op][column], *args)
+        return f.binary(_BINARY[op][column] + (" nsw" if value.data is NO_WRAP else ""), *args)
     if op in _PREDICATES:
         return f.compare(_PREDICATES[op][column], *args)
     if op in _INTRINSICS:
