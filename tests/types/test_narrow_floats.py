@@ -34,12 +34,14 @@ def converts_as_numpy(device, source, type):
         assert not wrong(target, source.astype(type)).any()
 
 
+@pytest.mark.compiled_only("all 65,536 numbers")
 def test_every_number_widens_exactly(device, narrow):
     for type in np.float32, np.float64, np.bool_, *NARROW:
         converts_as_numpy(device, every(narrow), type)
 
 
 @pytest.mark.parametrize("wide", [np.float32, np.float64])
+@pytest.mark.compiled_only("a few work-items for each of 65,536 numbers")
 def test_floats_beside_every_tie_are_rounded_once(device, narrow, wide):
     with oracle.quiet():
         sizes = every(narrow)[: 1 << 15].astype(np.float64)

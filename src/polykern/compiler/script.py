@@ -1,6 +1,6 @@
 """The image of the python target, and what it asks of the adapter that runs it.
 
-Numbers cross this boundary as NumPy scalars, and offsets as Python ints that count elements.
+Numbers cross this boundary as NumPy scalars. An access's offset counts numbers of its own type.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Memory(Protocol):
     """The elements of one argument, table, local array or private array."""
 
-    layout: tuple[tuple[int, ...], tuple[int, ...]] | None  # the shape and strides of the whole array
+    layout: tuple[tuple[int, ...], tuple[int, ...]] | None  # the whole array's shape and strides
 
     def load(self, item: Any, offset: int, dtype: np.dtype[Any], location: Location) -> Any: ...
 
@@ -45,11 +45,11 @@ class WorkItem(Protocol):
     group_id: tuple[int, ...]
     words: list[int]
 
-    def argument(self, name: str, dtype: np.dtype[Any], words: ArrayWords) -> Memory: ...
+    def argument(self, name: str, words: ArrayWords) -> Memory: ...
 
-    def table(self, name: str, dtype: np.dtype[Any], content: bytes) -> Memory: ...
+    def table(self, name: str, content: bytes) -> Memory: ...
 
-    def allocate(self, name: str, dtype: np.dtype[Any], length: int, space: str) -> Memory: ...
+    def allocate(self, name: str, nbytes: int, space: str) -> Memory: ...
 
     def fence(self) -> None: ...
 
@@ -60,16 +60,24 @@ class WorkItem(Protocol):
 
 
 class Array:
-    """What a kernel's variable holds for an array. At a debugger's prompt it acts as a NumPy array."""
+    """What a kernel's variable holds for an array or a record. At a debugger's prompt it acts as NumPy's."""
 
-    __slots__ = ("memory", "offset", "shape", "steps")
+    __slots__ = ("dtype", "memory", "offset", "shape", "strides")
 
-    def __init__(self, memory: Memory, offset: int, shape: tuple[int, ...], steps: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        memory: Memory,
+        dtype: np.dtype[Any],
+        offset: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+    ) -> None:
         self.memory = memory
-        self.offset = offset
+        self.dtype = dtype
+        self.offset = offset  # in bytes, as the strides are
         self.shape = shape
-        self.steps = steps
-        memory.layout = memory.layout or (shape, steps)  # the first array over any memory is all of it
+        self.strides = strides
+        memory.layout = memory.layout or (shape, strides)  # The first array is all of it.
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """A copy, which stays valid when the launch's memory is gone."""
@@ -84,10 +92,10 @@ class Array:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.__array__(), name)
+        return self[name][()] if name in (self.dtype.names or ()) else getattr(self.__array__(), name)
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return self.shape[0] if self.shape else len(self.dtype.names or ())
 
     def __repr__(self) -> str:
         return repr(self.memory.view(self))

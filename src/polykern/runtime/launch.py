@@ -90,7 +90,7 @@ class Dispatcher(launcher.Table):
         if info.target not in families:
             families[info.target] = family_of(trace, info.target)
         launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
-        if not trace.prints:
+        if not trace.prints or info.target.is_source:  # CPython prints at once.
             return self._start(launch)
 
         from polykern.runtime import printing

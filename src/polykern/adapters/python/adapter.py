@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import platform
-import sys
 from collections.abc import Sequence
 from functools import partial
 
@@ -38,8 +37,7 @@ def _generate_submit() -> Module:
 def _run(variant: Variant, address: int) -> None:
     assert variant.script
     words = list((ctypes.c_int64 * variant.plan.words).from_address(address))
-    # At a debugger's prompt tracing is suspended once more, and greenlets must all switch at one depth.
-    sys.call_tracing(hidden(Launch(variant.plan, variant.script, words).run), ())
+    Launch(variant.plan, variant.script, words).run()
 
 
 class PythonContext(CpuContext):

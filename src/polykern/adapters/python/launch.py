@@ -9,6 +9,7 @@ import math
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
+from traceback import walk_stack
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -77,27 +78,26 @@ class WorkItem:
         RUNNING.set(self)
         self.launch.function(*self.launch.arguments)
 
-    def argument(self, name: str, dtype: np.dtype[Any], words: ArrayWords) -> Memory:
-        launch, address, low, high = self.launch, *(self.words[index] for index in words[:3])  # type: ignore[call-overload]
-        elements = np.frombuffer((ctypes.c_char * (high - low)).from_address(low), np.uint8)
+    def argument(self, name: str, words: ArrayWords) -> Memory:
+        launch = self.launch
+        address, low, high = launch.words[words.address], launch.words[words.low], launch.words[words.high]
+        elements = np.frombuffer(memoryview((ctypes.c_uint8 * (high - low)).from_address(low)), np.uint8)
         is_written = any(start < high and low < end for start, end in launch.written)
-        launch.borrowed.append(
-            Memory(name, dtype, elements, address - low, launch.shadow if is_written else None)
-        )
+        launch.borrowed.append(Memory(name, elements, address - low, launch.shadow if is_written else None))
         return launch.borrowed[-1]
 
-    def table(self, name: str, dtype: np.dtype[Any], content: bytes) -> Memory:
-        return Memory(name, dtype, np.frombuffer(content, np.uint8), 0, None)
+    def table(self, name: str, content: bytes) -> Memory:
+        return Memory(name, np.frombuffer(content, np.uint8), 0, None)
 
-    def allocate(self, name: str, dtype: np.dtype[Any], length: int, space: str) -> Memory:
+    def allocate(self, name: str, nbytes: int, space: str) -> Memory:
         """A group's work-items all make the same local arrays, in the same order."""
         if space == "private":
-            return Memory(name, dtype, np.zeros(length * dtype.itemsize, np.uint8), 0, None)
+            return Memory(name, np.zeros(nbytes, np.uint8), 0, None)
         arrays, number = self.group.arrays, self._local_arrays
         self._local_arrays += 1
         if number not in arrays:
             shadow = Shadow(self.launch.describe, fences=self.launch.script.fences)
-            memory = Memory(name, dtype, np.zeros(length * dtype.itemsize, np.uint8), 0, shadow)
+            memory = Memory(name, np.zeros(nbytes, np.uint8), 0, shadow)
             arrays[number] = [memory] * len(self.group.items)
         return arrays[number].pop() if len(arrays[number]) > 1 else arrays.pop(number)[0]
 
@@ -113,7 +113,7 @@ class WorkItem:
             if op == "barrier":
                 Clock.meet([item.clock for item in group.items])
             self.launch.ready += group.items
-        self.launch.scheduler.switch()
+        self._pause()
         return group.results[self.index]
 
     def after_atomic(self, seen: object) -> None:
@@ -123,7 +123,15 @@ class WorkItem:
         if self._patience <= 0 and self.greenlet:
             self._patience = _PATIENCE
             self.launch.paused.append(self)
-            self.launch.scheduler.switch()
+            self._pause()
+
+    def _pause(self) -> None:
+        """A debugger that starts meanwhile traces new frames and its own stack, so it is told of this one."""
+        before = sys.gettrace()
+        self.launch.scheduler.switch()
+        if (tracer := sys.gettrace()) is not before:
+            for frame, _ in walk_stack(sys._getframe()):
+                frame.f_trace = tracer  # type: ignore[assignment]
 
     def fault(self, site: Site, *values: int) -> Error:
         record = [0] * Record.VALUES
@@ -196,7 +204,7 @@ class Launch:
             yield group
 
     def _interleave(self, groups: Iterator[Group]) -> None:
-        """More groups start when none can go on, in case the paused work-items are waiting for one of them."""
+        """More groups start when none can go on, in case the paused work-items are waiting for those."""
         from greenlet import getcurrent, greenlet
 
         self.scheduler, ready = getcurrent(), self.ready

@@ -22,11 +22,8 @@ _atomic = threading.RLock()  # Launches on other threads may share an array.
 class Memory:
     """A `compiler.script.Memory`. `origin` is the byte at which element 0 lies. No shadow means no races."""
 
-    def __init__(
-        self, name: str, dtype: np.dtype[Any], content: NDArray[np.uint8], origin: int, shadow: Shadow | None
-    ) -> None:
+    def __init__(self, name: str, content: NDArray[np.uint8], origin: int, shadow: Shadow | None) -> None:
         self.name = name
-        self.dtype = dtype
         self.layout: tuple[tuple[int, ...], tuple[int, ...]] | None = None
         self.owner: object = None
         self._content: NDArray[np.uint8] | None = content
@@ -65,16 +62,14 @@ class Memory:
         if self._content is None:
             raise Error(f"the array {self.name} belongs to a launch that has finished")
         if 0 in array.shape:
-            return np.empty(array.shape, self.dtype)
-        size = self.dtype.itemsize
-        strides = [step * size for step in array.steps]
-        return np.ndarray(array.shape, self.dtype, self._content, self._origin + array.offset * size, strides)
+            return np.empty(array.shape, array.dtype)
+        return np.ndarray(array.shape, array.dtype, self._content, self._origin + array.offset, array.strides)
 
     def describe(self, address: int) -> str:
         """The element that holds a byte."""
         assert self.layout
         shape, steps = self.layout
-        rest, index = (address - self._address + self._origin) // self.dtype.itemsize, [0] * len(shape)
+        rest, index = address - self._address + self._origin, [0] * len(shape)
         for d in sorted(range(len(shape)), key=lambda d: -abs(steps[d])):
             if steps[d]:
                 count = min(rest // abs(steps[d]), shape[d] - 1)

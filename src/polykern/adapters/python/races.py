@@ -97,8 +97,8 @@ class Clock:
 
     def fence(self) -> None:
         self.fences += 1
-        seen = [{channel: writes for channel, (writes, _) in self.seen.items()}]
-        self.known = _all_merged([self.known, *seen, *(released for _, released in self.seen.values())])
+        seen: Knowledge = {channel: writes for channel, (writes, _) in self.seen.items()}
+        self.known = _all_merged([self.known, seen, *(released for _, released in self.seen.values())])
         self.seen = {}
         self.released = _merged(self.known, {self.item: self.fences, self.group: self.barriers})
 

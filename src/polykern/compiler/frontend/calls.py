@@ -146,6 +146,8 @@ def _inline(context: Context, frame: Frame, variables: dict[str, Operand]) -> Op
         else [ast.copy_location(ast.Return(node.body), node.body)]
     )
     frame.variables = variables
+    if context.delegate and not frame.is_library:
+        return context.delegate(frame)
     frame.local_names = frozenset(assigned_names(body))
     calling, context.node = context.node, node
     context.frames.append(frame)

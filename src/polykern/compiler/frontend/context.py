@@ -104,10 +104,14 @@ class Context:
         self.watches: dict[tuple[int, str], Watch] = {}
         self.locations: dict[ir.Value, Location] = {}  # of stores and of float64 values
         self.loop_depth = 0
+        self.statements_read = 0
         self.iterators: dict[int, tuple[Operand, int]] = {}  # by id, with the depth at which it is usable
         self.uses_groups = False
         self.breakpoint: Location | None = None
         self.journal: list[Note] | None = None
+        # Set while the python target reads one operation: CPython then runs the user's functions, and prints.
+        self.delegate: Callable[[Frame], Operand] | None = None
+        self.printer: Callable[[Operand], None] | None = None
         self.prints: list[Template] = []
         self.output: ir.Buffer | None = None  # where `print` writes
         self.terms: dict[int, tuple[Operand, Operand, Operand]] = {}  # by the id of each sum or product

@@ -31,7 +31,15 @@ def as_function(context: Context, callee: Operand, node: ast.GeneratorExp) -> as
         return None
     if any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node)):
         context.fail(":= in a generator expression is not supported in kernels: use a for loop")
-    parameters, step, result = _REDUCED.get(callee.object, _COLLECTED)
+    return _function(node, _REDUCED.get(callee.object, _COLLECTED))
+
+
+def _function(node: ast.GeneratorExp, pattern: tuple[str, str, str]) -> ast.FunctionDef:
+    """It is kept on the node, so that each reading of the generator meets the same tree."""
+    made: dict[object, ast.FunctionDef] = vars(node).setdefault("functions", {})
+    if pattern in made:
+        return made[pattern]
+    parameters, step, result = pattern
     function = ast.parse(f"def generator(first, {parameters}):\n {step}\n return {result}").body[0]
     assert isinstance(function, ast.FunctionDef)
     _Filling(node).visit(function)
@@ -42,11 +50,11 @@ def as_function(context: Context, callee: Operand, node: ast.GeneratorExp) -> as
         source = clause.iter
         if clause is node.generators[0]:
             source = ast.copy_location(ast.Name(_PRIVATE["first"], ast.Load()), source)
-        if not is_reduced(callee):  # Only a loop over a tuple is sure to be unrolled.
+        if pattern is _COLLECTED:  # Only a loop over a tuple is sure to be unrolled.
             source = ast.copy_location(ast.Tuple([ast.Starred(source, ast.Load())], ast.Load()), source)
         statement = ast.copy_location(ast.For(clause.target, source, [statement], []), node)
     function.name, function.body[0] = "<genexpr>", statement
-    return function
+    return made.setdefault(pattern, function)
 
 
 class _Filling(ast.NodeTransformer):

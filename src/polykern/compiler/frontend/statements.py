@@ -17,7 +17,7 @@ from polykern.compiler.frontend.numbers import kind_or_none
 from polykern.compiler.frontend.values import NONE, UNBOUND, Operand, View, describe, is_none
 from polykern.spec import FaultKind
 
-MAX_INSTRUCTIONS = 100_000
+MAX_INSTRUCTIONS = 30_000  # a statement counts as one too, since it may build none
 _ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
 
 
@@ -31,7 +31,8 @@ class Statements(Expressions):
                 break
             context.node = statement
             context.note("statement")
-            if context.builder.count > MAX_INSTRUCTIONS:
+            context.statements_read += 1
+            if context.builder.count + context.statements_read > MAX_INSTRUCTIONS:
                 context.fail(
                     f"the kernel is too large: with its helpers inlined it passes the limit of "
                     f"{MAX_INSTRUCTIONS} operations. Replace repeated calls by a loop, or split the kernel"
@@ -89,7 +90,7 @@ class Statements(Expressions):
 
     def _assert(self, node: ast.Assert) -> None:
         context, holds = self.context, self.condition(node.test)
-        given = node.msg or ast.Constant(f"assertion failed: {ast.unparse(node.test)}")
+        given = node.msg or ast.Constant(default_message(node))
 
         def check() -> None:
             message = texts.fault_message(context, self.evaluate(given))
@@ -170,6 +171,10 @@ class Statements(Expressions):
         assigned = assigned_names([node.target if isinstance(node, ast.For) else node.test, *node.body])
         loops.loop(context, loops.LoopParts(iteration, assigned, test, body, lambda: self.run(node.orelse)))
         context.note("break")
+
+
+def default_message(node: ast.Assert) -> str:
+    return f"assertion failed: {ast.unparse(node.test)}"
 
 
 def _refuse_narrow_sum(context: Context, name: str, before: Operand) -> None:

@@ -13,7 +13,7 @@ from polykern.compiler import ir
 from polykern.compiler.frontend.agreement import check_agreement
 from polykern.compiler.frontend.arguments import argument
 from polykern.compiler.frontend.calls import call, call_function
-from polykern.compiler.frontend.context import Context, Note
+from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import unchecked
 from polykern.compiler.frontend.values import Number, Operand, Tuple
 from polykern.compiler.ir.operations import WRITES
@@ -29,11 +29,11 @@ from polykern.errors import CompileError
 
 
 def trace(
-    function: Callable[..., Any], signature: Signature, options: Options, journal: list[Note] | None = None
+    function: Callable[..., Any], signature: Signature, options: Options, context: Context | None = None
 ) -> Trace:
+    """A caller that wants to look at the context afterwards supplies a new one."""
     assert isinstance(function, FunctionType)
-    context = Context(signature, options, call)
-    context.journal = journal
+    context = context or Context(signature, options, call)
     names = function.__code__.co_varnames
     arguments = launch_arguments(context, names)
     with nesting_limit():

@@ -27,8 +27,12 @@ def _print(
     for operand in sep, end:
         if not (is_none(operand) or is_string(operand)):
             context.fail(f"sep and end must be strings, not {describe(operand)}")
+    line = texts.text(context, _line, sep, end, *operands)
+    if context.printer:
+        context.printer(line)
+        return NONE
     words = [ir.constant(ir.U64, len(context.prints)), _work_item(context)]
-    context.prints.append(texts.template(context, texts.text(context, _line, sep, end, *operands), words))
+    context.prints.append(texts.template(context, line, words))
     _append(context, words)
     return NONE
 

@@ -8,33 +8,32 @@ runs as Python (`emitter`). So the language's meaning is written only once, in t
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from polykern.compiler import frontend, ir
+from polykern.compiler.frontend.calls import call
+from polykern.compiler.frontend.context import Context
 from polykern.compiler.guards import ALWAYS
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ATOMICS, COLLECTIVES
 from polykern.compiler.plan import Plan, Variant
 from polykern.compiler.script import Script
+from polykern.compiler.signature import total_words
 from polykern.compiler.targets.python import replay
 from polykern.compiler.targets.python.instances import Reading
 from polykern.compiler.targets.python.instrument import instrument
 from polykern.compiler.trace import Trace
 from polykern.spec import ImageFormat
 
-if TYPE_CHECKING:
-    from polykern.compiler.frontend.context import Note
-
 
 def build(trace: Trace) -> Variant:
     """Indices are always checked: a debugger should find the access that `boundscheck=False` lets by."""
-    journal: list[Note] = []
-    trace = frontend.trace(trace.function, trace.signature, trace.options._replace(boundscheck=True), journal)
-    reading, kernel = Reading(trace, journal), trace.kernel
+    context = Context(trace.signature, trace.options._replace(boundscheck=True), call)
+    context.journal = []
+    trace = frontend.trace(trace.function, context.signature, context.options, context)
+    reading, kernel = Reading(trace, context.journal, context.as_large), trace.kernel
     reading.functions = instrument(reading)
     ops, loops = {value.op for value in ir.instructions(kernel.body)}, has_loops(kernel.body)
     script = Script(
-        reading.functions[trace.function],
+        reading.functions[reading.root.frame.function],
         replay.arguments(reading.root),
         reading.root,
         trace.written,
@@ -46,7 +45,7 @@ def build(trace: Trace) -> Variant:
         "",
         kernel.name,
         kernel.rank,
-        kernel.words,
+        total_words(trace.signature),
         ALWAYS,
         (),
         1,

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import ast
+import ctypes
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from polykern.compiler import ir
-from polykern.compiler.frontend.values import Known, LargeInt, Method, Number, Operand, Tuple, View
+from polykern.compiler.frontend.values import Known, Method, Number, Operand, Tuple, View
 from polykern.compiler.script import Array, WorkItem
 from polykern.compiler.targets.python import replay
-from polykern.compiler.targets.python.instances import Instance, Merge, Point
+from polykern.compiler.targets.python.instances import Instance, Merge, Point, is_converted
 from polykern.compiler.targets.python.operands import Zipped
 from polykern.errors import Error
 from polykern.language.intrinsics import RUNNING
@@ -69,10 +72,11 @@ class _Stores:
     __setitem__ = hidden(lambda key, value: operate(*key, value))
 
 
-def keep(value: object) -> object:
-    """Hold the middle of `a < b < c` for the second comparison."""
-    RUNNING.get().kept = value
-    return value
+def decide(step: Step, *operands: object) -> object:
+    """An operation whose last operand may be needed again at once, as `b` is in `a < b < c`."""
+    result = operate(step, *operands)
+    RUNNING.get().kept = operands[-1]
+    return result
 
 
 def kept() -> object:
@@ -91,8 +95,13 @@ def callee(step: Step, function: Any) -> Any:
     if entered.frame.parent:  # defined in the kernel, and so instrumented with it
         return function
     helper = instance.reading.functions[entered.frame.function]
-    is_method = isinstance(instance.notes[step.anchor]["call"][0], Method)
+    is_method = isinstance(instance.calls[step.anchor][0][0], Method)
     return MethodType(helper, function.__self__) if is_method else helper
+
+
+def enters(step: Step, node: ast.AST) -> bool:
+    """Whether a call enters this definition."""
+    return _return_to(RUNNING.get(), step.anchor).entered[step.anchor][0].frame.node is node
 
 
 def enter(step: Step) -> dict[str, object]:
@@ -108,10 +117,10 @@ def leave(step: Step, result: object) -> object:
     return _returned(item, entered, result) if entered else result
 
 
-def invoke(item: WorkItem, entered: Instance, *arguments: object) -> object:
+def invoke(item: WorkItem, entered: Instance, function: Any, /, *given: object, **keywords: object) -> object:
     """Call a helper from within an operation."""
     item.instance = entered
-    return _returned(item, entered, visible(entered.reading.functions[entered.frame.function])(*arguments))
+    return _returned(item, entered, visible(function)(*given, **keywords))
 
 
 def _returned(item: WorkItem, entered: Instance, result: object) -> object:
@@ -122,16 +131,14 @@ def _returned(item: WorkItem, entered: Instance, result: object) -> object:
 # Loops
 
 
-def iterate(node: ast.For, iterable: object, *merged: object) -> Iterator[object]:
+def iterate(node: ast.For, iterable: object, *after: object) -> Iterator[object]:
     item = RUNNING.get()
     instance = _return_to(item, node.iter)
-    return map(_advance, itertools.repeat(_items(item, instance, node, iterable)))
+    # This form of `iter` swallows the StopIteration, at which a debugger would stop.
+    return map(itemgetter(0), iter(hidden(_items(item, instance, node, iterable).__next__), None))
 
 
-_advance = hidden(next)
-
-
-def _items(item: WorkItem, outer: Instance, node: ast.For, iterable: object) -> Iterator[object]:
+def _items(item: WorkItem, outer: Instance, node: ast.For, iterable: object) -> Iterator[tuple[object]]:
     states = zip(*_counters(iterable), strict=False)
     for trip in outer.trips.get(node) or itertools.repeat(outer):
         item.instance = trip
@@ -139,7 +146,7 @@ def _items(item: WorkItem, outer: Instance, node: ast.For, iterable: object) -> 
             return
         if node not in trip.operations:
             trip.operations[node] = replay.item(outer, trip, node)
-        yield trip.operations[node](item, iterable, state)
+        yield (trip.operations[node](item, iterable, state),)
 
 
 def _counters(iterable: Any) -> Iterator[Iterable[int]]:
@@ -160,26 +167,28 @@ def _merge_at(item: WorkItem, point: Point) -> tuple[Instance, Merge] | None:
     return (instance, instance.merges[point]) if instance else None
 
 
-def merges(point: Point, name: str) -> bool:
-    """Whether a variable has a type here, and so is bound."""
-    found = _merge_at(RUNNING.get(), point)
-    return bool(found and is_converted(found[1].variables.get(name)))
+def _merge_variables(point: Point) -> None:
+    """Give the calling frame's variables the types that they have once the paths have met."""
+    item, frame = RUNNING.get(), sys._getframe(1)
+    if found := _merge_at(item, point):
+        (instance, merge), variables = found, frame.f_locals
+        for name, operand in merge.variables.items():
+            variables[name] = _converted(item, instance, merge, variables[name], operand)
+        if sys.version_info < (3, 13):  # Until then, `f_locals` is a copy.
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
 
 
-def merged(point: Point, name: str | None, value: object, *variables: object) -> object:
-    """A variable's value, or with no name the expression's, in the type that the merge gives it."""
+class _Merges:
+    """`merges[point]` is no call, because Python 3.13.0 miscompiles calls that belong to no line."""
+
+    __getitem__ = hidden(_merge_variables)
+
+
+def merged(point: Point, value: object, *after: object) -> object:
+    """An expression's value, in the type that it has once the paths have met."""
     item = RUNNING.get()
-    if not (found := _merge_at(item, point)):
-        return value
-    instance, merge = found
-    return _converted(item, instance, merge, value, merge.variables[name] if name else merge.result)
-
-
-def is_converted(operand: Operand | None) -> bool:
-    """Whether the object for an operand may have to change where paths meet."""
-    if isinstance(operand, Known):
-        return isinstance(operand.object, int | float | complex)
-    return isinstance(operand, Tuple | View | Number | LargeInt)
+    found = _merge_at(item, point)
+    return _converted(item, *found, value, found[1].result) if found else value
 
 
 def _converted(
@@ -195,8 +204,9 @@ def _converted(
             return tuple.__new__(cls, (_converted(item, instance, merge, *pair) for pair in pairs))
         case View() if isinstance(value, np.ndarray):  # compiled in, and so far only named
             table = np.array(value, order="C")
-            steps = tuple(stride // table.itemsize for stride in table.strides)
-            return Array(item.table("", table.dtype, table.tobytes()), 0, table.shape, steps)
+            return Array(item.table("", table.tobytes()), table.dtype, 0, table.shape, table.strides)
+        case Number(own) if own in instance.reading.deferred:  # the same on every path
+            return value
         case View():
             return value
     assert operand
@@ -206,9 +216,11 @@ def _converted(
     return instance.operations[key](item, value)
 
 
-def first(value: object, *merged: object) -> object:
+def first(value: object, *after: object) -> object:
     return value
 
 
-_FUNCTIONS = operate, fetch, update, keep, kept, callee, enter, leave, iterate, merges, merged, first
-HOOKS = type("Hooks", (), {"stores": _Stores(), **{f.__name__: hidden(f) for f in _FUNCTIONS}})
+_FUNCTIONS = operate, fetch, update, decide, kept, callee, enters, enter, leave, iterate, merged, first
+HOOKS = type(
+    "Hooks", (), {"stores": _Stores(), "merges": _Merges(), **{f.__name__: hidden(f) for f in _FUNCTIONS}}
+)

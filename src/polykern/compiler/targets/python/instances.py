@@ -9,21 +9,35 @@ from __future__ import annotations
 import ast
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.demand import EXACT, demanded_bits
+from polykern.compiler.analysis.demand import demanded_bits
 from polykern.compiler.frontend.context import Frame, Note
-from polykern.compiler.frontend.values import Known, Operand
-from polykern.compiler.ir.operations import WRAPPING
-from polykern.compiler.plan import Site
+from polykern.compiler.frontend.names import assigned_names
+from polykern.compiler.frontend.values import (
+    Closure,
+    Complex,
+    Known,
+    LargeInt,
+    Method,
+    Narrow,
+    Number,
+    Operand,
+    Tuple,
+    View,
+)
 from polykern.compiler.trace import Trace
 from polykern.spec import FaultKind
 
 Point: TypeAlias = tuple[ast.AST, str | int]
 """Where paths meet: a loop's "entry", "continue", "repeat" or "break", or the n-th branch of other syntax."""
+
+
+Deferred: TypeAlias = Mapping[ir.Value, tuple[object, int]]
+"""The Python ints that are computed again with their top bit where needed (see `large_integers.defer`)."""
 
 
 class Merge(NamedTuple):
@@ -32,6 +46,13 @@ class Merge(NamedTuple):
     note: Note
     variables: dict[str, Operand]
     result: Operand | None
+
+
+def is_converted(operand: Operand | None) -> bool:
+    """Whether the object for an operand may have to change where paths meet."""
+    if isinstance(operand, Known):
+        return isinstance(operand.object, int | float | complex)
+    return isinstance(operand, Tuple | View | Number | Narrow | Complex | LargeInt)
 
 
 class Instance:
@@ -43,26 +64,38 @@ class Instance:
         self.parent = parent
         self.notes: dict[ast.AST, dict[str, Any]] = {}  # for each node, the first data of each event
         self.merges: dict[Point, Merge] = {}
-        self.calls: dict[ast.AST, list[Instance]] = {}
+        self.calls: dict[ast.AST, list[Any]] = {}  # the callee, arguments and keywords of each call
+        self.entered: dict[ast.AST, list[Instance]] = {}
+        self.after: ast.AST | None = parent.latest if parent else None  # what the parent had evaluated last
+        self.latest: ast.AST | None = None
         self.trips: dict[ast.AST, list[Instance]] = {}
         self.returned: Merge | None = None
-        self.overflows: set[Site] = set()  # those that matter: more than the value's low bits is used
         self.races: dict[object, list[ir.Value]] = {}  # the checks before stores, by the store's location
         self.operations: dict[object, Callable[..., Any]] = {}  # made when first run
 
+    def add_merge(
+        self, point: Point, note: Note, result: Operand | None = None, unbound: Sequence[str] = ()
+    ) -> None:
+        names = (name for name in assigned_names([point[0]]) if name not in unbound)
+        variables = {name: note.variables[name] for name in names if is_converted(note.variables.get(name))}
+        self.merges[point] = Merge(note, variables, result)
+
     def helper(self, node: ast.AST) -> Instance | None:
         """The instance that a call expression enters, if its callee is the user's own function."""
-        if node not in self.calls:
+        entered = self.entered.get(node, [self])[0]
+        if entered is self or entered.after is node:
             return None
-        callee, entered = self.notes[node]["call"][0], self.calls[node][0]
-        return entered if not isinstance(callee, Known) or callee.object is entered.frame.function else None
+        callee = self.calls[node][0][0]
+        is_direct = isinstance(callee, Closure | Method) or callee.object is entered.frame.function
+        return entered if is_direct else None
 
 
 class Reading:
     """All the instances of a trace."""
 
-    def __init__(self, trace: Trace, journal: Sequence[Note]) -> None:
+    def __init__(self, trace: Trace, journal: Sequence[Note], deferred: Deferred) -> None:
         self.trace = trace
+        self.deferred = deferred
         self.root = self._current = Instance(self, journal[0].frame, None)
         self.instances = [self.root]
         self.functions: dict[FunctionType, FunctionType] = {}  # each one instrumented
@@ -75,7 +108,7 @@ class Reading:
         for note in journal[1:]:
             timeline.append((note.serial, self._current))
             self._add(note)
-        self._place_checks(timeline)
+        self._place_race_checks(timeline)
 
     def by_node(self) -> dict[ast.AST, list[Instance]]:
         """The instances in which each node was read."""
@@ -89,7 +122,7 @@ class Reading:
         current, node = self._current, note.node
         match note.event:
             case "enter":
-                self._open(note, current, current.calls.setdefault(self._calling, []))
+                self._open(note, current, current.entered.setdefault(self._calling, []))
             case "leave":
                 current.returned = Merge(note, {}, note.data)
                 self._current = current.parent or current
@@ -101,13 +134,16 @@ class Reading:
                 if note.data.op != "constant":
                     self._branches.append((node, self._branch_counts[current, node] - 1))
             case "merge":
-                current.merges[self._branches.pop()] = Merge(note, note.variables, note.data)
+                current.add_merge(self._branches.pop(), note, note.data)
             case "continue" | "repeat" | "break" | "item":
                 self._add_to_loop(note)
             case event:
                 current.notes.setdefault(node, {}).setdefault(event, note.data)
                 if event == "call":
+                    current.calls.setdefault(node, []).append(note.data)
                     self._calling = node
+                elif event == "value":
+                    current.latest = node
                 elif event == "statement" and isinstance(node, ast.For | ast.While):
                     self._loops.append((node, current))
 
@@ -125,21 +161,15 @@ class Reading:
             self._loops.pop()
             self._current = outer
         elif note.event == "repeat":
-            bound = {name: operand for name, operand in note.variables.items() if name not in note.data}
-            outer.merges[loop, "entry"] = Merge(note, bound, None)
-        self._current.merges[loop, note.event] = Merge(note, note.variables, None)
+            outer.add_merge((loop, "entry"), note, unbound=note.data)
+        self._current.add_merge((loop, note.event), note)
 
-    def _place_checks(self, timeline: Sequence[tuple[int, Instance]]) -> None:
-        """Some checks depend on the whole kernel, so that reading one operation again cannot tell."""
-
-        def instance_of(value: ir.Value) -> Instance:
-            return timeline[bisect.bisect(timeline, value.serial, key=lambda entry: entry[0])][1]
-
+    def _place_race_checks(self, timeline: Sequence[tuple[int, Instance]]) -> None:
+        """These come from an analysis of the whole kernel, so reading one store again leaves them out."""
         races: list[ir.Value] = []
         for value in ir.instructions(self.trace.kernel.body):
-            if value.op in ("checked", *WRAPPING) and value.data and self.demand.get(value) == EXACT:
-                instance_of(value).overflows.add(value.data)
-            elif value.op == "check" and value.data.kind is FaultKind.RACE:
+            if value.op == "check" and value.data.kind is FaultKind.RACE:
                 races.append(value)
             elif value.op == "store" and races:
-                instance_of(value).races[races[0].data.location], races = races, []
+                _, instance = timeline[bisect.bisect(timeline, value.serial, key=lambda entry: entry[0])]
+                instance.races[races[0].data.location], races = races, []

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import ast
 import copy
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
-from polykern.compiler.frontend.names import assigned_names
+from polykern.compiler.frontend.generators import is_reduced
 from polykern.compiler.frontend.source import FunctionNode, Source
-from polykern.compiler.frontend.values import Known
+from polykern.compiler.frontend.values import Known, Tuple
 from polykern.compiler.targets.python import replay
-from polykern.compiler.targets.python.hooks import HOOKS, Step, is_converted
+from polykern.compiler.targets.python.hooks import HOOKS, Step
 from polykern.compiler.targets.python.instances import Point, Reading
 
 Node = TypeVar("Node", bound=ast.AST)
@@ -62,38 +63,47 @@ class _Copier:
     def __init__(self, reading: Reading) -> None:
         self._instances = reading.by_node()
         self._objects: dict[str, object] = {}
+        self._generators: dict[object, FunctionNode] = {}
         self._loops: list[ast.stmt] = []
         self._merged: dict[Point, set[str]] = defaultdict(set)
         for instance in reading.instances:
             for point, merge in instance.merges.items():
-                self._merged[point].update(name for name, o in merge.variables.items() if is_converted(o))
+                self._merged[point].update(merge.variables)
 
     def function(self, function: FunctionType, source: Source) -> FunctionType:
-        """The definition is compiled inside another, which supplies its closure and is never run."""
-        original, node = function.__code__, self._definition(source.node)
-        module = ast.parse(f"def outer({', '.join(original.co_freevars)}): pass")
-        body: list[ast.stmt] = [_placed(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node]
-        if isinstance(node, ast.FunctionDef) and node.name not in original.co_freevars:
-            body.insert(0, _placed(ast.Global([node.name]), node))
-        module.body = [_with(module.body[0], body=body)]
-        code = compile(module, source.file, "exec", dont_inherit=True)
-        for _ in range(2):
-            code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
+        original = function.__code__
+        code = self._compiled(self._definition(source.node), original).replace(
+            co_qualname=original.co_qualname
+        )
         cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
-        code = self._linked(code.replace(co_qualname=original.co_qualname))
         closure = tuple(cells[name] for name in code.co_freevars)
         result = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
         result.__kwdefaults__ = function.__kwdefaults__
         return result
 
+    def _compiled(self, node: FunctionNode, like: CodeType) -> CodeType:
+        """The definition is compiled inside another, which supplies its free variables and is never run."""
+        module = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
+        body: list[ast.stmt] = [_placed(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node]
+        if isinstance(node, ast.FunctionDef) and node.name not in like.co_freevars:
+            body.insert(0, _placed(ast.Global([node.name]), node))
+        module.body = [_with(module.body[0], body=body)]
+        code = compile(module, like.co_filename, "exec", dont_inherit=True)
+        for _ in range(2):
+            code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
+        linked: CodeType = self._linked(code)
+        return linked
+
     def _linked(self, constant: Any) -> Any:
         if isinstance(constant, CodeType):
+            if marks := [each for each in constant.co_consts if each in self._generators]:
+                return self._compiled(self._generators[marks[0]], constant)
             return constant.replace(co_consts=self._linked(constant.co_consts))
         if type(constant) is tuple:
             return tuple(map(self._linked, constant))
         return self._objects.get(constant, constant) if isinstance(constant, str) else constant
 
-    def _object(self, value: object) -> ast.expr:
+    def _object(self, value: object) -> ast.Constant:
         """A string that `_linked` replaces."""
         self._objects[name := f"\0polykern {id(value)}"] = value
         return ast.Constant(name)
@@ -129,15 +139,9 @@ class _Copier:
     # Merges
 
     def _merge(self, point: Point) -> list[ast.expr]:
-        """Expressions that give each variable the type that it has once the paths have met."""
-
-        def convert(name: str) -> ast.expr:
-            value = self._hook("merged", point, ast.Constant(name), ast.Name(name, ast.Load()))
-            assignment = ast.NamedExpr(ast.Name(name, ast.Store()), value)
-            return ast.IfExp(self._hook("merges", point, ast.Constant(name)), assignment, ast.Constant(None))
-
-        names = self._merged.get(point)
-        return [convert(name) for name in assigned_names([point[0]]) if name in names] if names else []
+        """An expression that converts the variables, if any may need it."""
+        merges = ast.Attribute(self._object(HOOKS), "merges", ast.Load())
+        return [ast.Subscript(merges, self._object(point), ast.Load())] if self._merged.get(point) else []
 
     def _merge_statements(self, like: ast.AST | None, *points: Point) -> list[ast.stmt]:
         return [_placed(ast.Expr(each), like) for point in points for each in self._merge(point)]
@@ -146,7 +150,7 @@ class _Copier:
         variables = self._merge(point)
         if is_condition or point not in self._merged:
             return self._hook("first", value, *variables) if variables else value
-        return self._hook("merged", point, ast.Constant(None), value, *variables)
+        return self._hook("merged", point, value, *variables)
 
     # Statements
 
@@ -170,7 +174,9 @@ class _Copier:
                 yield ast.Pass()
             case ast.AugAssign(ast.Name() as target):
                 inputs = [_with(target, ctx=ast.Load()), node.value]
-                yield ast.Assign([target], self._operate(Step(node, replay.update, node, []), inputs))
+                yield ast.Assign(
+                    [target], self._operate(Step(node, replay.update_name, node, target), inputs)
+                )
             case ast.AugAssign(target):
                 inputs = _inputs(target)
                 step = Step(node, replay.expression, target, inputs)
@@ -194,9 +200,9 @@ class _Copier:
                 yield node
             case ast.Return(ast.expr() as value) | ast.Expr(value):
                 yield _with(node, value=self._expression(value))
-            case ast.Assert():
+            case ast.Assert() if not sys.flags.optimize:
                 inputs = [node.msg] if node.msg else []
-                failure = ast.Expr(self._operate(Step(node, replay.failure, node, inputs), inputs))
+                failure = ast.Expr(self._operate(Step(node, replay.failure, node), inputs))
                 yield ast.If(ast.UnaryOp(ast.Not(), self._condition(node.test)), [failure], [])
             case ast.FunctionDef():
                 yield self._definition(node)  # type: ignore[misc]
@@ -268,46 +274,87 @@ class _Copier:
         return self._operate(Step(node, replay.expression, node, _inputs(node)), _inputs(node))
 
     def _condition(self, node: ast.expr) -> ast.expr:
-        """Truth is CPython's to decide."""
+        """Truth is CPython's to decide, unless a tuple's class may."""
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return _with(node, operand=self._condition(node.operand))
         if isinstance(node, ast.BoolOp):
             return _placed(self._short_circuit(node, 0, is_condition=True), node)
+        if self._may_be_tuple(node):
+            return _placed(self._operate(Step(node, replay.truth, node, node), [node]), node)
         return self._expression(node)
+
+    def _may_be_tuple(self, node: ast.expr) -> bool:
+        return not self._is_always(node, "value", lambda operand: not isinstance(operand, Tuple))
 
     def _short_circuit(self, node: ast.BoolOp, position: int, *, is_condition: bool) -> ast.expr:
         first = (self._condition if is_condition else self._expression)(node.values[position])
         if position == len(node.values) - 1:
             return first
-        both = ast.BoolOp(
-            node.op, [first, self._short_circuit(node, position + 1, is_condition=is_condition)]
-        )
+        rest = self._short_circuit(node, position + 1, is_condition=is_condition)
+        both: ast.expr = ast.BoolOp(node.op, [first, rest])
+        if not is_condition and self._may_be_tuple(given := node.values[position]):
+            test, kept = (
+                self._hook("decide", Step(given, replay.truth, node, given), first),
+                self._hook("kept"),
+            )
+            both = ast.IfExp(test, kept, rest) if isinstance(node.op, ast.Or) else ast.IfExp(test, rest, kept)
         return self._joined((node, position), both, is_condition=is_condition)
 
     def _chain(self, node: ast.Compare, link: int, left: ast.expr) -> ast.expr:
         step, right = Step(node, replay.comparison, node, link), self._expression(node.comparators[link])
         if link == len(node.ops) - 1:
             return self._hook("operate", step, left, right)
-        first = self._hook("operate", step, left, self._hook("keep", right))
+        first = self._hook("decide", step, left, right)
         rest = self._chain(node, link + 1, self._hook("kept"))
         return self._joined((node, link), ast.BoolOp(ast.And(), [first, rest]))
 
     def _spread(self, node: ast.expr, entries: Sequence[ast.expr]) -> list[ast.expr]:
-        return [
-            ast.Starred(self._operate(Step(node, replay.items, node, entry.value), [entry.value]), ast.Load())
-            if isinstance(entry, ast.Starred)
-            else self._expression(entry)
-            for entry in entries
-        ]
+        def items(starred: ast.Starred) -> ast.expr:
+            step = Step(node, replay.items, node, starred.value)
+            return _placed(ast.Starred(self._operate(step, [starred.value]), ast.Load()), node)
+
+        return [items(each) if isinstance(each, ast.Starred) else self._expression(each) for each in entries]
 
     def _call(self, node: ast.Call) -> ast.expr:
         """A helper is called straight from its caller's frame, which is then the next one up."""
         function, step = self._expression(node.func), Step(node, replay.call, node)
         if self._is_always(node.func, "value", lambda o: isinstance(o, Known) and o.object is breakpoint):
             return _with(node, func=function)
-        given = self._spread(node, node.args)
         keywords = [_with(keyword, value=self._expression(keyword.value)) for keyword in node.keywords]
+        if node.args and isinstance(node.args[0], ast.GeneratorExp):
+            return self._call_on_generator(node, node.args[0], function, keywords)
+        given = self._spread(node, node.args)
         if not any(instance.helper(node) for instance in self._instances[node]):
             return self._hook("operate", step, function, *given, keywords=keywords)
-        keywords.append(ast.keyword(None, self._hook("enter", step)))
-        return self._hook("leave", step, ast.Call(self._hook("callee", step, function), given, keywords))
+        return self._enter(step, self._hook("callee", step, function), given, keywords)
+
+    def _enter(
+        self, step: Step, function: ast.expr, given: list[ast.expr], keywords: Sequence[ast.keyword] = ()
+    ) -> ast.expr:
+        last = ast.keyword(None, self._hook("enter", step))
+        return self._hook("leave", step, ast.Call(function, given, [*keywords, last]))
+
+    def _call_on_generator(
+        self, node: ast.Call, generator: ast.GeneratorExp, callee: ast.expr, keywords: list[ast.keyword]
+    ) -> ast.expr:
+        """The frontend reads a generator as a function, and which one depends on the callee."""
+        step, (clause, *others) = Step(node, replay.call, node, 1), generator.generators
+        source, rest = self._expression(clause.iter), self._spread(node, node.args[1:])
+        made = {
+            each.entered[node][0].frame.node: each.notes[node.func]["value"] for each in self._instances[node]
+        }
+        result = None
+        for definition, consumer in made.items():
+            # An expression can hold no `def`. This lambda captures the same variables, and gets its code.
+            mark = self._object(definition)
+            self._generators[mark.value] = self._definition(definition)
+            body = _with(generator, generators=[_with(clause, iter=_placed(mark, generator)), *others])
+            function = ast.Lambda(definition.args, body)
+            if is_reduced(consumer):
+                call = self._enter(step, function, [source, *rest, *(keyword.value for keyword in keywords)])
+            else:
+                items = self._enter(step, function, [source])
+                call = self._hook("operate", step, callee, items, *rest, keywords=keywords)
+            result = ast.IfExp(self._hook("enters", step, definition), call, result) if result else call
+        assert result
+        return result

@@ -7,26 +7,38 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from polykern.compiler import ir
+from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.dtypes import COMPLEX
+from polykern.compiler.frontend.numbers import TOO_LARGE
 from polykern.compiler.frontend.values import (
     Closure,
+    Complex,
     Known,
     LargeInt,
     Method,
+    Narrow,
     Number,
+    OneOf,
     Operand,
     Range,
     Slice,
+    Text,
     Tuple,
     View,
     Zip,
 )
+from polykern.compiler.printing import Record
 from polykern.compiler.script import Array
-from polykern.compiler.targets.python.arithmetic import from_python, to_numpy
+from polykern.compiler.signature import ArrayWords
+from polykern.compiler.targets.python.arithmetic import from_python, to_numpy, wrapped
 from polykern.compiler.targets.python.emitter import Emitter
+from polykern.compiler.targets.python.instances import Deferred
+
+_PYTHON_NUMBERS = {"b": "bool", "i": "int", "f": "float"}
 
 
 class Zipped(NamedTuple):
-    """What `zip` and `enumerate` give."""
+    """What `zip`, `enumerate` and `reversed` give."""
 
     parts: tuple[object, ...]
 
@@ -36,19 +48,41 @@ def _listed(texts: Iterable[str]) -> str:
 
 
 class Operands:
-    """Spells the conversions, for one function of an emitter."""
+    """Spells the conversions for one function. `given` collects the values that the spellings use.
 
-    def __init__(self, emitter: Emitter) -> None:
+    A deferred int is held with its top bit. If it has passed 64 bits, it is held as some number that has too,
+    and that has the same low bits.
+    """
+
+    def __init__(self, context: Context, emitter: Emitter, deferred: Deferred) -> None:
+        self.given: list[ir.Value] = []
+        self.closures: dict[object, str] = {}  # by their syntax
+        self._context = context
         self._emitter = emitter
-        self._closures: dict[int, str] = {}
+        self._deferred = deferred
+        self._texts: dict[int, str] = {}
+        self._in_full: dict[ir.Value, str] = {}
 
     def take(self, operand: Operand, text: str) -> Operand:
         """An operand of the same type, whose run-time parts are those of the object that `text` spells."""
+        constant = self._emitter.constant
         match operand:
+            case Number(value) if value in self._deferred and operand.weak:
+                return operand._replace(value=self._take_deferred(value, text))
             case Number(value):
                 return operand._replace(value=self._part(value, from_python(value.type, text)))
-            case LargeInt(low, negative):
-                return LargeInt(self._part(low, f"({text} % 2**64)"), self._part(negative, f"({text} < 0)"))
+            case Narrow(type, bits):
+                return Narrow(
+                    type, self._part(bits, f"int({constant(type.dtype.type)}({text}).view(np.uint16))")
+                )
+            case Complex(real, imag, weak):
+                real, imag = (
+                    self._part(value, from_python(value.type, f"{text}.{name}"))
+                    for name, value in (("real", real), ("imag", imag))
+                )
+                return Complex(real, imag, weak)
+            case LargeInt():
+                return self._take_large(operand, text)
             case Tuple(items):
                 return operand._replace(items=self._each(items, text))
             case Zip(parts):
@@ -57,63 +91,119 @@ class Operands:
                 return Range(*(self._part(v, f"{text}.{name}") for name, v in operand._asdict().items()))
             case Slice():
                 return Slice(*(self.take(o, f"{text}.{name}") for name, o in operand._asdict().items()))
-            case Method(owner):
-                return operand._replace(
-                    owner=owner._replace(items=self._each(owner.items, f"{text}.__self__"))
-                )
+            case Method(owner, name):
+                return Method(self.take(owner, f"{text}.__self__"), name)
+            case OneOf(strings, choice):
+                return OneOf(strings, self._part(choice, f"{constant(strings)}.index({text})"))
             case View():
-                return self._view(operand, text)
-            case Closure():
-                self._closures[id(operand)] = text
+                return self._take_view(operand, text)
+            case Closure(node):
+                self.closures[node] = text
+            case Text():
+                self._texts[id(operand)] = text
         return operand
 
     def _each(self, operands: Iterable[Operand], text: str) -> tuple[Operand, ...]:
-        return tuple(self.take(operand, f"{text}[{n}]") for n, operand in enumerate(operands))
+        return tuple(
+            self.take(operand, f"tuple.__getitem__({text}, {n})") for n, operand in enumerate(operands)
+        )
 
     def _part(self, value: ir.Value, text: str) -> ir.Value:
-        if value.op != "constant":
-            value = ir.Value("merge", value.type)
-            self._emitter.spellings[value] = text
+        return value if value.op == "constant" else self._parameter(value.type, text)
+
+    def _parameter(self, type: ir.Type, text: str) -> ir.Value:
+        self._emitter.spellings[value := ir.Value("parameter", type)] = f"({text})"
         return value
 
-    def _view(self, view: View, text: str) -> View:
-        """The object knows its memory, so one buffer stands for all that it may be in."""
+    def _take_large(self, number: LargeInt, text: str) -> LargeInt:
+        return LargeInt(self._part(number.low, f"{text} % 2**64"), self._part(number.negative, f"{text} < 0"))
+
+    def _take_deferred(self, original: ir.Value, text: str) -> ir.Value:
+        def in_full() -> LargeInt:
+            negative = self._parameter(ir.BOOL, f"{text} < 0")
+            fits = self._parameter(ir.BOOL, f"-2**63 <= {text} < 2**64")
+            low = self._parameter(ir.U64, f"{text} % 2**64")
+            return LargeInt(low, self._context.checked(negative, fits, TOO_LARGE))
+
+        value = self._parameter(ir.I64, wrapped(ir.I64, f"int({text})"))
+        self._context.as_large[value], self._in_full[value] = (in_full, self._deferred[original][1]), text
+        return value
+
+    def _take_view(self, view: View, text: str) -> View:
+        """The object knows its memory, so one argument stands for all the buffers that it may be in."""
         buffer = copy.copy(view.buffers[0])
         if buffer.space != "table" or view.buffers[1:]:
             buffer.name, buffer.space = " or ".join(each.name for each in view.buffers), "argument"
-            self._emitter.spellings[buffer] = f"{text}.memory"
+            buffer.words = ArrayWords.at(-1 - len(self._emitter.spellings), 0)
+            self._emitter.spellings[buffer.words] = f"{text}.memory"
         return view._replace(
             buffers=(buffer,),
             choice=ir.constant(ir.I64, 0),
-            offset=self._part(view.offset, f"{text}.offset"),
+            offset=self._part(view.offset, f"{text}.offset // {view.unit}"),
             shape=tuple(self._part(v, f"{text}.shape[{d}]") for d, v in enumerate(view.shape)),
-            strides=tuple(self._part(v, f"{text}.steps[{d}]") for d, v in enumerate(view.strides)),
+            strides=tuple(
+                self._part(v, f"{text}.strides[{d}] // {view.unit}") for d, v in enumerate(view.strides)
+            ),
         )
 
-    def give(self, operand: Operand) -> str:
+    def defer(self, value: ir.Value) -> None:
+        """Give this int with its top bit, and leave its overflow to the operation that needs that bit."""
+        if value in self._context.as_large and value not in self._in_full:
+            block, start = self._context.builder.block, len(self._context.builder.block)
+            large = self._context.as_large[value][0]()
+            fit = [
+                self._spell(each.args[1]) for each in ir.instructions(block[start:]) if each.op == "checked"
+            ]
+            low, negative = self._spell(large.low), self._spell(large.negative)
+            self._in_full[value] = (
+                f"({low} - 2**64 * bool({negative}) if all({_listed(fit)}) else {low} + 2**64)"
+            )
+
+    def _spell(self, value: ir.Value) -> str:
+        self.given.append(value)
+        return self._emitter.spell(value)
+
+    def give(self, operand: Operand, *, as_text: bool = False) -> str:
         """The expression for the object that an operand stands for."""
-        constant, spell = self._emitter.constant, self._emitter.spell
+        constant, spell = self._emitter.constant, self._spell
+
+        def each(operands: Iterable[Operand], as_text: bool = as_text) -> str:
+            return _listed(self.give(part, as_text=as_text) for part in operands)
+
         match operand:
             case Known(object):
                 return constant(object)
             case Number(value, weak=False):
                 return to_numpy(value.type, spell(value))
             case Number(value):
-                return f"{type(value.type.dtype.type().item()).__name__}({spell(value)})"
+                number = f"{_PYTHON_NUMBERS[value.type.kind]}({spell(value)})"
+                return self._in_full.get(value, number)
+            case Narrow(type, bits):
+                return f"np.uint16({spell(bits)}).view({constant(type.dtype)})"
+            case Complex(real, imag, weak):
+                number = f"complex({spell(real)}, {spell(imag)})"
+                return number if weak else f"np.{COMPLEX[real.type]}({number})"
             case LargeInt(low, negative):
-                return f"({spell(low)} - (2**64 if {spell(negative)} else 0))"
+                return f"({spell(low)} - 2**64 * bool({spell(negative)}))"
+            case Tuple(items, cls) if as_text and issubclass(cls, Record):
+                return f"np.array({'list' * bool(cls.dtype.shape)}({each(items)}), {constant(cls.dtype.base)})[()]"
             case Tuple(items, cls):
-                return f"tuple.__new__({constant(cls)}, {_listed(map(self.give, items))})"
+                return f"tuple.__new__({constant(cls)}, {each(items)})"
             case Zip(parts):
-                return f"{constant(Zipped)}({_listed(map(self.give, parts))})"
+                return f"{constant(Zipped)}({each(parts)})"
             case Range():
                 return f"range{_listed(map(spell, operand))}"
             case Slice():
-                return f"slice{_listed(map(self.give, operand))}"
+                return f"slice{each(operand)}"
             case Method(owner, name):
                 return f"{self.give(owner)}.{name}"
-            case View():
-                memory = f"{_listed(map(self._emitter.memory, operand.buffers))}[{spell(operand.choice)}]"
-                shape, steps = (_listed(map(spell, part)) for part in (operand.shape, operand.strides))
-                return f"{constant(Array)}({memory}, {spell(operand.offset)}, {shape}, {steps})"
-        return self._closures[id(operand)]
+            case OneOf(strings, choice):
+                return f"{constant(strings)}[{spell(choice)}]"
+            case Text(function, arguments):
+                return self._texts.get(id(operand)) or f"{constant(function)}{each(arguments, as_text=True)}"
+            case View(buffers, choice, offset, shape, strides, dtype, unit):
+                memory = f"{_listed(map(self._emitter.memory, buffers))}[{spell(choice)}]"
+                layout = _listed(map(spell, shape)), _listed(f"{spell(v)} * {unit}" for v in strides)
+                return f"{constant(Array)}({memory}, {constant(dtype)}, {spell(offset)} * {unit}, {', '.join(layout)})"
+        assert isinstance(operand, Closure)
+        return self.closures[operand.node]
