@@ -122,7 +122,7 @@ def test_constants(device, narrow):
 def test_exact_functions(device, narrow):
     names = "sqrt floor rint sign isnan isinf signbit square reciprocal spacing isposinf".split()
     texts = [f"np.{name}(a)" for name in names] + ["np.frexp(a)[0]", "np.modf(a)[0]", "np.ldexp(a, -7)"]
-    texts += [f"np.{name}(a, b)" for name in ("nextafter", "copysign", "fmod", "heaviside")]
+    texts += [f"np.{name}(a, b)" for name in ("copysign", "fmod", "heaviside")]
     texts += [
         ("np.where(a > b, a, b)", "np.where(a > b, a, b)[()]"),
         "pk.fma(a, b, a)",
@@ -131,6 +131,7 @@ def test_exact_functions(device, narrow):
     ]
     texts += ["pk.bitcast(pk.bitcast(a, np.uint16) ^ 1, type(a))"]
     texts += ["np.clip(a, -1, 2.5)", "np.isclose(a, b, 0.01)", "np.round(a, 1)"]
+    texts += ["np.nextafter(a, b) if a or b else a"]  # between the two zeros, versions of NumPy differ
     texts += ["np.nan_to_num(a)"] * (narrow is np.float16)
     agree(device, texts, a=narrow, b=narrow)
 

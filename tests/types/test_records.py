@@ -66,6 +66,16 @@ def test_assignment(device, dtype):
     check(device, kernel, 37, filled(dtype, (37, 3)), filled(dtype, 37, 1), filled(POINT, 37), wide)
 
 
+def test_floats_are_stored_in_pieces_as_their_bits(device):
+    def kernel(a, low, x):
+        i = pk.global_id(0)
+        a[i] = 1, x[i] * 3, x[i] * 5, np.float64(x[i]) / 7
+        low[i] = pk.bitcast(x[i] * 9, np.uint32)
+
+    a = np.zeros(40, [("tag", "u1"), ("half", "f2"), ("single", "f4"), ("double", "f8")])
+    check(device, kernel, 40, a, np.zeros(40, np.uint8), np.linspace(0, 9, 40, dtype=np.float32))
+
+
 def test_merges_of_records_and_fields(device, dtype):
     def kernel(a, b, plain, out):
         i = pk.global_id(0)

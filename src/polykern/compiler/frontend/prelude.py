@@ -215,7 +215,7 @@ def next_narrow(a: Any, b: Any) -> Any:
     if a != a or b != b:
         return a + b
     if a == b:
-        return a if type(a) is np.float16 else b
+        return b
     if a == 0:
         return bitcast(bitcast(b, np.uint16) & 0x8000 | 1, a.dtype)
     bits = bitcast(a, np.uint16)

@@ -13,7 +13,7 @@ from polykern.compiler.guards import Assumptions, is_multiple
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, WRITES
 from polykern.compiler.targets.interface import ENTRY
-from polykern.compiler.targets.llvm import atomics
+from polykern.compiler.targets.llvm import atomics, operations
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.vectors import Gang
 from polykern.native.builder import (
@@ -90,6 +90,7 @@ class Gpu(Machine):
         self.end = function.block()  # behind the work-items, ahead of the epilogue
         self._read_only = unaliased - written
         self._can_fault = any(value.op == "check" for value in values)
+        self._stores_integers = any(v.op == "store" and v.data.type.is_integer for v in values)
         self._places: dict[ir.Buffer, Value | int] = {}
         self._shared: Value | None = None
         self._lanes = lanes
@@ -142,6 +143,8 @@ class Gpu(Machine):
                 return self._barrier()
             case "fence":
                 return f.emit(VOID, 'fence syncscope("device") seq_cst')
+            case "bitcast" | "to_half" if self._stores_integers and value.args[0].type.is_float:
+                return self._as_integer(operations.emit(f, value, list(args)))
             case "shuffle":
                 return self._shuffle(args[0], f.resize(args[1], I32, signed=True))
         if (
@@ -160,6 +163,18 @@ class Gpu(Machine):
         for lane in range(type.lanes):
             result = f.insert(result, f.call(intrinsic, F32, *(f.extract(arg, lane) for arg in args)), lane)
         return result
+
+    def _as_integer(self, bits: Value) -> Value:
+        """Move a float's bits to a register of their own. If part of a register that a float instruction
+        wrote is stored, NVIDIA's assembler (12.9, 13.0) stores the float converted to an integer."""
+        f, type = self.function, bits.type
+        if type.lanes:
+            for lane in range(type.lanes):
+                bits = f.insert(bits, self._as_integer(f.extract(bits, lane)), lane)
+            return bits
+        register = {16: "h", 32: "r", 64: "l"}[type.bits]
+        move = f'asm "mov.b{type.bits} $0, $1;", "={register},{register}"'
+        return f.emit(type, f"call {type.text} {move}({bits}) memory(none) nounwind willreturn")
 
     def _thread(self) -> Value:
         f, number = self.function, self.register("tid", 2)
