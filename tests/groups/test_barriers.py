@@ -241,3 +241,18 @@ def test_much_local_memory_works_or_names_the_limit(device, kibibytes):
     else:
         with pytest.raises(pk.CompileError, match=r"limit of .* is \d+"):
             run(*arguments, local_size=32)
+
+
+def test_a_count_made_ahead_of_a_divergent_continue_stays_uniform(device):
+    @pk.kernel
+    def skipping(x, trips):
+        i, trip = pk.global_id(0), 0
+        while trip < trips:
+            trip += 1
+            total = pk.group_sum(trip)
+            if i % 3 == trip:
+                continue
+            x[i] += total
+
+    [x] = run(device, skipping, 16, np.zeros(16, np.int64), 3, local_size=8)
+    assert x.tolist() == [8 * (6 - i % 3) for i in range(16)]

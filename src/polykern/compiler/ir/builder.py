@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 from polykern.compiler.ir import folding
-from polykern.compiler.ir.nodes import Block, If, Jump, Loop, Scope, Statement, Value, constant, terminates
+from polykern.compiler.ir.nodes import (
+    Block,
+    If,
+    Jump,
+    Loop,
+    Scope,
+    Statement,
+    Value,
+    constant,
+    terminates,
+    walk,
+)
 from polykern.compiler.ir.operations import COMMUTATIVE, OPERATIONS, WRAPPING, Effect
 from polykern.compiler.ir.types import BOOL, Type
 
@@ -144,7 +156,16 @@ class Builder:
             self.block += body[:-1]
             return jumps[0].values
         columns = list(zip(*(jump.values for jump in jumps), strict=True))
-        settled = [len(set(column)) == 1 and column[0].serial < scope.serial for column in columns]
+        agreed = {column[0] for column in columns if len(set(column)) == 1}
+        inner = {value for value in agreed if value.serial > scope.serial}
+        if inner:  # What is computed ahead of every jump moves out, so as not to seem to depend on them.
+            ahead = list(takewhile(lambda statement: set(jumps).isdisjoint(walk([statement])), body))
+            early = inner & {v for s in ahead for v in (s.results if isinstance(s, Scope) else (s,))}
+            if early:
+                self.block += ahead
+                body = body[len(ahead) :]
+            agreed -= inner - early
+        settled = [len(set(column)) == 1 and column[0] in agreed for column in columns]
         scope.body = body
         scope.results = [result for result, same in zip(results, settled, strict=True) if not same]
         for jump in jumps:
