@@ -1,66 +1,116 @@
-"""A long run of the fuzzer: `python -m tests.fuzz --kernels 20000`, from the repository's root."""
+"""A long run of the fuzzer: `python -m tests.fuzz --kernels 20000 --jobs 16`, from the repository's root."""
 
 import argparse
 import faulthandler
+import gc
 import multiprocessing
+import multiprocessing.connection
 import os
 import random
 import sys
 import tempfile
+import time
+import zlib
 from pathlib import Path
 
 import polykern as pk
-from tests.fuzz.harness import Search
+from tests.fuzz.search import Trial
 
-_BATCH = 200  # kernels from one seed
-_HANG_SECONDS = 300
+_HANG_SECONDS = 60
+_MOST_CRASHES = 5
+_FORK = multiprocessing.get_context("fork")  # only the workers open a driver
 
 
-def _work(options, job, note):
-    """Run this job's share. The note holds the case at hand, which outlives a crash or a hang."""
+class Run:
+    """What the workers share. Each keeps its case in a note, which outlives a crash or a hang."""
 
-    def before(case):
-        note.write_text(case.script(options.device), encoding="utf-8")
-        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
-
-    faulthandler.enable()
-    for first in range(job * _BATCH, options.kernels, options.jobs * _BATCH):
-        seed, count = options.seed + first // _BATCH, min(_BATCH, options.kernels - first)
-        search = Search(pk.device(options.device), count, shrink_seconds=options.shrink, before=before).run(
-            seed
+    def __init__(self, options, folder):
+        self.options, self.folder, self.start = options, Path(folder), time.monotonic()
+        self.lock = _FORK.Lock()
+        self.taken, self.kernels, self.launches, self.faults, self.failures = (
+            _FORK.RawValue("q") for _ in range(5)
         )
-        if search.error:
-            note.write_text(f"# seed {seed}\n{search.report()}", encoding="utf-8")
-            sys.exit(1)
-        launches, faults = len(search.outcomes), sum(search.outcomes)
+
+    def seconds_left(self):
+        return self.start + self.options.seconds - time.monotonic()
+
+    def seeds(self):
+        while self.seconds_left() > 0:
+            with self.lock:
+                number = self.taken.value
+                self.taken.value += 1
+            if number >= self.options.kernels:
+                return
+            yield self.options.seed + number
+
+    def work(self):
+        def before(case):
+            note.write_text(f"# seed {seed}\n{case.script(device)}", encoding="utf-8")
+            faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True, file=sys.__stderr__)
+
+        faulthandler.enable(sys.__stderr__)
+        gc.freeze()
+        gc.set_threshold(50_000)
+        device, note = pk.device(self.options.device), self.folder / f"{os.getpid()}.py"
+        for seed in self.seeds():
+            trial = Trial(device, seed, before)
+            with self.lock:
+                self.kernels.value += bool(trial.outcomes or trial.error)
+                self.launches.value += len(trial.outcomes)
+                self.faults.value += sum(trial.outcomes)
+                self.failures.value += bool(trial.error)
+            if trial.error:
+                self.tell(trial)
+
+    def tell(self, trial):
+        """Only the first failure of its kind and theme is shrunk."""
+        kind = f"({trial.writer.__name__}) {trial.kind}"
+        try:
+            (self.folder / f"failure {zlib.crc32(kind.encode())}").touch(exist_ok=False)
+        except FileExistsError:
+            text = f"# seed {trial.seed}: another {kind}"
+        else:
+            text = trial.shrink(min(self.options.shrink, self.seconds_left())).report()
+        with self.lock:
+            print(text, flush=True)
+
+    def supervise(self):
+        """Run the workers, and replace any that dies."""
+        workers, wanted, crashes = {}, self.options.jobs, 0
+        while wanted or workers:
+            for _ in range(wanted):
+                (worker := _FORK.Process(target=self.work)).start()
+                workers[worker.sentinel] = worker
+            worker = workers.pop(multiprocessing.connection.wait(workers)[0])
+            worker.join()
+            if worker.exitcode:
+                crashes, note = crashes + 1, self.folder / f"{worker.pid}.py"
+                script = note.read_text(encoding="utf-8") if note.exists() else ""
+                print(f"# a worker died with status {worker.exitcode}\n{script}", flush=True)
+            wanted = int(bool(worker.exitcode) and crashes < _MOST_CRASHES)
         print(
-            f"# seed {seed}: {len(search.sources)} kernels agree in {launches} launches ({faults} fault)",
-            flush=True,
+            f"# {self.kernels.value} kernels from seed {self.options.seed} in {self.launches.value} launches "
+            f"({self.faults.value} fault) and {time.monotonic() - self.start:.0f} s: "
+            f"{self.failures.value} failed, {crashes} crashed"
         )
+        return bool(self.failures.value or crashes)
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(
         "python -m tests.fuzz", description="Compare random kernels with CPython."
     )
     parser.add_argument("--kernels", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no kernel after so long")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--seed", type=int, default=random.randrange(10**9))
+    parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="that of the first kernel")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--shrink", type=float, default=60, help="seconds to spend on shrinking a failure")
-    options = parser.parse_args()
+    parser.add_argument("--shrink", type=float, default=20, help="seconds to spend on shrinking a failure")
+    options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory(prefix="polykern-fuzz-") as folder:
-        os.environ["POLYKERN_CACHE_DIR"] = folder
-        notes = [Path(folder, f"job-{job}.py") for job in range(options.jobs)]
-        fork = multiprocessing.get_context("fork").Process  # no driver is open yet
-        workers = [fork(target=_work, args=(options, job, note)) for job, note in enumerate(notes)]
-        for worker in workers:
-            worker.start()
-        for worker, note in zip(workers, notes, strict=True):
-            worker.join()
-            if worker.exitcode and note.exists():
-                print(f"# failed with status {worker.exitcode}\n{note.read_text(encoding='utf-8')}")
-    return any(worker.exitcode for worker in workers)
+        os.environ["POLYKERN_CACHE_DIR"] = str(Path(folder, "cache"))
+        os.environ.setdefault("POLYKERN_NUM_THREADS", "2")
+        return Run(options, folder).supervise()
 
 
 if __name__ == "__main__":

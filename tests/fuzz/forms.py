@@ -50,6 +50,17 @@ CONFINED = (
     "clamp({k}, {n})",
     "({k} % {n}) // 2",
 )
+# The same for a {k} that is near the extent, or else left to its check.
+AT_EDGES = (
+    "({k} - {n} if {k} >= {n} else {k} + {n} if {k} < 0 else {k}) % len(idx)",
+    "({k} if {k} < {n} else {n} - 1) if {k} > 0 else 0",
+    "(0 if {k} == {n} else abs({k}))",
+    "({n} - 1 if {k} == -1 else max({k}, 0))",
+    "(-{k} if {k} < 0 else {k})",
+    "min(max(np.int32({k}), 0), {n})",
+    "max({k}, 0)",
+    "({k} + {n}) % {n}",
+)
 NEARLY_CONFINED = (
     "{k} % ({n} + 1)",
     "min(max({k}, 0), {n})",

@@ -1,43 +1,38 @@
-"""Runs a random kernel on a device and in CPython, and has Hypothesis search for one on which they differ."""
+"""Runs a random kernel on a device and in CPython, and compares what they do."""
 
 import itertools
 import random
 import re
-import time
 from typing import NamedTuple
 from unittest import mock
 
-import hypothesis
 import numpy as np
-from hypothesis import strategies as st
 
 import polykern as pk
 from polykern.compiler import build
-from tests.fuzz.launches import knobs, random_launches
-from tests.fuzz.themes import WRITERS
+from tests.fuzz.emulation import faults_of
+from tests.fuzz.launches import knobs
 from tests.language import oracle
 
-ROUTES = (
-    "specialized",
-    "specialized",
-    "narrow",
-    "specialized",
-    "general",
-    "specialized",
-    "narrow general",
-    "foreign",
-)
-"""How a kernel is compiled. "narrow" is for 128-bit vectors; "foreign" also compiles for other machines."""
-
 _FOREIGN = ("avx512", "neon", "cuda")
+ROUTES = (*["specialized"] * 12, *["narrow"] * 4, *["general"] * 3, "narrow general", *_FOREIGN)
+"""How a kernel is compiled. "narrow" is for 128-bit vectors; a target's name also compiles for that."""
+
 _MOST_EDGES = 2
 _numbers = itertools.count()
 
 
 class Case(NamedTuple):
+    """Compiling takes most of the time, so with `has_one_variant` a launch that needs another is left out.
+
+    One that the first variant's guard accepts is still made, and that is where a wrong guard shows.
+    """
+
     source: str
     launches: list
     route: str = "specialized"
+    seeks_edges: bool = False
+    has_one_variant: bool = False
 
     def script(self, device):
         """A program that shows the case, to run from the repository's root."""
@@ -46,7 +41,7 @@ class Case(NamedTuple):
             "import numpy as np\nimport polykern as pk\nfrom tests.fuzz.harness import Case, compare\n"
             f'from tests.fuzz.launches import Array, Launch\n\nSOURCE = """\n{self.source}"""\n'
             f"LAUNCHES = [\n{launches}]\n"
-            f"compare(pk.device({str(device)!r}), Case(SOURCE, LAUNCHES, {self.route!r}))\n"
+            f"compare(pk.device({str(device)!r}), Case(SOURCE, LAUNCHES, {', '.join(map(repr, self[2:]))}))\n"
         )
 
 
@@ -54,35 +49,13 @@ class Difference(AssertionError):
     """The device and the oracle disagree."""
 
 
-@st.composite
-def cases(draw):
-    """Launches come from a seed, since Hypothesis would favour sizes too small to fill a vector."""
-    seed, writer = draw(st.integers(0, 2**32)), draw(st.sampled_from(WRITERS))(draw)
-    route, program = writer.pick(ROUTES), writer.program()
-    return Case(program.source, random_launches(program, seed), route)
-
-
-class _NoWrapping(np.ndarray):
-    """The one refinement that the oracle needs: a computed negative index is out of bounds."""
-
-    def __getitem__(self, index):
-        return super().__getitem__(_not_negative(index))
-
-    def __setitem__(self, index, value):
-        super().__setitem__(_not_negative(index), value)
-
-
-def _not_negative(index):
-    for part in index if type(index) is tuple else (index,):
-        if type(part) is not slice and part < 0:
-            raise IndexError(f"index {part} is negative")
-    return index
+class _NeedsAnotherVariant(BaseException):
+    """Passes through the runtime."""
 
 
 def _expected(function, launch):
     values, blocks = launch.build()
-    arguments = [v.view(_NoWrapping) if isinstance(v, np.ndarray) else v for v in values.values()]
-    return oracle.faults_of(function, launch.size, *arguments), values, blocks
+    return faults_of(function, launch.size, launch.local_size, values.values()), values, blocks
 
 
 def _edges(function, launch):
@@ -100,17 +73,28 @@ def _edges(function, launch):
         yield make(bad)
 
 
+def _differing(actual, expected):
+    if actual.dtype.names:
+        return np.any([_differing(actual[name], expected[name]) for name in actual.dtype.names], axis=0)
+    if actual.dtype.kind == "c":
+        return _differing(actual.real, expected.real) | _differing(actual.imag, expected.imag)
+    with oracle.quiet():
+        return oracle.differing(actual, expected)
+
+
 def _compare_launch(device, kernel, launch):
     """Whether the launch faults."""
     faults, expected_values, expected = _expected(kernel.__wrapped__, launch)
     values, blocks = launch.build()
     try:
-        oracle.launch(device, kernel, launch.size, *values.values())
+        oracle.launch(device, kernel, launch.size, *values.values(), local_size=launch.local_size)
     except pk.Error as error:
         if not (found := re.search(r"work-item \(?([\d, ]+)", str(error))):
             raise
-        wanted = faults.get(tuple(map(int, found[1].split(","))))
-        if not isinstance(error, type(wanted)):
+        wanted = faults.get(tuple(map(int, found[1].split(","))), "none")
+        if isinstance(error, ZeroDivisionError) and str(wanted).endswith("with size 0"):
+            wanted = error  # x[k % len(x)], where NumPy's k % 0 gives 0
+        if wanted is not None and not isinstance(error, type(wanted)):
             raise Difference(f"wrong fault: {error!r}, where Python has {wanted!r}\nin {launch}") from None
         for array in (
             *values.values(),
@@ -122,7 +106,7 @@ def _compare_launch(device, kernel, launch):
         for ids, error in faults.items():
             raise Difference(f"missed fault: work-item {ids} raises {error!r} in Python\nin {launch}")
     for name, block in blocks.items():
-        if (wrong := np.flatnonzero(oracle.differing(block, expected[name]))[:6]).size:
+        if (wrong := np.flatnonzero(_differing(block, expected[name]))[:6]).size:
             raise Difference(
                 f"wrong result: the memory of {name} at {wrong} holds {block[wrong]}, "
                 f"not {expected[name][wrong]}\nin {launch}"
@@ -130,13 +114,16 @@ def _compare_launch(device, kernel, launch):
     return bool(faults)
 
 
-def _builder(route):
-    """`build.build`, taking a route."""
-    original = build.build
+def _builder(case):
+    """`build.build`, taking the case's route."""
+    original, route, builds = build.build, case.route, itertools.count()
 
     def routed(trace, target, words):
-        for name in _FOREIGN if route == "foreign" else ():
-            assert original(trace, build.named_target(name), words).image
+        is_first = next(builds) == 0
+        if case.has_one_variant and not is_first:
+            raise _NeedsAnotherVariant
+        if is_first and route in _FOREIGN:
+            assert original(trace, build.named_target(route), words).image
         if "narrow" in route and target.triple.startswith("x86"):
             target = target._replace(processor="x86-64", features="")
         return original(trace, target, None if "general" in route else words)
@@ -144,69 +131,23 @@ def _builder(route):
     return routed
 
 
-def compare(device, case):
+def compare(device, case, made=None):
     """Raise if the device differs from the oracle. Gives, for each launch made, whether it faults."""
     function = oracle.define(case.source)
     function.__name__ += str(next(_numbers))  # so that no other route's variants are found in a cache
-    kernel, outcomes = pk.kernel(function, strict=True), []
-    with mock.patch.object(build, "build", _builder(case.route)):
-        for launch in case.launches:
-            outcomes.append(_compare_launch(device, kernel, launch))
-            if not outcomes[-1]:
-                outcomes += (_compare_launch(device, kernel, edge) for edge in _edges(function, launch))
+    kernel, outcomes, made = pk.kernel(function, strict=True), [], [] if made is None else made
+
+    def attempt(launches):
+        for launch in launches:
+            made.append(launch)
+            try:
+                outcomes.append(_compare_launch(device, kernel, launch))
+            except _NeedsAnotherVariant:
+                made.pop()
+
+    with mock.patch.object(build, "build", _builder(case)):
+        attempt(case.launches)
+        sound = [launch for launch, faults in zip(made, outcomes, strict=True) if not faults]
+        if sound and case.seeks_edges:
+            attempt(_edges(function, sound[-1]))
     return outcomes
-
-
-class Search:
-    """Tries distinct kernels until one fails, and then shrinks that one for a while."""
-
-    class _Done(BaseException):
-        """Passes through Hypothesis."""
-
-    def __init__(self, device, kernels, *, shrink_seconds=60, before=lambda case: None):
-        self.device, self.kernels, self.shrink_seconds, self.before = device, kernels, shrink_seconds, before
-        self.sources, self.outcomes = set(), []
-        self.case = self.error = self._deadline = None
-
-    def run(self, seed):
-        @hypothesis.seed(seed)
-        @hypothesis.settings(
-            max_examples=20 * self.kernels,
-            database=None,
-            deadline=None,
-            report_multiple_bugs=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
-        )
-        @hypothesis.given(cases())
-        def attempt(case):
-            self._attempt(case)
-
-        try:
-            attempt()
-        except self._Done:
-            pass
-        except Exception:
-            if not self.error:
-                raise
-        return self
-
-    def _attempt(self, case):
-        if time.monotonic() > self._deadline if self.error else len(self.sources) >= self.kernels:
-            raise self._Done
-        if not self.error and case.source in self.sources:
-            return
-        self.sources.add(case.source)
-        self.before(case)
-        try:
-            self.outcomes += compare(self.device, case)
-        except Exception as error:
-            self._deadline = self._deadline or time.monotonic() + self.shrink_seconds
-            if not self.case or len(case.script("")) <= len(self.case.script("")):
-                self.case, self.error = case, error
-            raise
-
-    def report(self):
-        """The failure, as a script with the error in a comment."""
-        comment = "".join(f"# {line}\n" for line in f"{type(self.error).__name__}: {self.error}".splitlines())
-        return comment + self.case.script(self.device)

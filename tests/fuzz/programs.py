@@ -55,13 +55,15 @@ _SWEEPS = (
 
 
 class Program(NamedTuple):
-    """`arrays` has each array parameter's type and its extents, which are "room", "ids", "all" or numbers."""
+    """`arrays` has each array parameter's type and its extents, as numbers or names such as "room"."""
 
     source: str
     rank: int
     arrays: dict
     scalar_type: str
     parameters: tuple
+    widths: tuple
+    has_groups: bool
 
 
 class Writer(Expressions):
@@ -69,6 +71,9 @@ class Writer(Expressions):
 
     most_statements = 14
     leaves_one_block_in = 4
+    ranks = 1, 1, 2, 1, 3
+    widths = 5, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 37, 63, 64, 65, 67, 130
+    has_groups = False
 
     def __init__(self, draw):
         super().__init__(draw)
@@ -79,9 +84,13 @@ class Writer(Expressions):
         self.results = None  # in a helper, the types that it returns
 
     def program(self):
-        rank = self.pick([1, 1, 2, 1, 3])
+        rank = self.rank = self.pick(self.ranks)
         first, second, third, scalar = (self.pick(STORED) for _ in range(4))
-        arrays = {"x": (first, ("room",)), "y": (second, ("room",)), "idx": ("int32", ("room",))}
+        arrays = self.arrays = {
+            "x": (first, ("room",)),
+            "y": (second, ("room",)),
+            "idx": ("int32", ("room",)),
+        }
         arrays |= {"m": (third, ("room", "room")), "order": ("int32", ("order",))}
         self.inputs = [
             Input(name, type, len(shape)) for name, (type, shape) in arrays.items() if name != "order"
@@ -101,10 +110,12 @@ class Writer(Expressions):
         self.indent = 1
         self.say(f"{', '.join(_IDS[-rank:])} = pk.global_id({'0' * (rank == 1)})")
         self.say(f"{', '.join(_SIZES[-rank:])} = pk.global_size({'0' * (rank == 1)})")
+        self.begin()
         for _ in range(self.number(0, 3)):
             self.declare()
         while self.budget > 0:
             self.statement()
+        self.end()
         for name, type, kinds in (
             ("hashes", "int64", ("int", "bool_", *INTEGERS)),
             ("sums", "float64", ("float", *FLOATS)),
@@ -121,7 +132,14 @@ class Writer(Expressions):
         parameters = tuple(name for name in (*arrays, *SCALARS) if re.search(rf"\b{name}\b", body))
         source = "\n".join([*self.helpers, f"def kernel({', '.join(parameters)}):\n{body}\n"])
         source = "\n".join([*(text for name, text in LIBRARY.items() if f"{name}(" in source), source])
-        return Program(source, rank, {n: arrays[n] for n in parameters if n in arrays}, scalar, parameters)
+        arrays = {name: arrays[name] for name in parameters if name in arrays}
+        return Program(source, rank, arrays, scalar, parameters, self.widths, self.has_groups)
+
+    def begin(self):
+        """Where a theme adds its own arrays and first lines."""
+
+    def end(self):
+        """Where a theme adds its last lines."""
 
     def _own(self, rank):
         """An index that no other work-item has, and the extents of an array for it."""

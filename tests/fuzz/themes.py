@@ -1,7 +1,10 @@
 """Kernels that dwell on one part of the compiler, and so meet its rare cases far sooner."""
 
-from tests.fuzz.expressions import SMALL, Name
+from tests.fuzz import forms
+from tests.fuzz.cooperation import Atomics, Groups
+from tests.fuzz.expressions import SMALL, STORED, Name
 from tests.fuzz.programs import Writer
+from tests.fuzz.rare_types import RareTypes, RareTypesInGroups
 
 
 class Bounds(Writer):
@@ -133,4 +136,167 @@ class Paths(Writer):
         return line
 
 
-WRITERS = (Paths, Writer, Bounds, Writer, Paths)
+class Exits(Paths):
+    """Helpers and loops that are nothing but nested branches, most of which end by leaving with a value."""
+
+    most_statements = 3
+    widths = 37, 16, 33, 64, 9
+
+    def statement(self):
+        if self.loops or self.results:
+            self.budget -= 1
+            return self.fork(self.number(1, 2))
+        self.budget -= 1
+        self.declare()
+        return self.one_of(self.call, self.call, self.counted_loop)
+
+    def condition(self, depth):
+        return self.pick(
+            [f"idx[{self.pick(['i', 'i + 1', 'n - i'])}] & {self.pick('12')}", f"i % {self.pick('235')}"]
+        )
+
+    def fork(self, depth):
+        with self.nested(f"if {self.condition(1)}:"):
+            for _ in range(self.number(1, 2) if depth else 0):
+                self.one_of(lambda: self.fork(depth - 1), lambda: self.fork(0), self.mark)
+            if not depth or not self.chance(4):
+                self.say(self.exit())
+
+
+class Edges(Writer):
+    """Stencils, for the split of a row into its interior and its edges."""
+
+    most_statements = 5
+    ranks = 1, 1, 1, 2
+    widths = 70, 1, 2, 3, 9, 16, 31, 33, 34, 64, 65, 66, 97, 131, 128, 130, 193, 258, 300
+
+    def statement(self):
+        self.budget -= 1
+        nested = (self.branch, self.leave, self.guarded, self.window) if self.budget >= 0 else ()
+        return self.one_of(self.neighbour, self.neighbour, self.neighbour, self.choose, self.store, *nested)
+
+    def offset(self, depth):
+        steps = ["1", "2", "a", "b", "17", "0", "n // 2", *(n.text for n in self.names if n.text[0] == "j")]
+        return f"(i {self.pick('+-')} {self.pick(steps[::-1])})"
+
+    def limit(self):
+        return self.pick(
+            ["0", "n - 1", "n", "1", "a", "b", "n - a", "n // 2", "40", "n - 33", "big", "len(x)"]
+        )
+
+    def condition(self, depth):
+        if depth > 0 and self.chance(3):
+            form = self.pick(["({} and {})", "({} or {})", "(not ({}) and {})", "(({}) | ({}))"])
+            return form.format(self.condition(depth - 1), self.condition(0))
+        moving = self.pick(["i", "i", self.offset(0), f"np.int32({self.offset(0)})", "n - i"])
+        sides = [moving, self.limit()][:: self.pick([1, -1])]
+        return f" {self.pick(['<', '>', '==', '!=', '<=', '>='])} ".join(sides)
+
+    def neighbour(self):
+        array, k = self.pick(self.inputs), self.offset(0)
+        n = self.pick(["n", "n", self.extent(array), "max(n - a, 1)", "(n // 2 + 1)"])
+        ways = self.pick([forms.NEARLY_CONFINED if self.slips() else forms.CONFINED, forms.AT_EDGES])
+        index = "a, " * (array.ndim - 1) + self.pick(ways).format(k=k, n=n)
+        self.use(Name(f"{array.text}[{index}]", array.type))
+
+    def choose(self):
+        form = self.pick(["min({k}, {n})", "max({n}, {k})", "({k} if {c} else {n})", "({n} if {c} else {k})"])
+        self.use(
+            Name(f"np.int64({form.format(k=self.offset(0), n=self.limit(), c=self.condition(1))})", "int64")
+        )
+
+    def window(self):
+        j = self.fresh("j")
+        with self.loop(f"for {j} in {self.pick(['range(-1, 2)', 'range(-a, a)', '(-2, 5)'])}:", j):
+            self.neighbour()
+
+
+class Rows(Writer):
+    """Each work-item walks along its own rows, which the compiler transposes or takes one at a time."""
+
+    most_statements = 3
+    ranks = (1,)
+    widths = 5, 1, 3, 8, 9, 16, 17, 33, 37, 67
+
+    def begin(self):
+        self.is_flat = self.chance(4)
+        shape = ("all columns",) if self.is_flat else ("ids", "columns")
+        self.arrays["grid"] = self.pick(STORED), shape
+        self.arrays |= dict.fromkeys(("plane", "plane_twin"), (self.pick(STORED), shape))
+        self.say(f"columns = {'len(grid) // n' if self.is_flat else 'grid.shape[1]'}")
+        self.declare()
+
+    def statement(self):
+        if self.loops or self.results:
+            return self.one_of(self.assign, self.store, self.leave)
+        self.budget -= 1
+        return self.one_of(*[self.walk] * 4, *[self.branch, self.leave] * (self.budget >= 0))
+
+    def cell(self, name, column):
+        index = f"i * columns + {column}" if self.is_flat else self.pick(["i, {}", "i][{}"]).format(column)
+        return Name(f"{name}[{index}]", self.arrays[name][0])
+
+    def walk(self):
+        j = self.fresh("j")
+        spans = [("columns", j)] * 3 + [("a, columns", j), ("1, columns", j, f"{j} - 1")]
+        span, *columns = self.pick([*spans, ("columns - 1", j, f"{j} + 1"), ("min(columns, 64 + b)", j)])
+        with self.nested(f"for {j} in range({span}):", is_loop=True):
+            self.names.append(Name(j, "int", 2**12))
+            self.elements.append(self.cell("grid", j))
+            for _ in range(self.number(1, 3)):
+                source = self.cell(self.pick(["grid", "grid", "plane", "plane_twin"]), self.pick(columns))
+                self.one_of(
+                    lambda source=source: self.put(source, self.pick(columns)),
+                    lambda source=source: self.use(source),
+                )
+            if self.chance(6):
+                self.one_of(self.leave, self.assign)
+
+    def put(self, source, column):
+        place = self.cell(self.pick(["plane", "plane", "plane_twin"]), column)
+        text = source.text if source.type[0] != "f" or place.type[0] == "f" else f"{source.text} > 2"
+        other = self.pick([self.literal(place.type), self.leaf(place.type), self.value(place.type, 1)])
+        line = f"{place.text} {self.pick(['=', '=', '+='])} np.{place.type}({text}) + {other}"
+        if self.chance(8):
+            with self.nested(f"if {self.condition(0)}:"):
+                return self.say(line)
+        return self.say(line)
+
+
+class Sparse(Writer):
+    """Loops whose limits and indices are data, so that their checks stay, to be versioned or hoisted."""
+
+    most_statements = 3
+
+    def statement(self):
+        if self.loops or self.results:
+            return self.one_of(self.assign, self.store, self.assertion)
+        self.budget -= 1
+        j, k = self.fresh("j"), self.fresh("k")
+        start = self.pick(
+            ["abs(int(idx[i]))", "abs(int(idx[a]))", "idx[i] + 1", "i", "a", "int(idx[i]) + b + 4"]
+        )
+        self.say(f"{k} = {start}")
+        trips = self.pick(["i % 4", "a", "(idx[i + 1] & 3)", "b % 5", "(i % 5 - 1)"])
+        span, index = self.pick([(f"{k}, {k} + {trips}", j), (trips, f"{k} + {j}"), (trips, f"{j} + a")])
+        with self.nested(f"for {j} in range({span}):", is_loop=True):
+            for _ in range(self.number(1, 3)):
+                self.one_of(*[lambda: self.fetch(index, k)] * 4, lambda: self.rely(j, k), self.statement)
+            if self.chance(5):
+                self.leave()
+        return None
+
+    def fetch(self, index, start):
+        array = self.pick(self.inputs)
+        place = self.pick([index, index, f"idx[{index}] + 1", start, f"{index} + 1"])
+        self.use(Name(f"{array.text}[{'i, ' * (array.ndim - 1)}{place}]", array.type))
+
+    def rely(self, j, start):
+        """Something that every trip computes alike, and that is safe only behind a test that varies."""
+        test = self.pick([f"{start} <= {j} + 200", f"{start} < {j} + len(z)", f"a != {j} + 9"])
+        self.say(self.pick([f"assert {test}", f"if not {test}: break", f"if not {test}: continue"]))
+        self.use(Name(self.pick([f"z[{start}]", "np.int32(100 // (9 - a))", "z[a * 150]"]), "int32"))
+
+
+WRITERS = (Paths, Writer, Bounds, Groups, Edges, Rows, Atomics, Sparse, Exits, Groups, Writer)
+WRITERS += RareTypes, RareTypesInGroups
