@@ -270,4 +270,6 @@ def _test(condition: Condition, places: dict[int, int]) -> Test:
         depends |= part.depends
     for (word,) in (factor for term in terms for factor in term.factors):
         depends |= 1 << places.setdefault(word, len(places)) % 64
-    return Test(Logic[condition.kind.upper()], depends, constant, constant >> 64, terms, parts)
+    return Test(
+        Logic[condition.kind.upper()], depends, constant, constant >> 64, condition.modulus, terms, parts
+    )
