@@ -80,7 +80,7 @@ class Groups(Atomics):
         self.declare()
 
     def end(self):
-        if self.chance(3):
+        if self.chance(2):
             self.part("return")
 
     @contextmanager
@@ -99,7 +99,13 @@ class Groups(Atomics):
         self.budget -= 1
         simple = self.collective, self.exchange, self.apart, self.collective, self.exchange, self.apart
         rare = self.barrier, self.shuffle, self.count_together, self.keep, self.read, self.tree, self.tally
-        nested = self.shared_branch, self.shared_loop, self.shared_loop, self.shared_exit, self.first_few
+        nested = (
+            self.shared_branch,
+            self.shared_loop,
+            self.shared_loop,
+            self.shared_exit,
+            *[self.first_few] * 2,
+        )
         return self.one_of(*simple, *rare, *(nested if self.budget >= 0 and self.indent < 4 else ()))
 
     # What each work-item does alone
@@ -126,16 +132,26 @@ class Groups(Atomics):
     def first_few(self):
         limit = self.pick(["1", "size // 2", "a", "32", "size - 1", "9", self.pick(self.uniform)])
         index = self.pick(["own", f"pk.local_id({self.number(0, self.rank - 1)})"])
-        with (
-            self.alone(),
-            self.nested(f"if {index} {self.pick(['<', '==', '<', '>=', '<='])} {limit}:"),
-        ):
-            self.block()
+        if is_whole_region := self.chance(2):
+            self.barrier()
+        for _ in range(self.number(1, 2)):
+            with self.alone(), self.nested(f"if {index} {self.pick(['<', '==', '<', '>=', '<='])} {limit}:"):
+                self.store()
+                if self.chance(2):
+                    self.block()
+        if is_whole_region:
+            self.barrier()
 
     def part(self, way_out):
         """Behind the last barrier of a kernel or of a trip, work-items may go their own ways."""
         with self.alone(way_out):
-            self.leave()
+            with self.nested(f"if {self.condition(0)}:"):
+                self.read()
+                with self.nested(f"if {self.pick(['own % 3', 'own > 2', self.condition(0)])}:"):
+                    self.say(way_out)
+                self.assign()
+            if self.chance(2):
+                self.leave()
             self.block(may_leave=False)
 
     def read(self):
@@ -151,7 +167,7 @@ class Groups(Atomics):
     def keep(self):
         if not self.private or self.chance(3):
             self.private.append(array := Input(self.fresh("mine"), self.pick(STORED)))
-            self.say(f"{array.text} = pk.private_array({self.pick([3, 1, 8, 21])}, np.{array.type})")
+            self.say(f"{array.text} = pk.private_array({self.pick([3, 1, 8, 21, 70])}, np.{array.type})")
             if self.chance(3):
                 j = self.fresh("j")
                 with self.nested(f"for {j} in range(len({array.text}){self.pick(['', ' - 1'])}):"):
@@ -169,7 +185,9 @@ class Groups(Atomics):
 
     def new_shared(self, types=STORED):
         self.shared.append(array := Input(self.fresh("ours"), self.pick(types)))
-        self.say(f"{array.text} = pk.local_array(size{self.pick(['', '', ' + 3'])}, np.{array.type})")
+        self.say(
+            f"{array.text} = pk.local_array(size{self.pick(['', '', ' + 3', ' * 20'])}, np.{array.type})"
+        )
         return array
 
     def exchange(self):
@@ -297,8 +315,5 @@ class Groups(Atomics):
                 self.shared_exit()
                 self.statement()
             if self.chance(3):
-                with self.nested(f"if {self.condition(1)}:"):
-                    self.say("continue")
-                with self.alone():
-                    self.assign()
+                self.part("continue")
         self.shared_loops -= 1

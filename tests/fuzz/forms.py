@@ -116,6 +116,7 @@ FORMULAS = (
 )
 DIVISORS = ("2", "n", "3", "(a or 1)", "(b or 1)", "-3", "4", "(i + 1)", "(abs(b) + 1)")
 LIBRARY = {
+    "TABLE": "TABLE = np.arange(-40, 90, 7, dtype=np.int16)\nTABLE.flags.writeable = False\n",
     "inside": "def inside(k, n):\n    return 0 <= k < n\n",
     "outside": "def outside(k, n):\n    if k < 0:\n        return True\n    return k >= n\n",
     "clamp": "def clamp(k, n):\n    if k >= n:\n        return n - 1\n    return 0 if k < 0 else k\n",

@@ -131,7 +131,9 @@ class Writer(Expressions):
         body = "\n".join(self.lines)
         parameters = tuple(name for name in (*arrays, *SCALARS) if re.search(rf"\b{name}\b", body))
         source = "\n".join([*self.helpers, f"def kernel({', '.join(parameters)}):\n{body}\n"])
-        source = "\n".join([*(text for name, text in LIBRARY.items() if f"{name}(" in source), source])
+        source = "\n".join(
+            [*(text for name, text in LIBRARY.items() if re.search(rf"\b{name}\b", source)), source]
+        )
         arrays = {name: arrays[name] for name in parameters if name in arrays}
         return Program(source, rank, arrays, scalar, parameters, self.widths, self.has_groups)
 
@@ -187,6 +189,7 @@ class Writer(Expressions):
             return self.one_of(*simple[:3])
         loops = (self.counted_loop, self.while_loop, self.sweep, self.counted_loop) if self.loops < 3 else ()
         rare = self.leave, self.leave, self.swap, self.call, self.view, self.assertion
+        rare += self.store_either, self.look_up
         return self.one_of(
             *simple, self.branch, self.branch, self.branch, self.guarded, self.guarded, *loops, *rare
         )
@@ -245,6 +248,21 @@ class Writer(Expressions):
         return self.say(
             f"{place.text} {self.pick(['=', '+=', '=', '*='])} {self.operand(source, place.type, 2)}"
         )
+
+    def store_either(self):
+        """Every arm ends by storing to one element."""
+        if self.results:
+            return self.assign()
+        place = self.place()
+        for header in f"if {self.condition(1)}:", *[f"elif {self.condition(0)}:"] * self.chance(2), "else:":
+            with self.nested(header):
+                if self.chance(3):
+                    self.assign()
+                self.say(f"{place.text} = {self.value(place.type, 1)}")
+        return None
+
+    def look_up(self):
+        self.use(Name(f"TABLE[{self.index(Input('TABLE', 'int16'), 0, 2)}]", "int16"))
 
     def assertion(self):
         test = self.condition(1) if self.slips() else f"{self.small_name()} != -{SMALL}"

@@ -243,7 +243,9 @@ class Rows(Writer):
         with self.nested(f"for {j} in range({span}):", is_loop=True):
             self.names.append(Name(j, "int", 2**12))
             self.elements.append(self.cell("grid", j))
-            for _ in range(self.number(1, 3)):
+            if self.chance(3):
+                self.put_and_add(j)
+            for _ in range(self.number(0, 2) + self.lines[-1].endswith(":")):
                 source = self.cell(self.pick(["grid", "grid", "plane", "plane_twin"]), self.pick(columns))
                 self.one_of(
                     lambda source=source: self.put(source, self.pick(columns)),
@@ -251,6 +253,24 @@ class Rows(Writer):
                 )
             if self.chance(6):
                 self.one_of(self.leave, self.assign)
+
+    def put_and_add(self, column):
+        """As softmax does, which the compiler splits into two loops."""
+        place, source, name = self.cell("plane", column), self.cell("grid", column), self.fresh("k")
+        text = source.text if source.type[0] != "f" or place.type[0] == "f" else f"{source.text} > 2"
+        self.say(f"{name} = np.{place.type}({text}) * 3 + {self.leaf(place.type)}")
+        if is_first := self.chance(2):
+            self.say(f"{place.text} = {name}")
+        total = self.pick(
+            [name for name in self.names if name.is_assignable and name.type != "bool_"] or self.places[:1]
+        )
+        is_safe = place.type[0] != "f" or total.type[0] == "f"
+        if total.type in ("int", "float"):
+            self.use(Name(name, place.type))
+        else:
+            self.say(f"{total.text} += np.{total.type}({name}{' > 2' * (not is_safe)})")
+        if not is_first:
+            self.say(f"{place.text} = {name}")
 
     def put(self, source, column):
         place = self.cell(self.pick(["plane", "plane", "plane_twin"]), column)
