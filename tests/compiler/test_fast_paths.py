@@ -109,6 +109,69 @@ def test_whole_tiles_are_assumed_only_while_they_are(device):
         device.wait()
 
 
+@pytest.mark.parametrize(
+    ("fields", "dtype"), [(2, np.float64), (3, np.float32), (3, np.uint8), (4, np.int16)]
+)
+def test_rows_of_a_few_fields(device, fields, dtype):
+    @pk.kernel
+    def advance(points, speeds, fields: pk.Const):
+        i = pk.global_id(0)
+        if i % 50 != 49:
+            for field in reversed(range(fields)):
+                points[i, field] += speeds[i, (field + 1) % fields]
+
+    for length, spare in (1, 0), (203, 0), (70, 1):
+        points, speeds = (random.integers(0, 99, (length, fields + spare)).astype(dtype) for _ in "ps")
+        expected, moves = points.copy(), np.arange(length) % 50 != 49
+        expected[moves, :fields] += np.roll(speeds[moves, :fields], -1, 1)
+        np.testing.assert_array_equal(run(device, advance, length, points, speeds, fields)[0], expected)
+    shared = pk.full((40, fields), 1, dtype, device=device)
+    advance.launch(40, shared, shared, fields)
+    assert (shared.numpy() == np.arange(fields + 1, 1, -1)).all()
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 3), (3, 1), (2, 4), (2, 3, 5)])
+def test_launches_with_a_narrow_last_dimension(device, shape):
+    @pk.kernel
+    def double(x):
+        x[pk.global_id()] *= 2
+
+    x = random.random(shape, np.float32)
+    np.testing.assert_array_equal(run(device, double, shape, x)[0], 2 * x)
+
+
+@pytest.mark.parametrize("taps", [0, 1, 5, 90])
+def test_edges_that_move_with_a_loop(device, taps):
+    @pk.kernel
+    def convolve(x, weights, out):
+        j = pk.global_id(0)
+        for k in range(weights.size):
+            out[0, j] += x[min(j + k, x.size - 1)] * weights[k]
+        for k in range(weights.size):
+            if j - k >= 0:
+                out[1, j] += x[j - k] * weights[k]
+
+    x, weights = random.integers(0, 9, 150), random.integers(0, 9, taps)
+    out = run(device, convolve, 150, x, weights, np.ones((2, 150), np.int64))[2]
+    j, k = np.arange(150)[:, None], np.arange(taps)
+    np.testing.assert_array_equal(
+        out - 1, [x[np.minimum(j + k, 149)] @ weights, (x[j - k] * (j >= k)) @ weights]
+    )
+
+
+def test_a_load_that_no_trip_makes_may_be_out_of_bounds(device):
+    @pk.kernel
+    def some(x, trips, out):
+        i = pk.global_id(0)
+        for trip in range(trips):
+            if i < x.size and trip % 2:
+                out[i] += x[i]
+
+    for x in np.arange(5.0), np.zeros(0):
+        out = run(device, some, 100_000, x, 6, np.zeros(100_000))[1]
+        np.testing.assert_array_equal(out, np.pad(3 * x, (0, 100_000 - x.size)))
+
+
 @pk.kernel
 def sparse(starts, columns, x, out):
     i, total = pk.global_id(0), 0

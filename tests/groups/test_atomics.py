@@ -38,7 +38,7 @@ def test_updates_whose_results_are_unused(device, name, dtype):
         np.testing.assert_array_equal(mine, expected)
 
 
-@pytest.mark.parametrize("size", [1, 1000, 300_000])
+@pytest.mark.parametrize("size", [1, 1000, pytest.param(300_000, marks=pytest.mark.compiled_only("large"))])
 def test_sums_and_histograms_of_any_size(device, size):
     @pk.kernel
     def count(x, total, bins):
@@ -121,6 +121,18 @@ def test_float_minima_and_maxima(device, dtype, keeps_result, start, values, lea
     assert [repr(float(low[0])), repr(float(high[0]))] == [repr(least), repr(greatest)]
 
 
+def test_subnormal_sums_are_not_flushed(device):
+    @pk.kernel
+    def add(x, total, each):
+        i = pk.global_id(0)
+        pk.atomic_add(total, 0, x[i])
+        x[i] = pk.atomic_add(each, i % 2, x[i])
+
+    x = np.tile(np.float32([2.0**-149, 0]), 100)
+    _, total, each = run(device, add, x.size, x, np.zeros(1, np.float32), np.float32([0, 2.0**-140]))
+    assert [*total.tolist(), *each.tolist()] == [100 * 2.0**-149, 100 * 2.0**-149, 2.0**-140]
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.uint64, np.float32, np.float64])
 def test_compare_and_swap_exchange_load_and_store(device, dtype):
     @pk.kernel
@@ -139,6 +151,7 @@ def test_compare_and_swap_exchange_load_and_store(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32])
+@pytest.mark.compiled_only("a whole group stores one value in one element, which counts as a race")
 def test_atomics_in_local_memory(device, dtype):
     @pk.kernel
     def count(x, out, top):

@@ -98,7 +98,7 @@ def test_arrays_start_as_zeros_every_time(device):
     np.testing.assert_array_equal(out, 3 * ((44 - own) % 2 == 1) * (44 - own < 40))
 
 
-@pytest.mark.parametrize("length", [5, 37, 600])
+@pytest.mark.parametrize("length", [5, 37, pytest.param(600, marks=pytest.mark.compiled_only("large"))])
 def test_private_arrays_sort_without_groups(device, length):
     @pk.kernel
     def sort(x, n: pk.Const):

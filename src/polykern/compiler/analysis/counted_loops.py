@@ -22,20 +22,24 @@ class Counted(NamedTuple):
     def start(self) -> ir.Value:
         return self.loop.initial[self.loop.parameters.index(self.counter)]
 
-    def counts_along(self, value: ir.Value) -> bool:
-        """Whether a value is one more in each trip, as far as its type goes."""
+    def slope(self, value: ir.Value) -> int | None:
+        """How a value changes in each trip, as far as its type goes: -1, 0 or 1, and otherwise None."""
         if value is self.counter or value not in self.inside:
-            return value is self.counter
-        if value.op == "cast":
+            return int(value is self.counter)
+        if value.op == "cast" and value.type.is_integer:
             source = value.args[0]
-            is_kept = source is self.counter or value.type.bits <= source.type.bits
-            return value.type.is_integer and is_kept and self.counts_along(source)
+            return (
+                self.slope(source) if source is self.counter or value.type.bits <= source.type.bits else None
+            )
         if value.op not in ("add", "sub"):
-            return False
-        first, second = value.args
-        if value.op == "add" and first not in self.inside:
-            first, second = second, first
-        return second not in self.inside and self.counts_along(first)
+            return None
+        first, second = map(self.slope, value.args)
+        if first is None or second is None or (first and second):
+            return None
+        return first - second if value.op == "sub" else first + second
+
+    def counts_along(self, value: ir.Value) -> bool:
+        return self.slope(value) == 1
 
 
 def counted(loop: ir.Loop) -> Counted | None:

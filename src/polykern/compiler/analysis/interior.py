@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.ir.nodes import blocks_of
 from polykern.compiler.ir.operations import OPERATIONS, Effect
@@ -23,6 +24,7 @@ class Edge(NamedTuple):
     limit: ir.Value
     gap: int
     is_lower: bool
+    loop: Counted | None = None  # in whose trips `moving` also rises or falls by one
 
 
 class Interior:
@@ -30,8 +32,9 @@ class Interior:
 
     def __init__(self, body: ir.Block, lanes: Lanes) -> None:
         self._lanes = lanes
-        self.edges: dict[Edge, None] = {}
+        self.edges: list[Edge] = []
         self.usual: dict[ir.Value, ir.Value] = {}
+        self._loops: list[Counted] = []
         self._block(body)
 
     def _block(self, block: ir.Block) -> None:
@@ -41,8 +44,14 @@ class Interior:
             elif isinstance(statement, ir.If):
                 other = block[position + 1 :] if ir.terminates(statement.then) else statement.otherwise
                 self._expect(statement.condition, _work(statement.then) > _work(other))
+            loop = counted(statement) if isinstance(statement, ir.Loop) else None
+            is_fixed = loop and all(
+                not self._lanes.varies(end) and _is_known_early(end) for end in (loop.start, loop.stop)
+            )
+            self._loops += [loop] if loop and is_fixed else []
             for inner in blocks_of(statement):
                 self._block(inner)
+            del self._loops[len(self._loops) - bool(is_fixed) :]
 
     def _instruction(self, value: ir.Value) -> None:
         if value.op == "check":
@@ -81,13 +90,23 @@ class Interior:
             return False
         if len(self.edges) >= _MOST_EDGES:
             return False
-        self.edges[edge._replace(moving=moving)] = None
+        self.edges.append(edge._replace(moving=moving, loop=self._loop_of(moving)))
         return True
 
     def _moves(self, value: ir.Value) -> bool:
         value = self._usually(value)
         is_affine = self._lanes.is_scalar(value) and self._lanes.step(value) == 1
-        return is_affine and value.type.is_signed and value.type.bits >= 32 and _is_known_early(value)
+        return (
+            is_affine
+            and value.type.is_signed
+            and value.type.bits >= 32
+            and (_is_known_early(value) or bool(self._loop_of(value)))
+        )
+
+    def _loop_of(self, value: ir.Value) -> Counted | None:
+        return next(
+            (loop for loop in self._loops if loop.slope(value) and _is_known_early(value, loop.counter)), None
+        )
 
 
 def _edges(comparison: ir.Value, truth: bool) -> Iterator[list[Edge]]:
@@ -105,12 +124,12 @@ def _edges(comparison: ir.Value, truth: bool) -> Iterator[list[Edge]]:
         yield [Edge(index, length, -1, False), Edge(index, ir.constant(index.type, 0), 0, True)]
 
 
-def _is_known_early(value: ir.Value, depth: int = 6) -> bool:
+def _is_known_early(value: ir.Value, given: ir.Value | None = None, depth: int = 6) -> bool:
     """Whether a value can be computed before a row starts."""
-    if not value.serial:
+    if not value.serial or value is given:
         return True
     is_pure = depth > 0 and value.op != "merge" and OPERATIONS[value.op].effect is Effect.PURE
-    return is_pure and all(_is_known_early(arg, depth - 1) for arg in value.args)
+    return is_pure and all(_is_known_early(arg, given, depth - 1) for arg in value.args)
 
 
 def _work(block: ir.Block) -> int:

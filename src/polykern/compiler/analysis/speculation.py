@@ -10,18 +10,20 @@ from polykern.compiler.ir.operations import OPERATIONS, Effect
 
 
 def can_speculate(block: Sequence[ir.Statement], budget: int, target: ir.Scope | None = None) -> bool:
-    """Given a `target`, the block may branch, and jump there; else it is straight, and may jump anywhere."""
+    """With a `target`, the block may branch, check and jump there. Without, it may only end in a jump."""
     return _left(block, budget, target) >= 0
 
 
-def _left(block: Sequence[ir.Statement], budget: int, target: ir.Scope | None) -> int:
+def _left(block: Sequence[ir.Statement], budget: int, target: ir.Scope | None, is_direct: bool = True) -> int:
     for statement in block:
         if isinstance(statement, ir.Value) and OPERATIONS[statement.op].effect is Effect.PURE:
             budget -= OPERATIONS[statement.op].cost
+        elif isinstance(statement, ir.Value) and statement.op == "check" and target and is_direct:
+            budget -= 2
         elif isinstance(statement, ir.If) and target and expectation(statement.condition) is None:
-            budget = _left([*statement.then, *statement.otherwise], budget, target)
+            budget = _left([*statement.then, *statement.otherwise], budget, target, is_direct)
         elif isinstance(statement, ir.Scope) and target:
-            budget = _left(statement.body, budget - len(statement.results), statement)
+            budget = _left(statement.body, budget - len(statement.results), statement, False)
         elif not (isinstance(statement, ir.Jump) and target in (None, statement.scope)):
             return -1
         if budget < 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.speculation import can_speculate
@@ -55,5 +56,9 @@ class _Flattening(Rewriter):
                 self._run_all(statement.otherwise, builder.and_(reached, builder.not_(condition)), exits)
             elif isinstance(statement, ir.Jump):
                 exits.append((reached, [self.value(value) for value in statement.values]))
+            elif isinstance(statement, ir.Value) and statement.op == "check":
+                passes, *shown = map(self.value, statement.args)
+                is_skipped = reduce(builder.or_, (taken for taken, _ in exits), builder.not_(reached))
+                builder.emit("check", ir.VOID, (builder.or_(is_skipped, passes), *shown), statement.data)
             else:
                 self.block([statement])

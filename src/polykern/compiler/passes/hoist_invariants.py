@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterator
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
-from polykern.compiler.ir.nodes import blocks_of, escapes, has_loops
+from polykern.compiler.guards import Assumptions, all_of, at_least_zero
+from polykern.compiler.ir.nodes import blocks_of, escapes, has_loops, word
 from polykern.compiler.ir.operations import OPERATIONS, WRITES, Effect
 from polykern.compiler.ir.rewriter import InPlace, Rewriter
 from polykern.compiler.passes.settings import Settings
@@ -18,7 +19,7 @@ _LONGEST_TEST = 40
 
 
 def hoist_invariants(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
-    return _Hoisting(Aliasing(settings.assumptions)).rewrite(kernel) if has_loops(kernel.body) else kernel
+    return _Hoisting(settings.assumptions).rewrite(kernel) if has_loops(kernel.body) else kernel
 
 
 def _first_exit(body: ir.Block, start: int = 0) -> int:
@@ -51,9 +52,11 @@ def _repeat_test(rewriter: Rewriter, loop: ir.Loop, length: int) -> None:
 class _Hoisting(Rewriter):
     """Works from the inside out: each loop is copied as it is, and then the copy is taken apart."""
 
-    def __init__(self, aliasing: Aliasing) -> None:
+    def __init__(self, assumptions: Assumptions) -> None:
         super().__init__()
-        self._aliasing = aliasing
+        self._assumptions = assumptions
+        self._aliasing = Aliasing(assumptions)
+        self._unsure: set[ir.Value] = set()  # loads that are moved although no trip may make them
 
     def loop(self, old: ir.Loop) -> None:
         super().loop(old)
@@ -75,7 +78,30 @@ class _Hoisting(Rewriter):
                         jump.scope.jumps.remove(jump)
                 return
         _remove(loop.body, set(moved))
-        block += [*moved, loop]
+        for value in moved:
+            if value in self._unsure:
+                value.args = (self._within(value.data, value.args[0]),)
+            block.append(value)
+        block.append(loop)
+
+    def _within(self, buffer: ir.Buffer, offset: ir.Value) -> ir.Value:
+        """The offset if it lies in the array, as it does wherever the load is really made; else the first."""
+        assert buffer.words
+        with self.builder.apart() as computed:
+            builder = self.builder
+            span = builder.binary("sub", word(ir.I64, buffer.words.high), word(ir.I64, buffer.words.low))
+            length = builder.cast(builder.binary("floor_divide", span, buffer.type.bytes), offset.type)
+            safe = builder.select(builder.compare("below", offset, length), offset, 0)
+        self.builder.block += computed
+        return safe
+
+    def _has_a_first_element(self, buffer: ir.Buffer) -> bool:
+        """Whether an argument is not empty, and its offsets are not negative."""
+        if not buffer.words:
+            return False
+        address, low, high = buffer.words[:3]
+        ordered = [(1, (low,)), (-1, (address,))], [(1, (high,)), (-1, (low,)), (-1, ())]
+        return self._assumptions.wish(all_of(map(at_least_zero, ordered)))
 
     def _invariants(self, loop: ir.Loop, always: ir.Block) -> list[ir.Value]:
         """`always` is what runs in the first trip, once the test is passed."""
@@ -103,7 +129,11 @@ class _Hoisting(Rewriter):
     def _can_move(self, value: ir.Value, is_reached: bool, written: Collection[ir.Buffer]) -> bool:
         operation = OPERATIONS[value.op]
         if value.op == "load":
-            return is_reached and self._aliasing.apart(value.data, written)
+            can_move = self._aliasing.apart(value.data, written) and (
+                is_reached or self._has_a_first_element(value.data)
+            )
+            self._unsure |= {value} if can_move and not is_reached else set()
+            return can_move
         if value.op == "check" or operation.effect is Effect.GUARDED:
             return is_reached
         return operation.effect is Effect.PURE and (is_reached or operation.cost <= 2)

@@ -28,6 +28,10 @@ class _Lowering(Rewriter):
 
     def _fits(self, op: str, first: ir.Value, second: ir.Value, result: ir.Value) -> ir.Value:
         builder = self.builder
+        if op != "mul" and second.op == "constant":
+            change = second.data if op == "add" else -second.data
+            end = first.type.high if change > 0 else first.type.low
+            return builder.compare("le" if change > 0 else "ge", first, end - change)
         if op != "mul":  # the result lies on the side of the first operand that the second one's sign says
             went_down = builder.compare("lt", result, first)
             return builder.compare("eq", went_down, builder.compare("lt" if op == "add" else "gt", second, 0))

@@ -1,6 +1,8 @@
-"""Makes an atomic minimum or maximum of floats one of integers, which needs no compare-and-swap loop.
+"""Makes atomics on floats exact and fast.
 
-Floats without a sign order as their bits do, and those with one the other way round.
+A minimum or maximum becomes one of integers, which needs no compare-and-swap loop: floats without a sign
+order as their bits do, and those with one the other way round. A GPU's own float32 sum flushes subnormal
+numbers to zero, so an addend small enough for that to matter takes the loop.
 """
 
 from __future__ import annotations
@@ -11,9 +13,11 @@ from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.ir.types import SIGNED, UNSIGNED
 from polykern.compiler.passes.settings import Settings
 
+_LEAST_SAFE_ADDEND = 2.0**-100
+
 
 def lower_float_atomics(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
-    lowered = _Lowering(settings).rewrite_if(kernel, "atomic_min", "atomic_max")
+    lowered = _Lowering(settings).rewrite_if(kernel, "atomic_min", "atomic_max", "atomic_add")
     epilogue = _Lowering(settings)
     epilogue.block(list(kernel.epilogue))
     return lowered._replace(epilogue=epilogue.builder.block)
@@ -22,12 +26,14 @@ def lower_float_atomics(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
 class _Lowering(Rewriter):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._owns_local_memory = settings.runs_gangs
+        self._is_cpu = settings.runs_gangs
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        if old.op == "atomic_add" and old.type is ir.F32 and old.data.words and not self._is_cpu:
+            return self._add(old.data, *args)
         if old.op not in ("atomic_min", "atomic_max") or not old.type.is_float:
             return super().instruction(old, args)
-        if self._owns_local_memory and old.data.space == "local":
+        if self._is_cpu and old.data.space == "local":
             return super().instruction(old, args)
         builder, (offset, value) = self.builder, args
         signed, unsigned = SIGNED[old.type.bits], UNSIGNED[old.type.bits]
@@ -48,3 +54,21 @@ class _Lowering(Rewriter):
         with when(builder, builder.compare("ne", before, before)):  # a NaN of the other sign has just lost
             builder.emit("atomic_store", ir.VOID, (offset, ir.constant(signed, winning_nan)), old.data)
         return before
+
+    def _add(self, buffer: ir.Buffer, offset: ir.Value, value: ir.Value) -> ir.Value:
+        builder, end, seen = self.builder, ir.Scope(), ir.Value("merge", ir.U32)
+        is_tiny = builder.compare("lt", builder.unary("abs", value), _LEAST_SAFE_ADDEND)
+        with builder.nested() as body:
+            with when(builder, builder.unary("rarely", is_tiny)):
+                first = builder.emit("atomic_load", ir.U32, (offset,), buffer)
+                with builder.nested(repeats=True) as trip:
+                    before = builder.emit("bitcast", ir.F32, (seen,))
+                    after = builder.emit("bitcast", ir.U32, (builder.binary("add", before, value),))
+                    with when(builder, builder.compare("eq", after, seen)):
+                        builder.jump(end, [before])
+                    found = builder.emit("atomic_cas", ir.U32, (offset, seen, after), buffer)
+                    with when(builder, builder.compare("eq", found, seen)):
+                        builder.jump(end, [before])
+                builder.loop([seen], [first], trip, [found])
+            builder.jump(end, [builder.emit("atomic_add", ir.F32, (offset, value), buffer)])
+        return builder.close(end, body, [ir.Value("merge", ir.F32)])[0]

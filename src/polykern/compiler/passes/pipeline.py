@@ -17,6 +17,7 @@ from polykern.compiler.passes.lower_collectives import lower_collectives
 from polykern.compiler.passes.lower_float_atomics import lower_float_atomics
 from polykern.compiler.passes.merge_stores import merge_stores
 from polykern.compiler.passes.narrow_integers import narrow_integers
+from polykern.compiler.passes.promote_elements import promote_elements
 from polykern.compiler.passes.prove_checks import prove_checks
 from polykern.compiler.passes.relax_overflow import relax_overflow
 from polykern.compiler.passes.remove_dead import remove_dead
@@ -40,6 +41,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     merge_stores,
     zero_arrays,
     hoist_invariants,
+    promote_elements,
     version_loops,
     combine_atomics,
     lower_float_atomics,

@@ -5,15 +5,17 @@ Later passes then find that most arithmetic cannot overflow and fits in 32 bits.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
 from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero
 from polykern.compiler.ir.nodes import operands_of, word
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.ir.places import global_id, global_size, group_id, local_id
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
+from polykern.compiler.signature import ArrayWords
 from polykern.spec import Word
 
 MODEST = 700_000_000  # three of these add up within 32 bits
@@ -26,7 +28,7 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         v for s in ir.walk(kernel.body) for v in operands_of(s) if v.op == "word" and v.type.is_integer
     )
     words = {leaf.data.number: leaf for leaf in leaves}
-    accesses = (value for value in ir.instructions(kernel.body) if value.op in ACCESSES)
+    accesses = [value for value in ir.instructions(kernel.body) if value.op in ACCESSES]
     buffers = list(dict.fromkeys(access.data for access in accesses))
     new: dict[ir.Value, ir.Value] = {}
     for layout in filter(None, (buffer.words for buffer in buffers)):
@@ -35,6 +37,18 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         ]
         if unit := next((stride for stride in ends if assumptions.wish(_between(stride, 1, 1))), None):
             new[words[unit]] = ir.constant(ir.I64, 1)
+        fields = (
+            _fields(layout, accesses) if unit and layout.strides[1:] and unit == layout.strides[-1] else ()
+        )
+        if record := next(
+            (
+                n
+                for n in fields
+                if layout.strides[-2] in words and assumptions.wish(_between(layout.strides[-2], n, n))
+            ),
+            None,
+        ):
+            new[words[layout.strides[-2]]] = ir.constant(ir.I64, record)
         for stride in layout.strides:
             words.pop(stride, None)
 
@@ -55,6 +69,25 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
             new[leaf] = word(leaf.type, index, -MODEST, MODEST)
     _assume_positive(_divisors_and_steps(kernel), new, assumptions)
     return _Substitution(new, kernel.local_size).rewrite(kernel._replace(small=frozenset(small)))
+
+
+def _fields(layout: ArrayWords, accesses: Sequence[ir.Value]) -> range:
+    """The likely lengths of a last dimension that only small constants index, as in `position[i, 2]`."""
+    highest = 0
+    for access in accesses:
+        if access.data.words == layout:
+            last = access.args[0].args[-1] if access.args[0].op == "add" else access.args[0]
+            if _is_word(last, layout.strides[-1]):
+                highest = max(highest, 1)
+            elif last.op == "mul" and any(_is_word(arg, layout.strides[-1]) for arg in last.args):
+                highest = max(
+                    highest, last.args[1].data if last.args[1].op == "constant" else LONGEST_SHUFFLED_STEP
+                )
+    return range(highest + 1, LONGEST_SHUFFLED_STEP + 1) if highest else range(0)
+
+
+def _is_word(value: ir.Value, index: int) -> bool:
+    return value.op == "word" and bool(value.data.number == index)
 
 
 def _between(index: int, low: int, high: int) -> Condition:

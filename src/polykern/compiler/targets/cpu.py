@@ -39,7 +39,7 @@ def vector_unit(target: Target) -> VectorUnit:
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
     unit, bodies, module = vector_unit(target), Bodies.of(kernel, Aliasing(assumptions)), Module()
     usual = bodies.usual or bodies.general
-    along_rows = {access for walk in usual.walks.values() for access in walk.along}
+    along_rows = {access for walk in usual.walks.values() for access in walk.along} | usual.interleaved.keys()
     gang = choose_gang(usual.kernel, usual.lanes, unit, along_rows)
     values = list(ir.instructions(usual.kernel.body))
     accesses = (

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.analysis.counted_loops import counted
 from polykern.compiler.analysis.demand import demanded_bits
 from polykern.compiler.analysis.interior import Edge, Interior
+from polykern.compiler.analysis.interleaving import interleaved_stores
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk, row_walks
 from polykern.compiler.analysis.speculation import split_shared
 from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.remove_dead import Pruner
 from polykern.compiler.targets.cpu_groups import GroupEmitter
@@ -22,9 +25,10 @@ from polykern.compiler.targets.llvm import operations
 from polykern.compiler.targets.llvm.gang_rows import RowEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors
-from polykern.native.builder import I64, Function, Value, constant
+from polykern.native.builder import FALSE, I64, Function, Value, constant
 from polykern.spec import Word
 
+_LONGEST_NARROW, _NARROW_ROW = 40, 4  # instructions, and work-items
 _LONGEST_COPY = 600  # instructions
 
 
@@ -35,12 +39,14 @@ class Body(NamedTuple):
     shared: ir.Block
     lanes: Lanes
     walks: Mapping[ir.Loop, RowWalk]
+    interleaved: Mapping[ir.Value, Sequence[ir.Value]]
 
     @staticmethod
     def of(kernel: ir.Kernel, aliasing: Aliasing) -> Body:
         lanes = Lanes(kernel)
         shared, rest = split_shared(kernel.body, partial(lanes.is_same_everywhere, in_group=False))
-        return Body(kernel._replace(body=rest), shared, lanes, row_walks(kernel, lanes, aliasing))
+        walks, interleaved = row_walks(kernel, lanes, aliasing), interleaved_stores(kernel, lanes, aliasing)
+        return Body(kernel._replace(body=rest), shared, lanes, walks, interleaved)
 
 
 class Bodies(NamedTuple):
@@ -57,11 +63,23 @@ class Bodies(NamedTuple):
             return Bodies(general)
         interior = Interior(kernel.body, general.lanes)
         if not interior.edges:
-            return Bodies(general, None if has_loops(kernel.body) else general)
+            return Bodies(general, general if _tests_its_mask_often(general) else None)
         usual = _Usually(interior.usual).rewrite(kernel)
         return Bodies(
             general, Body.of(Pruner(demanded_bits(usual)).rewrite(usual), aliasing), tuple(interior.edges)
         )
+
+
+def _tests_its_mask_often(body: Body) -> bool:
+    """Each access of a gang asks whether all lanes are on, which matters little beside a loop without any."""
+    loops = [statement for statement in ir.walk(body.kernel.body) if isinstance(statement, ir.Loop)]
+    inner = (
+        value
+        for loop in loops
+        if loop not in body.walks and counted(loop)
+        for value in ir.instructions(loop.body)
+    )
+    return not loops or any(value.op in ACCESSES and body.lanes.varies(value) for value in inner)
 
 
 class _Usually(Rewriter):
@@ -105,12 +123,20 @@ class Entry:
         if not outer:
             run_row([], begin, end)
         else:
-            rows_end = f.binary("udiv", f.add(end, f.sub(per_row, 1)), per_row)
-            with f.for_range(f.binary("udiv", begin, per_row), rows_end) as row:
-                before = f.mul(row, per_row)
-                place = [f.binary(op, row, outer[1]) for op in ("udiv", "urem")] if outer[1:] else [row]
+            first_row = f.binary("udiv", begin, per_row)
+            starts = (
+                [f.binary(op, first_row, outer[1]) for op in ("udiv", "urem")] if outer[1:] else [first_row]
+            )
+            place = [f.variable(I64, start) for start in starts]
+            with f.for_range(f.mul(first_row, per_row), end, per_row) as before:
                 start, stop = f.sub(begin, before), f.sub(end, before)
-                run_row(place, f.intrinsic("smax", start, 0), f.intrinsic("smin", stop, per_row))
+                ids = [coordinate.get() for coordinate in place]
+                run_row(ids, f.intrinsic("smax", start, 0), f.intrinsic("smin", stop, per_row))
+                place[-1].set(following := f.add(ids[-1], 1))
+                if outer[1:]:
+                    with f.if_(f.compare("eq", following, outer[1])):
+                        place[1].set(0)
+                        place[0].set(f.add(ids[0], 1))
         self._once.block(machine.kernel.epilogue)
         f.ret(0)
         machine.finish()
@@ -124,6 +150,22 @@ class Entry:
             emitter.block(body.kernel.body)
 
     def _run_gangs(self, outer: list[Value], start: Value, stop: Value) -> None:
+        """A short kernel runs rows of a few work-items, such as the channels of a pixel, without vectors."""
+        f, machine, general = self._f, self._machine, self._bodies.general
+        body, width = general.kernel.body, machine.word(Word.GLOBAL_SIZE + len(outer))
+        is_short = (
+            sum(1 for _ in ir.walk(body)) <= _LONGEST_NARROW and not has_loops(body) and not machine.totals
+        )
+        may_be_narrow = outer and is_short and machine.gang.lanes >= _NARROW_ROW
+        for is_narrow in f.if_else(f.compare("sle", width, _NARROW_ROW) if may_be_narrow else FALSE):
+            if not is_narrow:
+                self._run_vectors(outer, start, stop)
+                continue
+            with f.for_range(0, width) as last:
+                machine.ids = [*outer, last]
+                self._run_gang(general, Gang(1), body, None, self._once.values)
+
+    def _run_vectors(self, outer: list[Value], start: Value, stop: Value) -> None:
         f, machine, (general, usual, _) = self._f, self._machine, self._bodies
         gang, known = machine.gang, self._once.values
         end = f.intrinsic("smin", f.mul(stop, gang.lanes), machine.word(Word.GLOBAL_SIZE + len(outer)))
@@ -150,18 +192,29 @@ class Entry:
         f, start = self._f, self._machine.ids[-1]
         skipped, length = constant(I64, 0), f.sub(end, start)
         for edge in self._bodies.edges:
-            moving, limit = (self._once.widened(self._at_start(value), value.type) for value in edge[:2])
+            lowest, highest = self._extremes(edge)
+            length = f.select(f.compare("sle", lowest, highest), length, 0)
+            moving = lowest if edge.is_lower else highest
+            limit = self._once.widened(self._at_start(edge.limit, {}), edge.limit.type)
             reach = f.intrinsic("sadd.sat", f.intrinsic("ssub.sat", limit, moving), edge.gap)
             if edge.is_lower:
                 skipped = f.intrinsic("smax", skipped, reach)
-                reach = f.intrinsic("ssub.sat", constant(I64, edge.moving.type.high), moving)
+                reach = f.intrinsic("ssub.sat", constant(I64, edge.moving.type.high), highest)
             length = f.intrinsic("smin", length, f.intrinsic("sadd.sat", reach, 1))
         return f.intrinsic("sadd.sat", start, skipped), f.add(start, f.intrinsic("smax", length, 0))
 
-    def _at_start(self, value: ir.Value) -> Value:
-        if not value.serial:
-            return self._machine.leaf(value)
-        return operations.emit(self._f, value, [self._at_start(arg) for arg in value.args])
+    def _extremes(self, edge: Edge) -> list[Value]:
+        """The least and the greatest moving value of the row's first work-item, over its loop's trips."""
+        given: list[dict[ir.Value, Value]] = [{}, {}]
+        if loop := edge.loop:
+            ends = self._at_start(loop.start, {}), self._f.sub(self._at_start(loop.stop, {}), 1)
+            given = [{loop.counter: end} for end in ends][:: loop.slope(edge.moving)]
+        return [self._once.widened(self._at_start(edge.moving, each), edge.moving.type) for each in given]
+
+    def _at_start(self, value: ir.Value, given: Mapping[ir.Value, Value]) -> Value:
+        if not value.serial or value in given:
+            return given.get(value) or self._machine.leaf(value)
+        return operations.emit(self._f, value, [self._at_start(arg, given) for arg in value.args])
 
     def _run_gang(
         self, body: Body, gang: Gang, block: ir.Block, count: Value | None, known: dict[ir.Value, Value]
@@ -171,6 +224,6 @@ class Entry:
         if gang.lanes > 1:
             vectors = Vectors(self._f, machine.unit, gang)
             vectors.run_first(count)
-            emitter = RowEmitter(machine, body.lanes, vectors, body.walks)
+            emitter = RowEmitter(machine, body.lanes, vectors, body.walks, body.interleaved)
         emitter.values |= known
         emitter.block(block)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -53,6 +53,22 @@ class GangMemory:
         else:
             for is_even in self._f.if_else(at.is_even, likely=True):
                 (self._store_even if is_even else self._store_each_running)(at, values)
+
+    def store_interleaved(self, places: Sequence[Addresses], fields: Sequence[Wide]) -> None:
+        """Stores to neighbouring elements, which between them leave no gap."""
+        f, width, count = self._f, self._width, len(fields)
+        for is_full in f.if_else(self._vectors.is_full, likely=True):
+            for at, values in () if is_full else zip(places, fields, strict=True):
+                self._store_each_running(at, values)
+            for first, *pieces in (
+                zip(self._spaced(places[0], width), *fields, strict=True) if is_full else ()
+            ):
+                pieces += [undefined(pieces[0].type)] * (4 - count)
+                low, high = (f.shuffle(a, range(2 * width), b) for a, b in (pieces[:2], pieces[2:]))
+                f.store(
+                    f.shuffle(low, [n % count * width + n // count for n in range(count * width)], high),
+                    first,
+                )
 
     def _has_masked_access(self, at: Addresses) -> bool:
         unit = self._vectors.unit

@@ -2,12 +2,12 @@
 
 Where trips depend on each other, as in a sum, they must keep their order. The rows are then transposed into
 tiles, a block at a time, in which each trip's elements lie side by side. Otherwise the rows run one after the
-other, with the trips in the lanes.
+other, with the trips in the lanes. Rows of a few elements are stored whole.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from polykern.compiler import ir
@@ -33,10 +33,16 @@ class _Tile(NamedTuple):
 
 class RowEmitter(GangEmitter):
     def __init__(
-        self, machine: Machine, lanes: Lanes, vectors: Vectors, walks: Mapping[ir.Loop, RowWalk]
+        self,
+        machine: Machine,
+        lanes: Lanes,
+        vectors: Vectors,
+        walks: Mapping[ir.Loop, RowWalk],
+        interleaved: Mapping[ir.Value, Sequence[ir.Value]],
     ) -> None:
         super().__init__(machine, lanes, vectors)
         self._walks = walks
+        self._stored_together = interleaved
         self._columns: dict[ir.Value, Value] = {}  # where the accesses of the running trip go
 
     def loop(self, loop: ir.Loop) -> None:
@@ -50,7 +56,11 @@ class RowEmitter(GangEmitter):
         return self.block(walk.counted.exit.then)
 
     def instruction(self, value: ir.Value) -> None:
-        if value not in self._columns:
+        if stores := self._stored_together.get(value):
+            if value.serial == max(store.serial for store in stores):
+                fields = [each(self.to_memory, self.operand(store.args[1])) for store in stores]
+                self.memory.store_interleaved(list(map(self.addresses, stores)), fields)
+        elif value not in self._columns:
             super().instruction(value)
         elif value.op == "load":
             loaded = self.vectors.load(self._columns[value], stored_type(value.type))

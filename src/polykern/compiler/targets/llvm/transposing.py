@@ -26,17 +26,25 @@ class Transposer:
     def move(self, rows: Addresses, tile: Value, count: Value, *, to_tile: bool) -> None:
         f, vectors = self._f, self._vectors
         side = min(vectors.gang.width, _SHUFFLED_BITS // rows.element.bits)
-        whole = f.select(vectors.is_full, f.and_(count, -side), 0)
-        with f.for_range(0, constant(I64, vectors.gang.lanes), vectors.gang.width) as lane:
-            starts = [self._row(rows, f.add(lane, n)) for n in range(vectors.gang.width)]
-            with f.for_range(0, whole, side) as column:
+        bits, width = f.resize(vectors.bits(vectors.mask), I64, signed=False), vectors.gang.width
+
+        def in_squares(lane: Value) -> Value:
+            """How many columns move in squares, for a vector: none unless all of its lanes are on."""
+            own = f.and_(f.binary("lshr", bits, f.and_(lane, -width)), (1 << width) - 1)
+            return f.select(f.compare("eq", own, (1 << width) - 1), f.and_(count, -side), 0)
+
+        with f.for_range(0, constant(I64, vectors.gang.lanes), width) as lane:
+            starts = [self._row(rows, f.add(lane, n)) for n in range(width)]
+            with f.for_range(0, in_squares(lane), side) as column:
                 first = f.offset(self.column(rows, tile, column), lane, rows.element)
                 self._move_square(
                     rows, [f.offset(start, column, rows.element) for start in starts], first, side, to_tile
                 )
-        with f.if_(f.compare("ne", whole, count), likely=False), vectors.each_running_lane() as lane:
-            start = self._row(rows, f.resize(lane, I64, signed=False))
-            with f.for_range(whole, count) as column:
+        is_done = f.and_(vectors.is_full, f.compare("eq", f.and_(count, side - 1), 0))
+        with f.if_(f.not_(is_done), likely=False), vectors.each_running_lane() as number:
+            lane = f.resize(number, I64, signed=False)
+            start = self._row(rows, lane)
+            with f.for_range(in_squares(lane), count) as column:
                 ends = (
                     f.offset(start, column, rows.element),
                     f.offset(self.column(rows, tile, column), lane, rows.element),
