@@ -129,7 +129,8 @@ def _expression(condition: Condition) -> str:
     """A guard as Python, which runs many times faster than `Condition.holds`."""
     if condition.kind == "sum":
         products = (f"{c:d}" + "".join(f" * words[{w:d}]" for w in factors) for c, factors in condition.terms)
-        return f"{' + '.join(products)} >= 0"
+        test = f"% {condition.modulus:d} {'==' if condition.modulus > 0 else '!='}" if condition.modulus else ">="
+        return f"({' + '.join(products)}) {test} 0"
     joiner, empty = (" and ", "True") if condition.kind == "all" else (" or ", "False")
     return f"({joiner.join(map(_expression, condition.parts)) or empty})"
 
