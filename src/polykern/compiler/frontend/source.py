@@ -13,6 +13,7 @@ import re
 import tokenize
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple, TypeAlias
@@ -21,6 +22,7 @@ from polykern.errors import CompileError, Location
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
+_MOST_VERSIONS = 8
 _FIXED_PACKAGES = ("polykern", "numpy", "math", "builtins", "ml_dtypes")
 
 
@@ -90,25 +92,25 @@ def _entry(code: CodeType, namespace: dict[str, object]) -> _Entry:
     if id(code) not in _entries:
         linecache.checkcache(code.co_filename)
         lines = linecache.getlines(code.co_filename, namespace)
-        # A function defined further down is not reachable yet, but its file can be kept for it.
-        _files[code.co_filename] = lines
+        # A function that is defined further down, or made later by another, is not reachable yet.
+        versions = _files.setdefault(code.co_filename, deque(maxlen=_MOST_VERSIONS))
+        if lines not in versions:
+            versions.appendleft(lines)
         _entries[id(code)] = _Entry(lines)
         weakref.finalize(code, _entries.pop, id(code)).atexit = False
     return _entries[id(code)]
 
 
-_files: dict[str, list[str]] = {}
+_files: dict[str, deque[list[str]]] = {}  # the texts that each file has had, the latest first
 
 
 def source_of(function: FunctionType, caller: Location | None) -> Source:
     code = function.__code__
-    kept = _files.get(code.co_filename, [])
     entry = _entry(code, function.__globals__)
     if entry.source is None:
-        for lines in entry.lines, kept:
+        for lines in entry.lines, *_files[code.co_filename]:
             if node := _find(code, lines, trusted=is_fixed(function.__module__)):
                 entry.source = Source(node, code.co_filename, lines)
-                _files[code.co_filename] = lines
                 break
         else:
             raise CompileError(_why_missing(function, entry.lines), caller)
