@@ -290,6 +290,7 @@ def test_bytes_past_the_reach_of_32_bits(device, length):
         launch(device, kernel, 40, x, stride, np.uint64([length]))
 
 
+@pytest.mark.compiled_only("billions of work-items")
 def test_more_than_two_to_the_31_work_items(device):
     @pk.kernel
     def kernel(out):

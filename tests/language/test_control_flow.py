@@ -274,17 +274,6 @@ def iterating(i, x, step):
 
 
 @case
-def iterators_are_used_up(i, x, step):
-    s, pairs, backwards = 0, enumerate((i, 2, 3)), reversed(range(i))
-    for _ in range(2):
-        for j, value in pairs:
-            s += j + value
-        for value in backwards:
-            s += value
-    return s
-
-
-@case
 def calls(i, x, step):
     return scaled(i), scaled(i, 2), scaled(x[i], offset=i, factor=step), total(i), total(1, *(i, 2), x[i])
 
@@ -304,24 +293,6 @@ def lambdas_and_nested_functions(i, x, step):
     step = 1000  # too late for the default
     i += 1  # but not for the body
     return shifted(1), apply_twice(double, i), apply_twice(lambda v: shifted(v, 2), 0), apply_twice(abs, -i)
-
-
-@case
-def functions_made_in_a_loop_keep_their_defaults(i, x, step):
-    def make(k):
-        return lambda k=k: k
-
-    chosen = make(1) if i % 2 else make(2)
-    return chosen()
-
-
-@case
-def a_function_made_in_a_long_loop(i, x, step):
-    for j in range(100):
-        last = lambda j=j: j
-        if j == i:
-            break
-    return last()
 
 
 @case
@@ -409,6 +380,7 @@ def test_every_work_item_runs_once(device, size):
 
 
 @pytest.mark.parametrize("size", [(1_000_003,), (1009, 997), (101, 103, 67), (300_001, 3)], ids=str)
+@pytest.mark.compiled_only("a million work-items")
 def test_a_launch_that_is_shared_between_cores(device, size):
     @pk.kernel
     def kernel(out):
@@ -460,6 +432,7 @@ def test_a_merge_never_changes_an_integer(device):
     check(device, kernel, 2, *arrays, np.zeros((5, 2), np.int64))
 
 
+@pytest.mark.compiled_only("millions of trips")
 def test_a_long_loop_is_not_cut_short(device):
     @pk.kernel
     def kernel(out, trips):

@@ -221,6 +221,7 @@ def test_a_sum_that_overflows_in_a_loop(device):
         launch(device, kernel, 1, out, np.full(8, 2**61))
 
 
+@pytest.mark.compiled_only("the python device always checks indices")
 def test_boundscheck_false_removes_the_index_checks_and_only_those(device):
     whole = pk.asarray(np.arange(SIZE + 1, dtype=np.int32), device=device)
     out, _, m = arguments()
@@ -257,7 +258,7 @@ def test_a_provable_race_is_refused(device, body, size):
     [
         ("if i == 2: out[0, 0] += x[i]", 4),
         ("for j in range(len(x)): out[0, 0] += x[j]", 1),
-        ("out[0, 0] = 1", 4),
+        pytest.param("out[0, 0] = 1", 4, marks=pytest.mark.compiled_only("a race, if a harmless one")),
         ("if i: return\n    out[0, 0] += x[i]", 4),
     ],
 )

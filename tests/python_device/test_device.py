@@ -34,7 +34,7 @@ def test_its_name_chooses_it(selector):
 def test_a_compiled_launch_imports_none_of_it():
     script = (
         "import sys, polykern as pk\npk.zeros(4, float, device=pk.devices()[-1]).fill(1)\n"
-        "print([m for m in sys.modules if m == 'greenlet' or m.startswith('polykern') and m.endswith('.python')])"
+        "print([m for m in sys.modules if m == 'greenlet' or 'polykern' in m and '.python.' in m])"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 

@@ -11,8 +11,8 @@ from tests.language.oracle import define
 
 def kernel_of(body):
     """Its first statement is on line 5. `x` and `out` have 8 elements, and `flag` has 2."""
-    head = "def kernel(x, out, flag):\ni = pk.global_id(0)\nlane = pk.local_id(0)\ntile = pk.local_array(4, np.int32)"
-    return define(f"{head}\n{body}".replace("\n", "\n    "))
+    head = "def kernel(x, out, flag):\ni = pk.global_id(0)\nlane = pk.local_id(0)\n"
+    return define(f"{head}tile = pk.local_array(4, np.int32)\n{body}".replace("\n", "\n    "))
 
 
 def arguments():

@@ -146,11 +146,11 @@ class Emitter:
         if op in COLLECTIVES:
             return f"item.cooperate({', '.join([repr(op), repr(data), *numbers])})"
         if op == "allocate":
-            return (
-                f"{self.memory(data)} = item.allocate(*{self.constant((data.name, data.bytes, data.space))})"
-            )
+            given = self.constant((data.name, data.bytes, data.space))
+            return f"{self.memory(data)} = item.allocate(*{given})"
         if op == "store":
-            return f"{self.memory(data)}.store(item, {operands[0]}, {numbers[1]}, {self.constant(self._location)})"
+            location = self.constant(self._location)
+            return f"{self.memory(data)}.store(item, {operands[0]}, {numbers[1]}, {location})"
         if op == "load" or op in ATOMICS:
             type = value.args[1].type if value.type is ir.VOID else value.type
             place = f"{operands[0]}, {self.constant(type.dtype)}, {self.constant(self._location)}"

@@ -186,7 +186,8 @@ class Operands:
             case LargeInt(low, negative):
                 return f"({spell(low)} - 2**64 * bool({spell(negative)}))"
             case Tuple(items, cls) if as_text and issubclass(cls, Record):
-                return f"np.array({'list' * bool(cls.dtype.shape)}({each(items)}), {constant(cls.dtype.base)})[()]"
+                content = f"list({each(items)})" if cls.dtype.shape else each(items)
+                return f"np.array({content}, {constant(cls.dtype.base)})[()]"
             case Tuple(items, cls):
                 return f"tuple.__new__({constant(cls)}, {each(items)})"
             case Zip(parts):
@@ -203,7 +204,8 @@ class Operands:
                 return self._texts.get(id(operand)) or f"{constant(function)}{each(arguments, as_text=True)}"
             case View(buffers, choice, offset, shape, strides, dtype, unit):
                 memory = f"{_listed(map(self._emitter.memory, buffers))}[{spell(choice)}]"
-                layout = _listed(map(spell, shape)), _listed(f"{spell(v)} * {unit}" for v in strides)
-                return f"{constant(Array)}({memory}, {constant(dtype)}, {spell(offset)} * {unit}, {', '.join(layout)})"
+                start, *steps = (f"{spell(value)} * {unit}" for value in (offset, *strides))
+                fields = memory, constant(dtype), start, _listed(map(spell, shape)), _listed(steps)
+                return f"{constant(Array)}{_listed(fields)}"
         assert isinstance(operand, Closure)
         return self.closures[operand.node]
