@@ -76,7 +76,7 @@ class _Distribution(Rewriter):
         if old in self._stores:
             store = self._stores[old]
             return load(self.builder, store.data, self._offset(store.args[0]))
-        return old if old.op == "store" and self._stores else super().instruction(old, args)
+        return old if old in self._stores.values() else super().instruction(old, args)
 
     def _offset(self, old: ir.Value) -> ir.Value:
         """A store's offset may be computed only after the value that it stores."""

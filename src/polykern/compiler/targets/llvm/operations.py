@@ -60,6 +60,8 @@ def emit(f: Function, value: ir.Value, args: list[Value]) -> Value:
             return f.emit(result, f"fneg {first}") if source.is_float else f.sub(constant(result, 0), first)
         case "abs" if source.is_float:
             return f.intrinsic("fabs", first)
+        case "abs" if not source.is_signed:
+            return first
         case "abs" | "clz":
             return f.intrinsic("abs" if op == "abs" else "ctlz", first, constant(I1, 0))
         case "shift_left" | "shift_right":

@@ -1,0 +1,25 @@
+"""Random kernels that once gave wrong results, shrunk."""
+
+import numpy as np
+
+import polykern as pk
+from tests.language.oracle import check
+
+
+def test_a_row_is_stored_while_an_element_adds_it_up(device):
+    def kernel(grid, plane, out):
+        i = pk.global_id(0)
+        for j in range(grid.shape[1] - 1):
+            plane[i, j] = np.uint32(grid[i, j]) + np.uint32(3)
+            out[i] += np.int32(grid[i, j])
+
+    grid = np.arange(37 * 65).reshape(37, 65)
+    check(device, kernel, 37, grid, np.zeros(grid.shape, np.uint32), np.ones(37, np.int32))
+
+
+def test_abs_of_a_python_int_that_fills_32_bits(device):
+    def kernel(x, out):
+        i = pk.global_id(0)
+        out[i] = abs((int(x[i]) * 2654435761 + i) & 0xFFFFFFFF)
+
+    check(device, kernel, 40, np.arange(-20, 20, dtype=np.int8), np.zeros(40, np.uint64))
