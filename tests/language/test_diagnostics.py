@@ -182,12 +182,17 @@ LIMITS = {
         "T = tuple(range(1000))\ndef kernel(x):\n for a in T:\n  for b in T: x[0] = a + b",
         "too large",
     ),
+    "loops that only fold constants": (
+        "T = tuple(range(1000))\ndef kernel(x):\n for a in T:\n  for b in T:\n   for c in T: d = a + b + c",
+        "too large",
+    ),
     "a large table": ("T = np.zeros(2**22)\nT.flags.writeable = False\ndef kernel(x): x[0] = T[1]", "16 MiB"),
 }
 
 
 @pytest.mark.parametrize("name", LIMITS)
-def test_limits_are_stated(name):
+def test_limits_are_stated(name, monkeypatch):
+    monkeypatch.setattr("polykern.compiler.frontend.statements.MAX_INSTRUCTIONS", 2000)
     source, message = LIMITS[name]
     with pytest.raises(pk.CompileError, match=message):
         pk.kernel(define(source)).launch(1, np.zeros(2))
