@@ -52,7 +52,7 @@ def agree(device, expressions, *, ulps=0, where="True", helpers="", options=None
     places = np.array(list(itertools.product(*(range(len(column)) for column in columns))))
     columns = [column[place] for column, place in zip(columns, places.T, strict=True)]
     rows = [
-        {name: type(value) for (name, (type, _)), value in zip(operands.items(), row, strict=True)}
+        {name: cls(value) for (name, (cls, _)), value in zip(operands.items(), row, strict=True)}
         for row in zip(*columns, strict=True)
     ]
     names = oracle.define(f"{helpers}\ndef kernel(): pass").__globals__
