@@ -151,7 +151,6 @@ def test_compare_and_swap_exchange_load_and_store(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32])
-@pytest.mark.compiled_only("a whole group stores one value in one element, which counts as a race")
 def test_atomics_in_local_memory(device, dtype):
     @pk.kernel
     def count(x, out, top):
@@ -167,6 +166,19 @@ def test_atomics_in_local_memory(device, dtype):
     _, out, top = run(device, count, x.size, x, np.zeros(16, dtype), np.zeros(40), local_size=50)
     np.testing.assert_array_equal(out, np.bincount(x, minlength=16))
     np.testing.assert_array_equal(top, x.reshape(40, 50).max(1))
+
+
+def test_an_update_under_a_lock_is_no_race(device):
+    @pk.kernel
+    def locked(lock, out):
+        while pk.atomic_cas(lock, 0, 0, 1):
+            pass
+        pk.fence()
+        out[0] += pk.global_id(0)
+        pk.fence()
+        pk.atomic_store(lock, 0, 0)
+
+    assert run(device, locked, 100, np.zeros(1, np.int32), np.zeros(1, np.int64))[1] == 4950
 
 
 def test_the_last_group_sees_what_the_others_stored_before_their_fences(device):

@@ -125,7 +125,6 @@ def test_nan_and_signed_zeros_in_minima_and_maxima(device):
     assert np.signbit(out[1, 0]).all() and not np.signbit(out[1, 1]).any()
 
 
-@pytest.mark.compiled_only("a whole group stores one value in one element, which counts as a race")
 def test_results_are_uniform_and_can_steer_loops_with_barriers(device):
     @pk.kernel
     def halve(x, rounds):
@@ -144,7 +143,6 @@ def test_results_are_uniform_and_can_steer_loops_with_barriers(device):
     np.testing.assert_array_equal(found, 1 + 40 * np.repeat(rounds, 40))
 
 
-@pytest.mark.compiled_only("a whole group stores one value in one element, which counts as a race")
 def test_a_sum_of_python_ints_is_exact_or_raises(device):
     @pk.kernel
     def total(n, out):

@@ -258,7 +258,7 @@ def test_a_provable_race_is_refused(device, body, size):
     [
         ("if i == 2: out[0, 0] += x[i]", 4),
         ("for j in range(len(x)): out[0, 0] += x[j]", 1),
-        pytest.param("out[0, 0] = 1", 4, marks=pytest.mark.compiled_only("a race, if a harmless one")),
+        ("out[0, 0] = 1", 4),
         ("if i: return\n    out[0, 0] += x[i]", 4),
     ],
 )

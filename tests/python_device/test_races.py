@@ -30,7 +30,7 @@ TILE = "pk.local_array() of line 4"
 # The element, then each access: its work-item, what it did, and its line.
 RACES = {
     "two writes": ("out[i // 2] = i", "0 of array out", (0, "wrote", 5), (1, "wrote", 5)),
-    "equal writes": ("out[3] = 1", "3 of array out", (0, "wrote", 5), (1, "wrote", 5)),
+    "equal writes, then another": ("out[3] = 1 + i // 7", "3 of array out", (0, "wrote", 5), (7, "wrote", 5)),
     "a write, then a read": (
         "x[i] = 1\nif i: out[i] = x[i - 1]",
         "0 of array x",
@@ -190,7 +190,7 @@ def test_an_input_that_is_also_the_output(run):
 
 def test_rows_that_are_one_row(run):
     def kernel(out):
-        out[pk.global_id(0), 1] = 1
+        out[pk.global_id(0), 1] = 1 + pk.global_id(0)
 
     with pytest.raises(pk.RaceError):
         run(kernel, 2, np.lib.stride_tricks.as_strided(np.zeros(2), (2, 2), (0, 8)))

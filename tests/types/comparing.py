@@ -124,6 +124,6 @@ def compiled(function, target, *arguments, local_size=None):
 def assemble(folder, function, *arguments, target="sm_80", local_size=None):
     source = folder / "kernel.ptx"
     source.write_bytes(compiled(function, target, *arguments, local_size=local_size).image.rstrip(b"\0"))
-    command = [toolkit.ptxas(), f"-arch={target}", source, "-o", folder / "kernel.cubin"]
+    command = [toolkit.ptxas(), f"-arch={max(target, 'sm_75')}", source, "-o", folder / "kernel.cubin"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -41,7 +41,7 @@ class Memory:
         return elements[index]
 
     def store(self, item: WorkItem, offset: int, value: Any, location: Location) -> None:
-        elements, index = self._element(item, Touch.WRITE, offset, value.dtype, location)
+        elements, index = self._element(item, Touch.WRITE, offset, value.dtype, location, value)
         elements[index] = value
 
     def atomic(
@@ -78,12 +78,24 @@ class Memory:
         return f"element {index[0] if len(index) == 1 else tuple(index)} of array {self.name}"
 
     def _element(
-        self, item: WorkItem, touch: Touch, offset: int, dtype: np.dtype[Any], location: Location
+        self,
+        item: WorkItem,
+        touch: Touch,
+        offset: int,
+        dtype: np.dtype[Any],
+        location: Location,
+        new: Any = None,
     ) -> tuple[NDArray[Any], int]:
         size = dtype.itemsize
-        if self._shadow:
-            self._shadow.touch(item.clock, touch, self._address + offset * size, size, self, location)
         if dtype not in self._typed:
             assert self._content is not None
             self._typed[dtype] = self._content.view(dtype)
+        if self._shadow:
+            repeats = (
+                new is not None
+                and new.tobytes() == self._typed[dtype][offset + self._origin // size].tobytes()
+            )
+            self._shadow.touch(
+                item.clock, touch, self._address + offset * size, size, self, location, repeats=repeats
+            )
         return self._typed[dtype], offset + self._origin // size

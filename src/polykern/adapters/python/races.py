@@ -130,15 +130,28 @@ class Shadow:
         self._channels.clear()
 
     def touch(
-        self, clock: Clock, touch: Touch, address: int, size: int, memory: Memory, location: Location
+        self,
+        clock: Clock,
+        touch: Touch,
+        address: int,
+        size: int,
+        memory: Memory,
+        location: Location,
+        *,
+        repeats: bool,
     ) -> None:
-        """Record an access that lies within one word, or raise `RaceError`."""
+        """Record an access that lies within one word, or raise `RaceError`.
+
+        A write that `repeats` what is there does not race with other writes: any order gives the same.
+        """
         word, mask = address // _WORD, (1 << size) - 1 << address % _WORD
         channel, writes = self._hand_over(clock, touch, address) if self._fences else (None, 0)
         access = _Access(
             clock.item, clock.fences, clock.group, clock.barriers, memory, location, channel, writes
         )
         for other in _CONFLICTS[touch]:
+            if repeats and other is Touch.WRITE:
+                continue
             for bytes, table in self._tables[other].items():
                 if bytes & mask and word in table:
                     for earlier in table[word]:

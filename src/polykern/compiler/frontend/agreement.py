@@ -20,6 +20,7 @@ def check_agreement(kernel: ir.Kernel, locations: Mapping[ir.Value, Location]) -
     variance = Variance(kernel)
     inputs = inputs_of_merges(kernel.body)
     checks: dict[ir.Statement, ir.Block] = {}
+    may_be_locked = False
     used = dict.fromkeys(MAX_BYTES, 0)
     for value in ir.instructions(kernel.body):
         if value.op in COLLECTIVES or (value.op == "allocate" and value.data.space == "local"):
@@ -30,7 +31,9 @@ def check_agreement(kernel: ir.Kernel, locations: Mapping[ir.Value, Location]) -
             if used[space] > MAX_BYTES[space]:
                 message = f"the {space} arrays take {used[space]} bytes, and the limit is {MAX_BYTES[space]}"
                 raise CompileError(message, locations[value])
-        elif value.op == "store" and value.data.space != "private":
+        elif value.op == "fence":  # from here on, a lock may keep the work-items apart
+            may_be_locked = True
+        elif value.op == "store" and value.data.space != "private" and not may_be_locked:
             checks[value] = _race_checks(kernel, value, variance, inputs, locations[value])
     if any(checks.values()):
         insert_before(kernel.body, checks)

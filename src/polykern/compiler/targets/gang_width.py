@@ -16,6 +16,7 @@ _TRIPS = 16  # what a loop is taken to run
 _RARE = 0.001
 _LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
 _MOST_LANES = 64
+_CAN_WAIT = ("atomic_cas", "atomic_exchange", "atomic_load")
 
 
 class _Weighted(NamedTuple):
@@ -54,6 +55,9 @@ def is_scattered(access: ir.Value, lanes: Lanes) -> bool:
 def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, along_rows: Collection[ir.Value]) -> Gang:
     weighted = list(_weighted(kernel.body, lanes))
     values = [(s, runs, use) for s, runs, use in weighted if isinstance(s, ir.Value)]
+    loops = (statement for statement, _, _ in weighted if isinstance(statement, ir.Loop))
+    if any(value.op in _CAN_WAIT for loop in loops for value in ir.instructions(loop.body)):
+        return Gang(1)  # lanes run in step, so one that waits for another's lock would wait for ever
     widths: Counter[int] = Counter()
     for value, runs, _ in values:
         if not lanes.is_scalar(value) and value.type.bits > 1:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.speculation import can_speculate
-from polykern.compiler.ir.nodes import escapes, expectation
+from polykern.compiler.ir.nodes import defined_in, escapes, expectation, operands_of
+from polykern.compiler.ir.operations import OPERATIONS, Effect
 from polykern.compiler.targets.llvm import operations
 from polykern.compiler.targets.llvm.gang_values import GangValues, Line
 from polykern.compiler.targets.llvm.machine import Machine
+from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, WideVariable, each
 from polykern.native.builder import Value
 
@@ -152,9 +154,9 @@ class GangEmitter(GangValues):
         self.f.jump_if(self.f.not_(self.vectors.any(mask)), self._resume[-1])
         self.vectors.set_mask(mask)
 
-    def scope(self, scope: ir.Scope) -> None:
+    def scope(self, scope: ir.Scope, part: ir.Block | None = None) -> None:
         if not self.lanes.is_masked(scope):
-            return super().scope(scope)
+            return super().scope(scope, part)
         entering = _Entering(self.vectors.mask, self.vectors.is_full)
         waiting = self._waiting[scope] = _Waiting(
             self._empty_mask() if escapes([scope]) else None, self._loop_depth
@@ -169,7 +171,8 @@ class GangEmitter(GangValues):
             self.block(start)
             self.give(scope.results, default.values)
             waiting.is_empty = False
-            self._arm(exception, True, entering, None)
+            if not self._lane_by_lane(scope, exception):
+                self._arm(exception, True, entering, None)
         else:
             self._run(scope.body, self.f.block())
         if waiting.mask:
@@ -177,6 +180,37 @@ class GangEmitter(GangValues):
         else:
             self.vectors.set_mask(*entering)
         return self.receive(scope.results)
+
+    def _lane_by_lane(self, scope: ir.Scope, exception: ir.If) -> bool:
+        """Emit a rare computation for one lane at a time, if that can be done. It compiles far sooner."""
+        f, vectors, arm = self.f, self.vectors, exception.then
+        inside = defined_in(arm)
+        used = dict.fromkeys(
+            value for statement in ir.walk(arm) for value in operands_of(statement) if value not in inside
+        )
+        is_rare = expectation(exception.condition) is False and not vectors.unit.is_simulated
+        computes = (
+            OPERATIONS[v.op].effect is Effect.PURE or (v.op == "load" and v.data.space == "table")
+            for v in ir.instructions(arm)
+        )
+        if not (is_rare and all(computes)) or any(self.lanes.varies(v) and not v.serial for v in used):
+            return False
+        taking = each(f.and_, vectors.mask, self.wide(exception.condition))
+        with f.if_(vectors.any(taking), likely=False):
+            elements = [self._merges[result].get()[0].type.element for result in scope.results]
+            memories = list(map(vectors.allocate, elements))
+            for result, memory in zip(scope.results, memories, strict=True):
+                vectors.store(self._merges[result].get(), memory)
+            vectors.set_mask(taking)
+            with vectors.each_running_lane() as lane:
+                emitter = Emitter(self.machine)
+                emitter.values = {value: self.in_lane(value, lane) for value in used if value.serial}
+                emitter.scope(scope, arm)
+                for result, memory, element in zip(scope.results, memories, elements, strict=True):
+                    f.store(f.cast("sext", emitter.values[result], element), f.offset(memory, lane, element))
+            for result, memory, element in zip(scope.results, memories, elements, strict=True):
+                self._merges[result].set(vectors.load(memory, element))
+        return True
 
     def _has_default(self, scope: ir.Scope) -> bool:
         """Whether a scope is `if c: ... jump` and a jump, whose values can then be given first and to all."""

@@ -126,10 +126,11 @@ class Emitter:
         if ir.terminates([statement]):
             self.f.terminate("unreachable")
 
-    def scope(self, scope: ir.Scope) -> None:
+    def scope(self, scope: ir.Scope, part: ir.Block | None = None) -> None:
+        """Emit a scope, or only a `part` of it that ends by jumping to its end."""
         self._ends[scope] = self.f.block()
         self.declare(scope.results)
-        self.block(scope.body)
+        self.block(part or scope.body)
         self.f.start(self._ends[scope])
         self.receive(scope.results)
 
