@@ -1,6 +1,6 @@
 """Every number that is stored or crosses the adapter boundary. A number is never reused or shifted."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 
 class Word(IntEnum):
@@ -57,6 +57,16 @@ class DeviceType(IntEnum):
     CPU = 1
     GPU = 2
     FPGA = 3
+
+
+class Feature(IntFlag):
+    """What a device may lack. It has only those that its adapter declares."""
+
+    FLOAT64 = 1
+    SHARED_MEMORY = 2  # `memory="shared"`
+    PREFETCH = 4  # shared memory can be moved ahead of its use
+    CONCURRENT_QUEUES = 8  # the queues of `device.queue()` run beside each other and beside the caller
+    NATIVE_HANDLES = 16  # queues and events are a driver's objects, which other libraries can use
 
 
 MAX_RANK = 3

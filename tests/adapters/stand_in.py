@@ -14,7 +14,8 @@ from typing import NamedTuple
 import toolkit
 
 INVALID_VALUE, INVALID_CONTEXT, INVALID_HANDLE, NOT_READY = 1, 201, 400, 600
-NEEDS_NO_CONTEXT = re.compile("cu(Init|Driver|GetError|Device|Ctx)")
+NEEDS_NO_CONTEXT = re.compile("cu(Init|Driver|GetError|Device|Ctx|Pointer)")
+FIRST_VERSIONS = {"cuEventElapsedTime", "cuDeviceGetUuid", "cuMemPrefetchAsync"}  # which older drivers have
 
 
 @functools.cache
@@ -25,11 +26,13 @@ def header():
 @functools.cache
 def parameter_types(symbol):
     """The ctypes of an entry point's parameters; a KeyError for any that is no integer or pointer."""
-    declared = re.search(rf"CUresult CUDAAPI {re.sub(r'_v[0-9]$', '', symbol)}\s*\((.*?)\);", header(), re.S)
+    found = re.findall(rf"CUresult CUDAAPI {re.sub(r'_v[0-9]$', '', symbol)}\s*\((.*?)\);", header(), re.S)
+    declared = found[-1 if symbol in FIRST_VERSIONS else 0]
     narrow = ["int", "unsigned int", "CUdevice", "CUresult", "CUdevice_attribute", "CUfunction_attribute"]
+    narrow.append("CUpointer_attribute")
     wide = ["*", "size_t", "CUdeviceptr", "CUcontext", "CUmodule", "CUfunction", "CUstream", "CUevent"]
     types = dict.fromkeys(narrow, ctypes.c_uint32) | dict.fromkeys(wide, ctypes.c_uint64)
-    return [types["*" if "*" in p else " ".join(p.split()[:-1])] for p in declared[1].split(",")]
+    return [types["*" if "*" in p else " ".join(p.split()[:-1])] for p in declared.split(",")]
 
 
 @functools.cache
@@ -70,6 +73,8 @@ class StandIn:
             "MAX_GRID_DIM_Y": 65535,
             "MAX_GRID_DIM_Z": 65535,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 232448,
+            "MANAGED_MEMORY": 1,
+            "CONCURRENT_MANAGED_ACCESS": 1,
             "MULTIPROCESSOR_COUNT": 132,
             "COMPUTE_CAPABILITY_MAJOR": 9,
             "COMPUTE_CAPABILITY_MINOR": 0,
@@ -148,6 +153,16 @@ class StandIn:
 
     def _cuDeviceGetName(self, result, length, device):
         (ctypes.c_char * length).from_address(result).value = f"Stand-in {device}".encode()
+
+    def _cuDeviceGetUuid(self, result, device):
+        ctypes.memmove(result, bytes(range(device, device + 16)), 16)
+
+    def _cuPointerGetAttribute(self, result, attribute, address):
+        put(result, 1, ctypes.c_int)
+        return address not in self.live and INVALID_VALUE
+
+    def _cuMemPrefetchAsync(self, address, nbytes, device, stream):
+        return not nbytes and INVALID_VALUE
 
     def _cuDeviceTotalMem_v2(self, result, device):
         put(result, 80 << 30)

@@ -53,7 +53,7 @@ def launch(context, *size, queue=0, **changes):
 def test_symbol_is_the_headers_version(symbol):
     plain = re.sub(r"_v\d$", "", symbol)
     renamed = re.search(rf"#define {plain}\s+(?:\w+\()?(\w+)", stand_in.header())
-    assert symbol == (renamed[1] if renamed and plain != "cuEventElapsedTime" else plain)
+    assert symbol == (renamed[1] if renamed and plain not in stand_in.FIRST_VERSIONS else plain)
     assert len(stand_in.parameter_types(symbol)) <= CALL_ARGUMENTS or symbol == CUDA.symbols.launch
 
 

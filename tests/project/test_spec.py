@@ -10,6 +10,7 @@ NUMBERS = {
     "FaultKind": dict(INDEX=1, OVERFLOW=2, ZERO_DIVISION=3, VALUE=4, ASSERTION=5, RACE=6),
     "ImageFormat": dict(CPU_OBJECT=1, PTX=2, PYTHON=3),
     "MemoryKind": dict(DEVICE=1, HOST=2, SHARED=3),
+    "Feature": dict(FLOAT64=1, SHARED_MEMORY=2, PREFETCH=4, CONCURRENT_QUEUES=8, NATIVE_HANDLES=16),
     "DeviceType": dict(CPU=1, GPU=2, FPGA=3),
 }
 RETIRED = set()  # "Enumeration.NAME": gone from spec.py, and kept above so that its number stays taken

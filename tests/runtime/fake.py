@@ -16,7 +16,7 @@ from polykern.adapters.native_cpu.adapter import CpuAdapter
 from polykern.errors import DriverError, OutOfMemoryError
 from polykern.interop import dlpack
 from polykern.runtime.layout import strided
-from polykern.spec import DeviceType, MemoryKind
+from polykern.spec import DeviceType, Feature, MemoryKind
 
 MEMORY_BYTES = 64 << 20
 
@@ -33,6 +33,7 @@ class FakeContext(Context):
         self.sizes = {}
         self.programs = {}
         self.copied_bytes = 0
+        self.prefetched = []
         self.status = 0  # what submit returns
 
     def put(self, queue, command):
@@ -58,6 +59,9 @@ class FakeContext(Context):
     def copy(self, queue, destination, source, nbytes):
         self.copied_bytes += nbytes
         self.put(queue, lambda: ctypes.memmove(destination.address, source.address, nbytes))
+
+    def prefetch(self, queue, place, nbytes, to_host):
+        self.put(queue, lambda: self.prefetched.append((place.address, nbytes, to_host)))
 
     def load(self, variant):
         program = self.host.load(variant)
@@ -130,6 +134,7 @@ class FakeAdapter(Adapter):
                 max_local_shape=(64, 1024, 1024),
                 is_host=False,
                 dlpack_type=dlpack.ROCM,
+                features=~Feature(0),
             )
         )
         return [info, info]

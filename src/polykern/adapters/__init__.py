@@ -1,8 +1,13 @@
 """From image to execution: one module or package for each backend. Adapters never see IR."""
 
 from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from polykern.adapters.interface import Adapter
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 
 def _cuda() -> Adapter:
@@ -29,3 +34,21 @@ BACKENDS: dict[str, Callable[[], Adapter]] = {"cuda": _cuda, "native_cpu": _nati
 
 BY_NAME_ONLY = frozenset({"python"})
 """The backends that no wildcard chooses."""
+
+ENTRY_POINT_GROUP = "polykern.adapters"
+
+
+@cache
+def add_outside_backends() -> None:
+    """List installed packages' adapters after the built-in ones, which none replaces. This imports none."""
+    from importlib.metadata import entry_points
+
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        BACKENDS.setdefault(entry.name.lower(), partial(_outside, entry))
+
+
+def _outside(entry: "EntryPoint") -> Adapter:
+    adapter = entry.load()()
+    if not isinstance(adapter, Adapter):
+        raise TypeError(f"{entry.value} gave {type(adapter).__name__}, which is no Adapter")
+    return adapter

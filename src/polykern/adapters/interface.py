@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from polykern.compiler.plan import Target, Variant
-from polykern.spec import DeviceType, MemoryKind
+from polykern.spec import DeviceType, Feature, MemoryKind
 
 
 class DeviceInfo(NamedTuple):
@@ -26,6 +27,8 @@ class DeviceInfo(NamedTuple):
     local_memory_bytes: int
     is_host: bool  # kernels run on the host's own memory, so host arrays need no staging
     dlpack_type: int  # the DLDeviceType of its device memory
+    features: Feature = Feature(0)
+    uuid: str | None = None  # in the usual form with hyphens, if the driver gives one
 
 
 class Memory(NamedTuple):
@@ -65,6 +68,20 @@ PYTHON_ERROR = -1
 
 class Context(ABC):
     """An open device. Every operation may be called from any thread."""
+
+    native = 0
+    """The driver's own handle for it, if there is one."""
+
+    def current(self) -> AbstractContextManager[object]:
+        """Within this, the thread's own calls of the driver reach this device."""
+        return nullcontext()
+
+    def prefetch(self, queue: int, place: Place, nbytes: int, to_host: bool) -> None:
+        """With `Feature.PREFETCH`: queue a move of shared memory to the device or the host."""
+        raise NotImplementedError
+
+    def interrupt(self, thread: int) -> None:  # noqa: B027
+        """On the host: make this thread's launches end early, until this is called again with 0."""
 
     @abstractmethod
     def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
@@ -145,3 +162,7 @@ class Adapter(ABC):
     @abstractmethod
     def open(self, index: int) -> Context:
         """Open one of those devices."""
+
+    def locate(self, address: int) -> int | None:
+        """The index of the device whose memory this is, if the driver can tell."""
+        return None

@@ -50,6 +50,11 @@ class Array(Generic[Scalar]):
         return self._block.opened.device
 
     @property
+    def native(self) -> int:
+        """The device's address of element (0, ..., 0). It is valid while the array lives."""
+        return self._address
+
+    @property
     def memory(self) -> str:
         """Where it lives: "device", "host" or "shared"."""
         return self._block.kind.name.lower()

@@ -5,14 +5,15 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern import adapters
-from polykern.errors import ArgumentTypeError, DeviceNotFoundError, DriverError, Error
+from polykern.errors import ArgumentTypeError, ArgumentValueError, DeviceNotFoundError, DriverError, Error
 from polykern.runtime.locks import SETUP
 from polykern.runtime.pool import Pool
 from polykern.runtime.queues import Queue
-from polykern.runtime.selector import BACKEND_NAMES, parse
+from polykern.runtime.selector import BACKEND_NAMES, Selector, parse
 from polykern.runtime.streams import Streams
 from polykern.spec import MemoryKind
 
@@ -54,6 +55,11 @@ class Device:
     @property
     def name(self) -> str:
         return self.info.name
+
+    @property
+    def native(self) -> int:
+        """The driver's handle for the open device: on CUDA, its primary `CUcontext`. 0 if there is none."""
+        return self.open().context.native
 
     @property
     def default_queue(self) -> Queue:
@@ -122,28 +128,58 @@ def _discover(name: str) -> _Backend:
         found = tuple(Device(name, index, info, adapter) for index, info in enumerate(adapter.devices()))
     except DriverError as error:
         return _Backend((), str(error))
+    except Exception as error:  # One broken adapter must not hide the others.
+        return _Backend((), f"its adapter failed with {type(error).__name__}: {error}")
     return _Backend(found, "its driver lists no device")
 
 
-def _search(selector: str | None) -> tuple[list[Device], dict[str, str]]:
-    """The devices that match, and for each backend that the selector allows why it may have none."""
+def _names() -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*adapters.BACKENDS, *BACKEND_NAMES)))
+
+
+def _parse(text: str, source: str) -> Selector:
+    try:
+        return parse(text, _names(), source)
+    except ArgumentValueError:
+        adapters.add_outside_backends()
+    return parse(text, _names(), source)
+
+
+def _candidates(wanted: Selector) -> Iterator[str]:
+    """The backends that a selector allows. Finding outside ones is slow, so it is left until they are due."""
+    named, built_in = {term.backend for term in wanted.accepted}, tuple(adapters.BACKENDS)
+
+    def chosen(name: str) -> bool:
+        return wanted.may_select(name) and (name in named or name not in adapters.BY_NAME_ONLY)
+
+    yield from filter(chosen, built_in)
+    if not named.issubset(built_in):
+        adapters.add_outside_backends()
+        yield from filter(chosen, (name for name in _names() if name not in built_in))
+
+
+def _matches(selector: str | None, reasons: dict[str, str]) -> Iterator[Device]:
+    """The devices that match. `reasons` gets, for each backend that was tried, why it may have none."""
     if not isinstance(selector, str | None):
         raise ArgumentTypeError(f"a device selector is a string such as 'gpu' or 'cuda:0', not {selector!r}")
-    names = tuple(dict.fromkeys((*adapters.BACKENDS, *BACKEND_NAMES)))
     setting = os.environ.get(_FILTER) or "*:*"
-    allowed, wanted = parse(setting, names, _FILTER), parse("*:*" if selector is None else selector, names)
-    found, reasons = [], {}
-    named = {term.backend for term in wanted.accepted}
-    for name in filter(wanted.may_select, (n for n in names if n in named or n not in adapters.BY_NAME_ONLY)):
+    allowed = _parse(setting, _FILTER)
+    wanted = _parse("*:*" if selector is None else selector, "device selector")
+    for name in _candidates(wanted):
         reasons[name] = f"excluded by {_FILTER}={setting}"
         if allowed.may_select(name):
             backend = _load(name)
             matching = [d for d in backend.devices if wanted.selects(name, d.index, d.info.type)]
-            found += [d for d in matching if allowed.selects(name, d.index, d.info.type)]
+            yield from (d for d in matching if allowed.selects(name, d.index, d.info.type))
             if not matching:
                 listed = ", ".join(f"{d} ({d.info.type.name}, {d.name})" for d in backend.devices)
                 reasons[name] = f"it has only {listed}" if listed else backend.absence
-    return found, reasons
+
+
+def _search(selector: str | None) -> tuple[list[Device], dict[str, str]]:
+    """All the devices that match, and for each backend that the selector allows why it may have none."""
+    reasons: dict[str, str] = {}
+    return list(_matches(selector, reasons)), reasons
 
 
 def devices(selector: str | None = None) -> list[Device]:
@@ -153,13 +189,11 @@ def devices(selector: str | None = None) -> list[Device]:
 
 def device(selector: str | None = None) -> Device:
     """The best device that matches a selector, else `DeviceNotFoundError`."""
-    found, reasons = _search(selector)
-    if not found:
-        wanted = "is available" if selector is None else f"matches {selector!r}"
-        raise DeviceNotFoundError(
-            f"no device {wanted}" + "".join(f"\n  {n}: {r}" for n, r in reasons.items())
-        )
-    return found[0]
+    reasons: dict[str, str] = {}
+    for found in _matches(selector, reasons):
+        return found
+    wanted = "is available" if selector is None else f"matches {selector!r}"
+    raise DeviceNotFoundError(f"no device {wanted}" + "".join(f"\n  {n}: {r}" for n, r in reasons.items()))
 
 
 _host: list[Device] = []
@@ -175,8 +209,8 @@ def host_device() -> Device:
 def dlpack_device(type: int, index: int) -> Device:
     """The device that DLPack knows by these numbers."""
     known = (d for backend in list(_backends.values()) for d in backend.devices)
-    for search in (lambda: known, devices):
-        for candidate in search():
+    for search in known, _matches(None, {}):
+        for candidate in search:
             if candidate.info.dlpack_type == type and candidate.index == index:
                 return candidate
     raise DeviceNotFoundError(f"no available device is DLPack's device {index} of type {type}")

@@ -23,6 +23,11 @@ class Queue:
     def device(self) -> Device:
         return self._stream.opened.device
 
+    @property
+    def native(self) -> int:
+        """The driver's handle, such as a `CUstream`. It is valid while the queue lives."""
+        return self._stream.handle
+
     def wait(self) -> None:
         """Block until the queue's work is done, and raise any fault in it."""
         try:
@@ -55,6 +60,11 @@ class Event:
         self.device = stream.opened.device
         self._coverage = stream.coverage(stream.launches)
         self._marker = stream.record(timed=True)
+
+    @property
+    def native(self) -> int:
+        """The driver's handle, such as a `CUevent`. It is valid while the event lives."""
+        return self._marker.handle
 
     @property
     def done(self) -> bool:

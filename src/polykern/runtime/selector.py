@@ -57,7 +57,7 @@ def parse(text: str, backends: tuple[str, ...], source: str = "device selector")
         return ArgumentValueError(f"malformed {source} {text!r}: {reason}")
 
     lowered = text.lower()
-    expanded = f"{lowered}:*" if lowered in backends else _SHORTHANDS.get(lowered, lowered)
+    expanded = _SHORTHANDS.get(lowered, f"{lowered}:*" if lowered in backends else lowered)
     accepted: list[_Term] = []
     discarded: list[_Term] = []
     for part in expanded.split(";"):

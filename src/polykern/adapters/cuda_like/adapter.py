@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import CFUNCTYPE, addressof, byref, c_float, c_int, c_void_p, create_string_buffer
 from functools import cached_property
 
@@ -21,6 +22,7 @@ from polykern.native.builder import Module
 from polykern.spec import MemoryKind
 
 _CALL = CFUNCTYPE(c_int, *[c_void_p] * (2 + CALL_ARGUMENTS))
+_HOST = -1  # where a device is asked for
 _LOG_BYTES = 8192
 _BUFFERED_COPY_BYTES = 64 << 10  # the driver sends this much pageable memory without waiting for the stream
 _SPIN_SECONDS = 0.005
@@ -38,6 +40,7 @@ class CudaLikeContext(Context):
         self._programs: dict[int, Program] = {}
         context = c_void_p()
         driver.call(symbols.retain_context, byref(context), driver.device(index))
+        self.native, self._ordinal = context.value or 0, driver.device(index)
         device = Device(
             context=context,
             current_context=driver.addresses[symbols.current_context],
@@ -75,6 +78,17 @@ class CudaLikeContext(Context):
     def _destroy(self, symbol: str, handle: int) -> None:
         """This fails only once the context is lost (to a crash, a fork or exit), and the object with it."""
         self._status(symbol, handle)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        self._driver.call(self._symbols.push_context, self.native)
+        try:
+            yield
+        finally:
+            self._driver.call(self._symbols.pop_context, byref(c_void_p()))
+
+    def prefetch(self, queue: int, place: Place, nbytes: int, to_host: bool) -> None:
+        self._call(self._symbols.prefetch, place.address, nbytes, _HOST if to_host else self._ordinal, queue)
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
         symbols, numbers = self._symbols, self._numbers
@@ -241,3 +255,6 @@ class CudaLikeAdapter(Adapter):
 
     def open(self, index: int) -> Context:
         return CudaLikeContext(self._driver, index)
+
+    def locate(self, address: int) -> int | None:
+        return self._driver.locate(address)

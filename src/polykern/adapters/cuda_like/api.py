@@ -19,6 +19,7 @@ class Symbols(NamedTuple):
     count_devices: str
     get_device: str
     device_name: str
+    device_uuid: str
     device_memory: str
     device_attribute: str
     retain_context: str
@@ -31,6 +32,8 @@ class Symbols(NamedTuple):
     free: str
     free_host: str
     copy: str
+    prefetch: str
+    pointer_attribute: str
     load_module: str
     unload_module: str
     get_function: str
@@ -64,6 +67,8 @@ class Numbers(NamedTuple):
     device_attribute_max_grid_dim_y: int
     device_attribute_max_grid_dim_z: int
     device_attribute_max_shared_memory_per_block_optin: int
+    device_attribute_managed_memory: int
+    device_attribute_concurrent_managed_access: int
     device_attribute_multiprocessor_count: int
     device_attribute_compute_capability_major: int
     device_attribute_compute_capability_minor: int
@@ -72,6 +77,7 @@ class Numbers(NamedTuple):
     memhostalloc_portable: int
     memhostalloc_devicemap: int
     mem_attach_global: int
+    pointer_attribute_device_ordinal: int
     jit_error_log_buffer: int
     jit_error_log_buffer_size_bytes: int
     stream_non_blocking: int

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from ctypes import CDLL, CFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_void_p, cast, create_string_buffer
+from itertools import pairwise
 
 from polykern.adapters.cuda_like.api import Api
 from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, FORKED
 from polykern.adapters.interface import DeviceInfo
 from polykern.errors import DriverError, Error, OutOfMemoryError
-from polykern.spec import DeviceType
+from polykern.spec import DeviceType, Feature
 
 # Integers and pointers travel in registers, so one prototype serves, and surplus arguments do no harm.
 _ENTRY_POINT = CFUNCTYPE(c_int, *[c_void_p] * CALL_ARGUMENTS)
@@ -86,6 +87,26 @@ class Driver:
     def attribute(self, index: int, attribute: int) -> int:
         return self.integer(self.api.symbols.device_attribute, attribute, self.device(index))
 
+    def _features(self, index: int) -> Feature:
+        features = Feature.FLOAT64 | Feature.CONCURRENT_QUEUES | Feature.NATIVE_HANDLES
+        for feature, attribute in (
+            (Feature.SHARED_MEMORY, self.api.numbers.device_attribute_managed_memory),
+            (Feature.PREFETCH, self.api.numbers.device_attribute_concurrent_managed_access),
+        ):
+            if self.attribute(index, attribute):
+                features |= feature
+        return features
+
+    def _uuid(self, index: int) -> str:
+        uuid = create_string_buffer(16)
+        self.call(self.api.symbols.device_uuid, uuid, self.device(index))
+        return "-".join(uuid.raw[i:j].hex() for i, j in pairwise((0, 4, 6, 8, 10, 16)))
+
+    def locate(self, address: int) -> int | None:
+        index, attribute = c_int(), self.api.numbers.pointer_attribute_device_ordinal
+        failed = self._status(self.api.symbols.pointer_attribute, byref(index), attribute, address)
+        return None if failed or index.value < 0 else index.value
+
     def describe(self, index: int) -> DeviceInfo:
         symbols, numbers = self.api.symbols, self.api.numbers
         name, memory = create_string_buffer(256), c_size_t()
@@ -111,4 +132,6 @@ class Driver:
             ),
             is_host=False,
             dlpack_type=self.api.dlpack_type,
+            features=self._features(index),
+            uuid=self._uuid(index),
         )

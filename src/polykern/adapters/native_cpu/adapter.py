@@ -20,7 +20,7 @@ from polykern.compiler.plan import Target, Variant
 from polykern.errors import DriverError, OutOfMemoryError
 from polykern.native import routines, toolchain
 from polykern.native.builder import Module
-from polykern.spec import DeviceType, ImageFormat, MemoryKind
+from polykern.spec import DeviceType, Feature, ImageFormat, MemoryKind
 
 _ALIGNMENT = 64
 _INSTRUCTION_NS = 0.25  # turns a plan's cost into a time, until a launch has been measured
@@ -161,6 +161,7 @@ class CpuAdapter(Adapter):
             local_memory_bytes=_LOCAL_MEMORY_BYTES,
             is_host=True,
             dlpack_type=_DLPACK_CPU,
+            features=Feature.FLOAT64 | Feature.SHARED_MEMORY,
         )
         return [host]
 
