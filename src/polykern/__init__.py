@@ -79,17 +79,25 @@ from polykern.runtime.devices import Device, device, devices
 from polykern.runtime.kernel import Kernel, kernel
 from polykern.runtime.queues import Event, Queue
 
+# Where the names are that most programs need not import.
+_ON_DEMAND = {
+    "layers": "runtime",
+    "profile": "runtime.layers",
+    "random": "language.philox",
+    "random_bits": "language.philox",
+    "random_normal": "language.philox",
+}
+
 if TYPE_CHECKING:
     from polykern.language.philox import random, random_bits, random_normal
+    from polykern.runtime import layers
+    from polykern.runtime.layers import profile
 else:
 
     def __getattr__(name):
-        """The random functions bring the maths library, which most programs need not import."""
-        if name not in ("random", "random_bits", "random_normal"):
+        if name not in _ON_DEMAND:
             raise AttributeError(f"module 'polykern' has no attribute {name!r}")
-        from polykern.language import philox
-
-        return getattr(philox, name)
+        return getattr(__import__(f"polykern.{_ON_DEMAND[name]}", fromlist=[name]), name)
 
 
 __version__ = "0.1.0"
@@ -150,12 +158,14 @@ __all__ = [
     "group_scan",
     "group_sum",
     "kernel",
+    "layers",
     "local_array",
     "local_id",
     "local_size",
     "mulhi",
     "popcount",
     "private_array",
+    "profile",
     "random",
     "random_bits",
     "random_normal",

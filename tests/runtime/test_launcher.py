@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from runtime.fake import Submit
 from runtime.kernels import increment, saxpy
 
 import polykern as pk
 from polykern.adapters.interface import Submitter
+from polykern.adapters.mock import Submit
 from polykern.compiler import build
 from polykern.compiler.guards import ALWAYS, all_of, any_of, at_least_zero
 from polykern.compiler.plan import Plan, Variant

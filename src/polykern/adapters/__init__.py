@@ -29,10 +29,21 @@ def _python() -> Adapter:
     return PythonAdapter()
 
 
-BACKENDS: dict[str, Callable[[], Adapter]] = {"cuda": _cuda, "native_cpu": _native_cpu, "python": _python}
+def _mock() -> Adapter:
+    from polykern.adapters.mock import MockAdapter
+
+    return MockAdapter()
+
+
+BACKENDS: dict[str, Callable[[], Adapter]] = {
+    "mock": _mock,
+    "cuda": _cuda,
+    "native_cpu": _native_cpu,
+    "python": _python,
+}
 """The built-in backends, the most preferred first. Each is imported when it is first asked for."""
 
-BY_NAME_ONLY = frozenset({"python"})
+BY_NAME_ONLY = {"mock", "python"}
 """The backends that no wildcard chooses."""
 
 ENTRY_POINT_GROUP = "polykern.adapters"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern import adapters
@@ -21,6 +22,16 @@ if TYPE_CHECKING:
     from polykern.adapters.interface import Adapter, Context, DeviceInfo
 
 _FILTER = "ONEAPI_DEVICE_SELECTOR"
+
+_UNOBSERVED = nullcontext()
+
+observer: Callable[[str, OpenDevice | None, dict[str, Any]], AbstractContextManager[object]] | None = None
+"""Set by `runtime.layers` while a layer is on."""
+
+
+def observed(operation: str, opened: OpenDevice | None, **arguments: Any) -> AbstractContextManager[object]:
+    """Shows the layers a step that is no method of `Context`: those they wrap themselves."""
+    return observer(operation, opened, arguments) if observer else _UNOBSERVED
 
 
 class OpenDevice:
@@ -91,6 +102,10 @@ class Device:
                 if self._opened is None:
                     self._opened = OpenDevice(self, self._adapter.open(self.index))
                     _opened.append(self._opened)
+                    if observer:
+                        from polykern.runtime.layers import stack
+
+                        stack.update()
         return self._opened
 
     def __str__(self) -> str:
@@ -162,6 +177,10 @@ def _matches(selector: str | None, reasons: dict[str, str]) -> Iterator[Device]:
     """The devices that match. `reasons` gets, for each backend that was tried, why it may have none."""
     if not isinstance(selector, str | None):
         raise ArgumentTypeError(f"a device selector is a string such as 'gpu' or 'cuda:0', not {selector!r}")
+    if os.environ.get("POLYKERN_LAYERS"):
+        from polykern.runtime.layers import environment
+
+        environment.apply()
     setting = os.environ.get(_FILTER) or "*:*"
     allowed = _parse(setting, _FILTER)
     wanted = _parse("*:*" if selector is None else selector, "device selector")

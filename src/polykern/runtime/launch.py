@@ -9,6 +9,7 @@ from polykern.compiler.signature import Options, Signature
 from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError, Error, InternalError
 from polykern.runtime import launcher, ordering
 from polykern.runtime.arguments import Arguments, checked_global_size, checked_local_size
+from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
 from polykern.runtime.parameters import Parameter, enclosing_names, parameters_of
 from polykern.runtime.queues import stream_of
@@ -160,7 +161,8 @@ class Dispatcher(launcher.Table):
             if traced:
                 self._traces.pop(traced.trace.signature, None)
                 self.forget(traced.trace)
-            trace = frontend.trace(self.function, signature, self.options)
+            with observed("read_source", None, kernel=self.function.__name__):
+                trace = frontend.trace(self.function, signature, self.options)
             key = signature if trace.uses_groups else plain
             traced = self._traces[key] = _Traced(trace._replace(signature=key), {})
             if len(self._traces) > _MOST_TRACES:

@@ -15,6 +15,7 @@ from polykern.interop import pytorch
 from polykern.language.intrinsics import global_id
 from polykern.runtime import ordering
 from polykern.runtime.array import allocate, over
+from polykern.runtime.devices import observed
 from polykern.runtime.kernel import Kernel, kernel
 from polykern.runtime.layout import Layout, contiguous, merged, strided
 from polykern.runtime.queues import Queue
@@ -52,7 +53,8 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
         if stream:
             stream.wait()
         pytorch.mark_written([target.tensor] if target.tensor is not None else [])
-        np.copyto(target.numpy(), source.numpy())
+        with observed("host_copy", None, nbytes=target.layout.nbytes):
+            np.copyto(target.numpy(), source.numpy())
     elif len(remote) == 2 and target.device is not source.device:
         own = {stream.opened.device: stream} if stream else {}
         assert target.device and source.device

@@ -9,7 +9,9 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from polykern.adapters.interface import Image
 from polykern.errors import CompileError, InternalError
+from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
 from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
 from polykern.spec import Record, Word
@@ -27,14 +29,28 @@ _UNLOAD_BATCH = 32  # Unloading waits for the device, so it is done seldom.
 _Submit = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _numbers = itertools.count()
 _families: OrderedDict[tuple[str, Target], Family] = OrderedDict()
-_unused: deque[tuple[OpenDevice, int, int]] = deque()
+_unused: deque[tuple[OpenDevice, int, list[int]]] = deque()
+
+
+class Module:
+    """An image, loaded on a device. It is unloaded some time after this object has gone."""
+
+    def __init__(self, opened: OpenDevice, image: Image) -> None:
+        self.unused: deque[tuple[OpenDevice, int, list[int]]] | None = None
+        self.opened = opened
+        self.numbers: list[int] = []  # of its programs
+        self.handle = opened.context.load(image)
+        self.unused = _unused
+
+    def __del__(self) -> None:
+        if self.unused is not None:
+            self.unused.append((self.opened, self.handle, self.numbers))
 
 
 class Program:
-    """A variant, loaded on a device."""
+    """A variant, ready to launch on a device. Its image is loaded unless a module that holds it is given."""
 
-    def __init__(self, opened: OpenDevice, variant: Variant) -> None:
-        self.unused: deque[tuple[OpenDevice, int, int]] | None = None
+    def __init__(self, opened: OpenDevice, variant: Variant, module: Module | None = None) -> None:
         self.opened = opened
         self.plan = variant.plan
         limit = opened.device.info.local_memory_bytes
@@ -44,15 +60,11 @@ class Program:
                 f"and the limit of {opened.device.name} is {limit}"
             )
         self.number = next(_numbers) % (1 << PROGRAM_BITS)
-        self.handle = opened.context.load(variant)
-        self.unused = _unused
-        self.submitter = opened.context.prepare(self.handle)
+        self.module = module or Module(opened, Image.of(variant))
+        self.submitter = opened.context.prepare(self.module.handle, self.plan)
         self._submit = _Submit(self.submitter.function)
+        self.module.numbers.append(self.number)
         opened.streams.plans[self.number] = self.plan
-
-    def __del__(self) -> None:
-        if self.unused is not None:
-            self.unused.append((self.opened, self.handle, self.number))
 
     def submit(self, stream: Stream, words: Sequence[int]) -> None:
         """Launch it. On the host, where many threads launch at once, each launch has its own fault record."""
@@ -65,9 +77,10 @@ class Program:
             block[Word.FAULT_RECORD] = stream.state[State.RECORD]
             stream.state[State.LAUNCHES] += 1
         block[Word.TAG] = stream.launches << PROGRAM_BITS | self.number
-        status = self._submit(self.submitter.state, stream.handle, block.buffer_info()[0])
-        if status or record[Record.SITE]:
-            raise self.failure(status, ctypes.addressof(record))
+        with observed("launch", self.opened, queue=stream.handle, plan=self.plan, words=block):
+            status = self._submit(self.submitter.state, stream.handle, block.buffer_info()[0])
+            if status or record[Record.SITE]:
+                raise self.failure(status, ctypes.addressof(record))
 
     def failure(self, status: int, record: int) -> Exception:
         """The error for a submit function's status or, if that is 0, for the fault record at an address."""
@@ -104,12 +117,12 @@ class Family:
         with SETUP:
             index = self.find(words)
             if index is None:
-                index = self._compile(trace, words)
+                with observed("compile", opened, kernel=trace.kernel.name):
+                    index = self._compile(trace, words)
             if (opened, index) not in self.programs:
                 self.programs[opened, index] = Program(opened, self.variants[index])
             program = self.programs[opened, index]
-        if len(_unused) >= _UNLOAD_BATCH:
-            _unload()
+        unload_if_due()
         return program
 
     def _compile(self, trace: Trace, words: Sequence[int]) -> int:
@@ -129,7 +142,11 @@ def _expression(condition: Condition) -> str:
     """A guard as Python, which runs many times faster than `Condition.holds`."""
     if condition.kind == "sum":
         products = (f"{c:d}" + "".join(f" * words[{w:d}]" for w in factors) for c, factors in condition.terms)
-        test = f"% {condition.modulus:d} {'==' if condition.modulus > 0 else '!='}" if condition.modulus else ">="
+        test = (
+            f"% {condition.modulus:d} {'==' if condition.modulus > 0 else '!='}"
+            if condition.modulus
+            else ">="
+        )
         return f"({' + '.join(products)}) {test} 0"
     joiner, empty = (" and ", "True") if condition.kind == "all" else (" or ", "False")
     return f"({joiner.join(map(_expression, condition.parts)) or empty})"
@@ -146,15 +163,21 @@ def family_of(trace: Trace, target: Target) -> Family:
     return family
 
 
+def unload_if_due() -> None:
+    if len(_unused) >= _UNLOAD_BATCH:
+        _unload()
+
+
 def _unload() -> None:
     """Unload the programs that nothing holds. One's plan stays if a fault of its has yet to be raised."""
     with SETUP:
         unused = [_unused.popleft() for _ in range(len(_unused))]
-    for opened, handle, number in unused:
+    for opened, handle, numbers in unused:
         if not opened.abandoned:
             streams = [stream for stream in opened.streams.all() if stream.slot]
             for stream in streams:
                 stream.drain()
             opened.context.release_program(handle)
             if not any(stream.fault_record()[Record.SITE] for stream in streams):
-                del opened.streams.plans[number]
+                for number in numbers:
+                    del opened.streams.plans[number]

@@ -33,6 +33,7 @@ return; any other is queued."""
 # calls `self`, so a `launch` that was saved earlier becomes fast with all the others.
 _CALL_SELF = ctypes.cast(ctypes.pythonapi.PyObject_Vectorcall, ctypes.c_void_p).value
 _method = Method(b"launch", _CALL_SELF, _DOCUMENTATION)
+_routine, _diverted = _CALL_SELF, False
 
 # The routine relies on the GIL, and on the object header of the builds that have it.
 _SUPPORTED = object.__basicsize__ == 16
@@ -52,7 +53,7 @@ class Table:
 
     def learn(self, launch: Launch, *, repeated: bool) -> None:
         """Make launches like this one native. The routine is loaded once some program runs a second time."""
-        if not _SUPPORTED or (_method.function == _CALL_SELF and not repeated):
+        if not _SUPPORTED or _diverted or (_method.function == _CALL_SELF and not repeated):
             return
         from polykern.runtime.launcher import recipe
 
@@ -75,5 +76,14 @@ def _generate() -> Module:
 def load_routine() -> None:
     from polykern.native import routines
 
+    global _routine
     with SETUP:
-        _method.function = routines.load("launcher", _generate, ["launch"], level=2)["launch"]
+        _routine = routines.load("launcher", _generate, ["launch"], level=2)["launch"]
+        divert(_diverted)
+
+
+def divert(to_python: bool) -> None:
+    """Send every launch of every kernel to Python, where layers see it, or stop doing so."""
+    global _diverted
+    _diverted = to_python
+    _method.function = _CALL_SELF if to_python else _routine
