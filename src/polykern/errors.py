@@ -45,6 +45,15 @@ class CompileError(Error):
         return f"{self.message}\n{self.location.render()}" if self.location else self.message
 
 
+class BuildError(CompileError):
+    """A compiler refused a program's source. `log` is what it said."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(f"{message}\n{log}".strip())
+        self.args = message, log
+        self.log = log
+
+
 class InternalError(Error):
     """A bug in polykern, never in the user's program."""
 
@@ -55,6 +64,14 @@ class DeviceNotFoundError(Error, LookupError):
 
 class DriverError(Error, RuntimeError):
     """A driver is missing, or refused a call."""
+
+
+class BinaryError(DriverError, ValueError):
+    """A binary is damaged, of no known format, or for another device."""
+
+
+class NameNotFoundError(Error, LookupError):
+    """A program has no kernel or variable of some name."""
 
 
 class OutOfMemoryError(Error, MemoryError):

@@ -41,6 +41,18 @@ class ImageFormat(IntEnum):
     CPU_OBJECT = 1
     PTX = 2
     PYTHON = 3  # no bytes: the variant holds a `Script`
+    CUBIN = 4
+    FATBIN = 5
+
+
+class Passing(IntEnum):
+    """How a foreign kernel takes one argument."""
+
+    POINTER = 1
+    INTEGER = 2  # or a bool
+    FLOAT = 3  # float32 or float64
+    BYTES = 4  # anything else by value
+    LOCAL_MEMORY = 5  # the word is a number of bytes
 
 
 class MemoryKind(IntEnum):

@@ -8,6 +8,7 @@ import ctypes
 import numpy as np
 
 from polykern.adapters import BACKENDS
+from polykern.adapters.interface import Image
 from polykern.compiler.guards import ALWAYS
 from polykern.compiler.plan import Plan, Variant
 from polykern.native import toolchain
@@ -66,8 +67,9 @@ class Kernel:
 
     def __init__(self, body, **plan):
         self.context = BACKENDS["native_cpu"]().open(0)
-        self.program = self.context.load(variant(body, **plan))
-        self.submitter = self.context.prepare(self.program)
+        made = variant(body, **plan)
+        self.program = self.context.load(Image.of(made))
+        self.submitter = self.context.prepare(self.program, made.plan)
         self._submit = SUBMIT(self.submitter.function)
 
     def __call__(self, *words):

@@ -220,6 +220,12 @@ class StandIn:
         put(result, module + 1)
         return ctypes.string_at(name) != b"k" and number("CUDA_ERROR_NOT_FOUND")
 
+    def _cuModuleGetGlobal_v2(self, address, size, module, name):
+        return number("CUDA_ERROR_NOT_FOUND")
+
+    def _cuLaunchCooperativeKernel(self, *arguments):
+        return self._cuLaunchKernel(*arguments, 0)
+
     def _cuFuncGetAttribute(self, result, attribute, function):
         put(result, self.most_threads, ctypes.c_int)
 

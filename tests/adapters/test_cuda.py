@@ -18,7 +18,7 @@ from polykern.adapters import BACKENDS
 from polykern.adapters.cuda import CUDA
 from polykern.adapters.cuda_like import driver as driver_module
 from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS
-from polykern.adapters.interface import Place
+from polykern.adapters.interface import Image, Place
 from polykern.compiler.guards import ALWAYS
 from polykern.compiler.plan import Plan, Target, Variant
 from polykern.spec import ImageFormat, MemoryKind, Word
@@ -40,21 +40,25 @@ def context(cuda):
 
 
 def load(context, image=b".version 7.8", **changes):
-    return context.load(Variant(image, PLAN._replace(**changes)))
+    return context.load(Image.of(Variant(image, PLAN._replace(**changes))))
+
+
+def prepare(context, **changes):
+    return context.prepare(load(context), PLAN._replace(**changes))
 
 
 def launch(context, *size, queue=0, **changes):
-    submitter = context.prepare(load(context, rank=len(size), **changes))
+    submitter = prepare(context, rank=len(size), **changes)
     words = np.array([11, 12, 13, *(*size, 1, 1)[:3], 0, 0, 0, -5, 1 << 62], np.int64)
     return SUBMIT(submitter.function)(submitter.state, queue, words.ctypes.data)
 
 
-@pytest.mark.parametrize("symbol", CUDA.symbols)
+@pytest.mark.parametrize("symbol", [*CUDA.symbols, *CUDA.listing])
 def test_symbol_is_the_headers_version(symbol):
     plain = re.sub(r"_v\d$", "", symbol)
     renamed = re.search(rf"#define {plain}\s+(?:\w+\()?(\w+)", stand_in.header())
     assert symbol == (renamed[1] if renamed and plain not in stand_in.FIRST_VERSIONS else plain)
-    assert len(stand_in.parameter_types(symbol)) <= CALL_ARGUMENTS or symbol == CUDA.symbols.launch
+    assert len(stand_in.parameter_types(symbol)) <= CALL_ARGUMENTS or symbol.startswith("cuLaunch")
 
 
 @pytest.mark.parametrize(("name", "value"), CUDA.numbers._asdict().items())
@@ -198,11 +202,12 @@ def test_failed_loads_say_why_and_leak_nothing(cuda, context):
         load(context, b"garbage")
     with pytest.raises(errors.DriverError, match="cannot load a CPU_OBJECT"):
         load(context, format=ImageFormat.CPU_OBJECT)
+    program = load(context)
     with pytest.raises(errors.DriverError, match="cuModuleGetFunction"):
-        load(context, entry="other")
+        context.prepare(program, PLAN._replace(entry="other"))
     with pytest.raises(errors.ArgumentValueError, match=r"\(32, 64\).*at most 1024 work-items"):
-        load(context, rank=2, local_size=(32, 64))
-    context.release_program(load(context))
+        context.prepare(program, PLAN._replace(rank=2, local_size=(32, 64)))
+    context.release_program(program)
     cuda.failures = {"cuModuleLoadDataEx": 222}
     with pytest.raises(errors.DriverError, match="too old to load blur"):
         load(context)
@@ -268,7 +273,7 @@ def test_a_split_launch_stops_at_its_first_failure(cuda, context):
 def test_a_forked_child_is_refused_and_never_reaches_the_driver(cuda):
     adapter = BACKENDS["cuda"]()
     context = adapter.open(0)
-    submitter, queue = context.prepare(load(context)), context.make_queue()
+    submitter, queue = prepare(context), context.make_queue()
     if (child := os.fork()) == 0:
         code = 1
         try:

@@ -9,7 +9,7 @@ from adapters.images import SUBMIT
 
 from polykern import errors
 from polykern.adapters import BACKENDS
-from polykern.adapters.interface import Place
+from polykern.adapters.interface import Image, Place
 from polykern.compiler.guards import ALWAYS
 from polykern.compiler.plan import Plan, Variant
 from polykern.spec import ImageFormat, MemoryKind
@@ -46,7 +46,9 @@ def context():
 
 
 def launch(context, queue, size, memory, nanoseconds=0, local_size=None):
-    submitter = context.prepare(context.load(Variant(PTX, PLAN._replace(local_size=local_size))))
+    submitter = context.prepare(
+        context.load(Image.of(Variant(PTX, PLAN))), PLAN._replace(local_size=local_size)
+    )
     words = np.array([0, 0, 0, *size, 0, 0, 0, context.word(memory, 0), nanoseconds], np.int64)
     assert SUBMIT(submitter.function)(submitter.state, queue, words.ctypes.data) == 0
 
@@ -97,9 +99,9 @@ def test_events_order_and_time_work_and_a_wait_is_interruptible(context):
 
 def test_errors_are_in_the_drivers_words(context):
     with pytest.raises(errors.DriverError, match=r"(?s)INVALID_PTX.*line \d+"):
-        context.load(Variant(PTX.replace(b"red.add", b"red.nonsense"), PLAN))
+        context.load(Image(PLAN.format, PTX.replace(b"red.add", b"red.nonsense"), "k"))
     with pytest.raises(errors.DriverError, match="too old"):
-        context.load(Variant(PTX.replace(b"6.3", b"99.9"), PLAN))
+        context.load(Image(PLAN.format, PTX.replace(b"6.3", b"99.9"), "k"))
     with pytest.raises(errors.OutOfMemoryError):
         context.allocate(1 << 50, MemoryKind.DEVICE)
 

@@ -10,7 +10,7 @@ from adapters.images import Kernel, Visits
 
 from polykern import errors
 from polykern.adapters import BACKENDS
-from polykern.adapters.interface import Place
+from polykern.adapters.interface import Image, Place
 from polykern.adapters.native_cpu import cores, pool, submit
 from polykern.native import toolchain
 from polykern.native.builder import I32, I64
@@ -60,8 +60,8 @@ def test_bad_images_are_refused(context):
         good._replace(plan=good.plan._replace(format=ImageFormat.PTX)),
     ):
         with pytest.raises(errors.DriverError, match="cannot load"):
-            context.load(bad)
-    context.release_program(context.load(good))
+            context.prepare(context.load(Image.of(bad)), bad.plan)
+    context.release_program(context.load(Image.of(good)))
 
 
 def test_a_tiny_launch_keeps_the_gil_and_a_long_one_releases_it():

@@ -1,14 +1,29 @@
 """NVIDIA's driver API: the entry points and numbers that `cuda_like` uses. A test holds them to `cuda.h`."""
 
-from polykern.adapters.cuda_like.api import Api, Numbers, Symbols
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from polykern.adapters.cuda_like.api import Api, Listing, Numbers, Symbols
 from polykern.compiler.plan import Target
 from polykern.spec import ImageFormat
+
+if TYPE_CHECKING:
+    from polykern.adapters.compilers import Compiler
+
+
+def _nvrtc(driver_version: int) -> Compiler:
+    from polykern.adapters import nvrtc
+
+    return nvrtc.load(driver_version // 1000)
+
 
 CUDA = Api(
     name="CUDA",
     library="libcuda.so.1",
     oldest_version=11_000,
-    image_format=ImageFormat.PTX,
+    image_formats=(ImageFormat.PTX, ImageFormat.CUBIN, ImageFormat.FATBIN),
+    languages={"cuda": _nvrtc},
     target=lambda major, minor: Target("ptx", f"sm_{major}{minor}"),
     dlpack_type=2,
     symbols=Symbols(
@@ -37,9 +52,11 @@ CUDA = Api(
         load_module="cuModuleLoadDataEx",
         unload_module="cuModuleUnload",
         get_function="cuModuleGetFunction",
+        get_global="cuModuleGetGlobal_v2",
         function_attribute="cuFuncGetAttribute",
         set_function_attribute="cuFuncSetAttribute",
         launch="cuLaunchKernel",
+        launch_cooperative="cuLaunchCooperativeKernel",
         create_stream="cuStreamCreate",
         destroy_stream="cuStreamDestroy_v2",
         query_stream="cuStreamQuery",
@@ -50,11 +67,20 @@ CUDA = Api(
         query_event="cuEventQuery",
         elapsed_time="cuEventElapsedTime",  # drivers before CUDA 12.8 lack its second version
     ),
+    listing=Listing(
+        count_functions="cuModuleGetFunctionCount",
+        list_functions="cuModuleEnumerateFunctions",
+        function_name="cuFuncGetName",
+        load_function="cuFuncLoad",
+        parameter="cuFuncGetParamInfo",
+    ),
     numbers=Numbers(
+        error_invalid_value=1,
         error_out_of_memory=2,
         error_not_initialized=3,
         error_no_device=100,
         error_unsupported_ptx_version=222,
+        error_not_found=500,
         error_not_ready=600,
         device_attribute_max_threads_per_block=1,
         device_attribute_max_block_dim_x=2,
@@ -70,6 +96,7 @@ CUDA = Api(
         device_attribute_compute_capability_major=75,
         device_attribute_compute_capability_minor=76,
         func_attribute_max_threads_per_block=0,
+        func_attribute_shared_size_bytes=1,
         func_attribute_max_dynamic_shared_size_bytes=8,
         memhostalloc_portable=1,
         memhostalloc_devicemap=2,

@@ -6,12 +6,16 @@ Queues, events and programs are opaque integers. A failed operation raises a `po
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from polykern.compiler.plan import Target, Variant
-from polykern.spec import DeviceType, Feature, MemoryKind
+from polykern.compiler.plan import Plan, Target, Variant
+from polykern.spec import DeviceType, Feature, ImageFormat, MemoryKind
+
+if TYPE_CHECKING:
+    from polykern.adapters.compilers import Compiler
+    from polykern.compiler.script import Script
 
 
 class DeviceInfo(NamedTuple):
@@ -48,6 +52,19 @@ class Place(NamedTuple):
     def address(self) -> int:
         """For an adapter whose handles are addresses."""
         return self.offset + (self.memory.handle if self.memory else 0)
+
+
+class Image(NamedTuple):
+    """Code to load: compiled, cached, bundled or foreign. The runtime has checked a foreign one's headers."""
+
+    format: ImageFormat
+    data: bytes
+    name: str  # what errors call it
+    script: Script | None = None
+
+    @staticmethod
+    def of(variant: Variant) -> Image:
+        return Image(variant.plan.format, variant.image, variant.plan.kernel_name, variant.script)
 
 
 class Submitter(NamedTuple):
@@ -100,12 +117,24 @@ class Context(ABC):
         """Queue a copy of contiguous bytes that do not overlap."""
 
     @abstractmethod
-    def load(self, variant: Variant) -> int:
-        """Load an image, giving a program."""
+    def load(self, image: Image) -> int:
+        """Load an image, giving a program; else `BinaryError`."""
 
     @abstractmethod
-    def prepare(self, program: int) -> Submitter:
-        """How to launch a program; valid until it is released."""
+    def prepare(self, program: int, plan: Plan) -> Submitter:
+        """How to launch the plan's entry of a program; valid until that is released."""
+
+    def kernels(self, program: int) -> Mapping[str, Sequence[int] | None]:
+        """The entries that the driver finds in a program, with their parameters' sizes if it tells them."""
+        return {}
+
+    def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
+        """A program's global variable if there is one, with its size in bytes if the driver tells it."""
+        return None
+
+    def languages(self) -> Mapping[str, Callable[[], Compiler]]:
+        """The source languages that can be built for the device, the usual one first."""
+        return {}
 
     @abstractmethod
     def release_program(self, program: int) -> None:

@@ -14,9 +14,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from polykern.adapters.interface import Adapter, Context, DeviceInfo, Memory, Place, Submitter
+from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
 from polykern.adapters.native_cpu.adapter import CpuAdapter
-from polykern.compiler.plan import Variant
+from polykern.compiler.plan import Plan
 from polykern.errors import DriverError, OutOfMemoryError
 from polykern.spec import DeviceType, Feature, MemoryKind
 
@@ -68,9 +68,12 @@ class MockContext(Context):
     def prefetch(self, queue: int, place: Place, nbytes: int, to_host: bool) -> None:
         self.put(queue, lambda: self.prefetched.append((place.address, nbytes, to_host)))
 
-    def load(self, variant: Variant) -> int:
-        program = self.host.load(variant)
-        function, state = self.host.prepare(program)
+    def load(self, image: Image) -> int:
+        self.programs[program := self.host.load(image)] = []
+        return program
+
+    def prepare(self, program: int, plan: Plan) -> Submitter:
+        function, state = self.host.prepare(program, plan)
 
         def run(block: ctypes.Array[ctypes.c_char]) -> None:
             assert program in self.programs, "a program was released before its launch ran"
@@ -78,16 +81,17 @@ class MockContext(Context):
                 raise self.host.error(status)
 
         def submit(_: int, queue: int | None, words: int) -> int:
-            block = ctypes.create_string_buffer(ctypes.string_at(words, 8 * variant.plan.words))
+            block = ctypes.create_string_buffer(ctypes.string_at(words, 8 * plan.words))
             if not self.status:
                 self.put(queue or 0, lambda: run(block))
             return self.status
 
-        self.programs[program] = Submit(submit)
-        return program
+        self.programs[program].append(native := Submit(submit))
+        return Submitter(ctypes.cast(native, ctypes.c_void_p).value or 0, 0)
 
-    def prepare(self, program: int) -> Submitter:
-        return Submitter(ctypes.cast(self.programs[program], ctypes.c_void_p).value or 0, 0)
+    def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
+        found = self.host.variable(program, name)
+        return found and (Memory(found[0].handle, None), found[1])
 
     def release_program(self, program: int) -> None:
         del self.programs[program]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from polykern import errors
 from polykern.compiler.guards import Condition
 from polykern.errors import Location
-from polykern.spec import FaultKind, ImageFormat, Record
+from polykern.spec import FaultKind, ImageFormat, Passing, Record
 
 if TYPE_CHECKING:
     from polykern.compiler.script import Script
@@ -53,6 +53,25 @@ def _location_from_json(data: Any) -> Location:
     return Location._make((*own, caller and _location_from_json(caller)))
 
 
+class Passed(NamedTuple):
+    """One argument of a foreign kernel: `nbytes` bytes, from the start of a word on."""
+
+    passing: Passing
+    word: int
+    nbytes: int
+    alignment: int
+
+
+class Call(NamedTuple):
+    """How to call a foreign kernel, which takes its own parameters instead of the words.
+
+    Its first dimension is x, and it has no test against the global size. See docs/programs.md.
+    """
+
+    arguments: tuple[Passed, ...]
+    cooperative: bool  # all groups must run at once
+
+
 class Plan(NamedTuple):
     """How to launch one variant of a kernel. `json.dumps` writes it, and `from_json` reads it back.
 
@@ -82,6 +101,7 @@ class Plan(NamedTuple):
         0  # memory that a CPU thread needs while it runs units, or a GPU block's local memory
     )
     strides: bool = False  # a GPU grid may be smaller than the launch, and should be: its threads loop
+    call: Call | None = None  # for a foreign kernel, whose plan is never stored
 
     def fault(self, record: Sequence[int]) -> errors.Error:
         """The error that a fault record, read as signed words, stands for."""

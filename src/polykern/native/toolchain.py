@@ -87,7 +87,14 @@ class Library:
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         self._tracker = builder.link(_jit(), f"polykern{next(_library_numbers)}")
+        self._found: dict[str, Any] = {}  # Dropping any of these would unload the code.
 
     def __getitem__(self, name: str) -> int:
         """The address of an export."""
         return int(self._tracker[name])
+
+    def find(self, name: str) -> int:
+        """The address of any global symbol; `RuntimeError` if there is none or the code does not link."""
+        if name not in self._found:
+            self._found[name] = _jit().lookup(self._tracker.name, name)
+        return int(self._found[name][name])

@@ -5,21 +5,43 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from ctypes import CFUNCTYPE, addressof, byref, c_float, c_int, c_void_p, create_string_buffer
-from functools import cached_property
+from ctypes import (
+    CFUNCTYPE,
+    addressof,
+    byref,
+    c_char_p,
+    c_float,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_void_p,
+    create_string_buffer,
+)
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from polykern.adapters.cuda_like.api import Api
 from polykern.adapters.cuda_like.driver import Driver, padded
-from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, Device, Program
+from polykern.adapters.cuda_like.layout import (
+    CALL_ARGUMENTS,
+    TOO_MANY_GROUPS,
+    TOO_MUCH_LOCAL_MEMORY,
+    Device,
+    Foreign,
+    Program,
+)
 from polykern.adapters.fields import immortal
-from polykern.adapters.interface import Adapter, Context, DeviceInfo, Memory, Place, Submitter
-from polykern.compiler.plan import Plan, Variant
-from polykern.errors import ArgumentValueError, DriverError
+from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
+from polykern.compiler.plan import Call, Plan
+from polykern.errors import ArgumentValueError, BinaryError, DriverError, OutOfMemoryError
 from polykern.native import routines
 from polykern.native.builder import Module
-from polykern.spec import MemoryKind
+from polykern.spec import MemoryKind, Passing
+
+if TYPE_CHECKING:
+    from polykern.adapters.compilers import Compiler
 
 _CALL = CFUNCTYPE(c_int, *[c_void_p] * (2 + CALL_ARGUMENTS))
 _HOST = -1  # where a device is asked for
@@ -37,7 +59,8 @@ class CudaLikeContext(Context):
         self._driver = driver
         self._symbols = symbols = driver.api.symbols
         self._numbers = numbers = driver.api.numbers
-        self._programs: dict[int, Program] = {}
+        self._index = index
+        self._prepared: dict[int, list[object]] = {}  # for each module
         context = c_void_p()
         driver.call(symbols.retain_context, byref(context), driver.device(index))
         self.native, self._ordinal = context.value or 0, driver.device(index)
@@ -118,60 +141,136 @@ class CudaLikeContext(Context):
             self.wait(queue)  # or the driver would, deaf to Ctrl-C
         self._call(self._symbols.copy, destination.address, source.address, nbytes, queue)
 
-    def load(self, variant: Variant) -> int:
-        plan = variant.plan
-        module = self._load_module(variant)
-        try:
-            function = self._create(self._symbols.get_function, module, plan.entry.encode())
-            most_threads = c_int()
-            attribute = self._numbers.func_attribute_max_threads_per_block
-            self._call(self._symbols.function_attribute, byref(most_threads), attribute, function)
-            x, y, z = _fixed_block(plan, most_threads.value)
-            if plan.scratch_bytes:
-                attribute = self._numbers.func_attribute_max_dynamic_shared_size_bytes
-                self._call(self._symbols.set_function_attribute, function, attribute, plan.scratch_bytes)
-        except BaseException:
-            self._destroy(self._symbols.unload_module, module)
-            raise
-        program = Program(
-            device=self._device,
-            module=module,
-            function=function,
-            parameter_bytes=8 * plan.words,
-            rank=plan.rank,
-            items_per_thread=plan.items_per_unit,
-            most_threads=most_threads.value,
-            local_bytes=plan.scratch_bytes,
-            strides=plan.strides,
-            block_x=x,
-            block_y=y,
-            block_z=z,
-        )
-        self._programs[addressof(program)] = program
-        return addressof(program)
-
-    def _load_module(self, variant: Variant) -> int:
-        api, numbers, plan = self._driver.api, self._numbers, variant.plan
-        if plan.format != api.image_format:
-            raise DriverError(f"{api.name} cannot load a {plan.format.name} image")
+    def load(self, image: Image) -> int:
+        api, numbers = self._driver.api, self._numbers
+        if image.format not in api.image_formats:
+            raise BinaryError(f"{api.name} cannot load a {image.format.name} image")
         module, log = c_void_p(), create_string_buffer(_LOG_BYTES)
         options = (c_int * 2)(numbers.jit_error_log_buffer, numbers.jit_error_log_buffer_size_bytes)
         values = (c_void_p * 2)(addressof(log), len(log))
-        status = self._status(self._symbols.load_module, byref(module), variant.image, 2, options, values)
-        if status:
+        if status := self._status(self._symbols.load_module, byref(module), image.data, 2, options, values):
             too_old = status == numbers.error_unsupported_ptx_version
-            what = f"the {api.name} driver {'is too old to' if too_old else 'cannot'} load {plan.kernel_name}"
+            what = f"the {api.name} driver {'is too old to' if too_old else 'cannot'} load {image.name}"
             error = self._driver.error(status, what)
-            raise type(error)(f"{error}\n{log.value.decode(errors='replace')}".strip())
-        return module.value or 0
+            kind = OutOfMemoryError if isinstance(error, OutOfMemoryError) else BinaryError
+            raise kind(f"{error}\n{log.value.decode(errors='replace')}".strip())
+        assert module.value
+        self._prepared[module.value] = []
+        return module.value
 
-    def prepare(self, program: int) -> Submitter:
-        return Submitter(self._code["submit"], program)
+    def prepare(self, program: int, plan: Plan) -> Submitter:
+        function = self._create(self._symbols.get_function, program, plan.entry.encode())
+        most_threads = self._attribute(function, self._numbers.func_attribute_max_threads_per_block)
+        x, y, z = _fixed_block(plan, most_threads)
+        shared = {"device": self._device, "function": function, "most_threads": most_threads}
+        shared |= {"block_x": x, "block_y": y, "block_z": z}
+        state: Program | Foreign
+        if plan.call:
+            state = Foreign(**shared, is_fixed=bool(x))
+            submit = self._prepare_foreign(state, plan.call, self._prepared[program])
+        else:
+            if plan.scratch_bytes:
+                self._allow_local_memory(function, plan.scratch_bytes)
+            state = Program(
+                **shared,
+                parameter_bytes=8 * plan.words,
+                rank=plan.rank,
+                items_per_thread=plan.items_per_unit,
+                local_bytes=plan.scratch_bytes,
+                strides=plan.strides,
+            )
+            submit = self._code["submit"]
+        self._prepared[program].append(state)
+        return Submitter(submit, addressof(state))
+
+    def _prepare_foreign(self, state: Foreign, call: Call, kept: list[object]) -> int:
+        from polykern.adapters.cuda_like import foreign
+
+        numbers, symbols = self._numbers, self._symbols
+        state.launch = self._driver.addresses[
+            symbols.launch_cooperative if call.cooperative else symbols.launch
+        ]
+        words = []
+        for passed in call.arguments:
+            if passed.passing is Passing.LOCAL_MEMORY:
+                limit = numbers.device_attribute_max_shared_memory_per_block_optin
+                own = self._attribute(state.function, numbers.func_attribute_shared_size_bytes)
+                state.local_word = passed.word
+                state.most_local_bytes = self._driver.attribute(self._index, limit) - own
+                self._allow_local_memory(state.function, state.most_local_bytes)
+            else:
+                words.append(passed.word)
+        kept.append(parameters := (c_int64 * len(words))(*words))
+        state.count, state.parameters = len(words), addressof(parameters)
+        return routines.load("cuda_like_foreign", foreign.generate, ["submit"])["submit"]
+
+    def _attribute(self, function: int, attribute: int) -> int:
+        value = c_int()
+        self._call(self._symbols.function_attribute, byref(value), attribute, function)
+        return value.value
+
+    def _allow_local_memory(self, function: int, nbytes: int) -> None:
+        attribute = self._numbers.func_attribute_max_dynamic_shared_size_bytes
+        self._call(self._symbols.set_function_attribute, function, attribute, nbytes)
+
+    def kernels(self, program: int) -> Mapping[str, Sequence[int] | None]:
+        api, count = self._driver.api, c_int()
+        if missing := [symbol for symbol in api.listing if symbol not in self._driver.addresses]:
+            raise DriverError(
+                f"the {api.name} driver is too old to list a binary's kernels (it lacks {missing[0]}): "
+                "update it"
+            )
+        self._call(api.listing.count_functions, byref(count), program)
+        functions, found = (c_void_p * count.value)(), {}
+        if count.value:
+            self._call(api.listing.list_functions, functions, count.value, program)
+        for function in functions:
+            name = c_char_p()
+            self._call(api.listing.function_name, byref(name), function)
+            found[(name.value or b"").decode(errors="replace")] = self._parameter_sizes(function)
+        return found
+
+    def _parameter_sizes(self, function: int) -> list[int]:
+        """The driver tells their number only by refusing the next."""
+        listing, offset, size = self._driver.api.listing, c_size_t(), c_size_t()
+        self._call(listing.load_function, function)
+        sizes: list[int] = []
+        while not (
+            status := self._status(listing.parameter, function, len(sizes), byref(offset), byref(size))
+        ):
+            sizes.append(size.value)
+        if status != self._numbers.error_invalid_value:
+            raise self._driver.error(status, f"{listing.parameter} failed")
+        return sizes
+
+    def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
+        address, size = c_void_p(), c_size_t()
+        status = self._status(self._symbols.get_global, byref(address), byref(size), program, name.encode())
+        if status and status != self._numbers.error_not_found:
+            raise self._driver.error(status, f"{self._symbols.get_global} failed")
+        return None if status else (Memory(address.value or 0, None), size.value)
+
+    def languages(self) -> Mapping[str, Callable[[], Compiler]]:
+        version = self._driver.integer(self._symbols.version)
+        return {name: partial(load, version) for name, load in self._driver.api.languages.items()}
 
     def release_program(self, program: int) -> None:
-        self._destroy(self._symbols.unload_module, self._programs.pop(program).module)
+        del self._prepared[program]
+        self._destroy(self._symbols.unload_module, program)
 
     def error(self, status: int) -> Exception:
+        if status == TOO_MANY_GROUPS:
+            device = Device.from_address(self._device)
+            limits = device.most_blocks_x, device.most_blocks_y, device.most_blocks_z
+            return ArgumentValueError(
+                f"the launch needs too many groups: a foreign kernel can have at most {limits}"
+            )
+        if status == TOO_MUCH_LOCAL_MEMORY:
+            limit = self._numbers.device_attribute_max_shared_memory_per_block_optin
+            return ArgumentValueError(
+                "the launch's local memory and the kernel's own exceed the device's limit of "
+                f"{self._driver.attribute(self._index, limit)} bytes"
+            )
         return self._driver.error(status, "the launch failed")
 
     def make_queue(self) -> int:
@@ -227,7 +326,7 @@ def _fixed_block(plan: Plan, most_threads: int) -> tuple[int, int, int]:
     """The block of a kernel that has a local size, as x, y and z; zeros for any other."""
     if plan.local_size is None:
         return 0, 0, 0
-    *_, z, y, items = 1, 1, *plan.local_size
+    *_, z, y, items = 1, 1, *(plan.local_size[::-1] if plan.call else plan.local_size)
     block = -(-items // plan.items_per_unit), y, z
     if math.prod(block) > most_threads:
         raise ArgumentValueError(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler.plan import Target
 from polykern.spec import ImageFormat
+
+if TYPE_CHECKING:
+    from polykern.adapters.compilers import Compiler
 
 
 class Symbols(NamedTuple):
@@ -37,9 +40,11 @@ class Symbols(NamedTuple):
     load_module: str
     unload_module: str
     get_function: str
+    get_global: str
     function_attribute: str
     set_function_attribute: str
     launch: str
+    launch_cooperative: str
     create_stream: str
     destroy_stream: str
     query_stream: str
@@ -51,13 +56,25 @@ class Symbols(NamedTuple):
     elapsed_time: str
 
 
+class Listing(NamedTuple):
+    """The entry points that tell what a module holds. An older driver may lack them."""
+
+    count_functions: str
+    list_functions: str
+    function_name: str
+    load_function: str
+    parameter: str
+
+
 class Numbers(NamedTuple):
     """The driver's constants, each named as in CUDA's header, less the prefix."""
 
+    error_invalid_value: int
     error_out_of_memory: int
     error_not_initialized: int
     error_no_device: int
     error_unsupported_ptx_version: int
+    error_not_found: int
     error_not_ready: int
     device_attribute_max_threads_per_block: int
     device_attribute_max_block_dim_x: int
@@ -73,6 +90,7 @@ class Numbers(NamedTuple):
     device_attribute_compute_capability_major: int
     device_attribute_compute_capability_minor: int
     func_attribute_max_threads_per_block: int
+    func_attribute_shared_size_bytes: int
     func_attribute_max_dynamic_shared_size_bytes: int
     memhostalloc_portable: int
     memhostalloc_devicemap: int
@@ -93,8 +111,10 @@ class Api(NamedTuple):
     name: str
     library: str
     oldest_version: int  # 1000 * major + 10 * minor
-    image_format: ImageFormat
+    image_formats: tuple[ImageFormat, ...]
+    languages: Mapping[str, Callable[[int], Compiler]]  # from the driver's version
     target: Callable[[int, int], Target]  # from a device's compute capability
     dlpack_type: int
     symbols: Symbols
+    listing: Listing
     numbers: Numbers

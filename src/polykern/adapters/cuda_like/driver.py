@@ -34,6 +34,9 @@ class Driver:
             self.addresses = {name: cast(getattr(library, name), c_void_p).value or 0 for name in api.symbols}
         except AttributeError as error:
             raise DriverError(f"the {api.name} driver is too old: update it ({error})") from None
+        for name in api.listing:
+            if entry_point := getattr(library, name, None):
+                self.addresses[name] = cast(entry_point, c_void_p).value or 0
         self._initialize()
 
     def _initialize(self) -> None:

@@ -5,6 +5,12 @@ from ctypes import Structure, c_int64, c_void_p
 FORKED = -2
 """The status of any call in a process forked from the one that opened the driver."""
 
+TOO_MANY_GROUPS = -3
+"""The status of a foreign kernel's launch whose grid is past the device's limits."""
+
+TOO_MUCH_LOCAL_MEMORY = -4
+"""The status of one that asks for more than the kernel's own local memory leaves."""
+
 CALL_ARGUMENTS = 5
 """The most arguments of any entry point but the launch."""
 
@@ -30,7 +36,6 @@ class Program(Structure):
 
     _fields_ = (
         ("device", c_void_p),
-        ("module", c_void_p),
         ("function", c_void_p),
         ("parameter_bytes", c_int64),
         ("rank", c_int64),
@@ -41,4 +46,21 @@ class Program(Structure):
         ("block_x", c_int64),  # all 0 if any shape will do
         ("block_y", c_int64),
         ("block_z", c_int64),
+    )
+
+
+class Foreign(Structure):
+    """The state of a foreign kernel's `Submitter`. Only a thread that holds the GIL uses it."""
+
+    _fields_ = (
+        ("device", c_void_p),
+        ("function", c_void_p),
+        ("launch", c_void_p),  # the driver's entry point, plain or cooperative
+        ("count", c_int64),
+        ("parameters", c_void_p),  # the index of each one's first word
+        ("local_word", c_int64),  # 0 unless the launch gives a number of bytes
+        ("most_local_bytes", c_int64),
+        ("most_threads", c_int64),
+        ("is_fixed", c_int64),  # whether the block is the user's
+        *((f"{name}_{axis}", c_int64) for name in ("size", "block", "grid") for axis in "xyz"),  # the last
     )

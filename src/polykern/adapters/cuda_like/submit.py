@@ -25,7 +25,7 @@ def generate(numbers: Numbers) -> Module:
 
 
 @contextmanager
-def _in_context(f: Function, device: Fields) -> Iterator[Variable]:
+def in_context(f: Function, device: Fields) -> Iterator[Variable]:
     """Run the body with the device's context current, if that can be done. Gives the status."""
     status = f.variable(I32, FORKED)
     with f.if_(device.is_set("context"), likely=True):
@@ -45,7 +45,7 @@ def _define_call(module: Module) -> None:
     """`int32 call(device, entry point, arguments...)`."""
     f = module.function("call", I32, [PTR] * (2 + CALL_ARGUMENTS))
     device, entry_point, *arguments = f.parameters
-    with _in_context(f, Fields(f, Device, device)) as status:
+    with in_context(f, Fields(f, Device, device)) as status:
         status.set(f.call(entry_point, I32, *arguments))
     f.ret(status.get())
 
@@ -59,7 +59,7 @@ def _define_submit(module: Module, numbers: Numbers) -> None:
     block = geometry.block(f, device, program, extent)
     grid = geometry.grid(f, device, program, extent, block)
     parameters = _parameter_buffer(f, numbers, words, program.address("parameter_bytes"))
-    with _in_context(f, device) as status, _parts(f, device, grid, words, status) as part:
+    with in_context(f, device) as status, _parts(f, device, grid, words, status) as part:
         sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
         local_bytes, no_list = f.resize(program["local_bytes"], I32, signed=False), constant(PTR, 0)
         status.set(

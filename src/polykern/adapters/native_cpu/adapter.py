@@ -13,11 +13,11 @@ import numpy as np
 import numpy.typing as npt
 
 from polykern.adapters.fields import immortal
-from polykern.adapters.interface import Adapter, Context, DeviceInfo, Memory, Place, Submitter
+from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
 from polykern.adapters.native_cpu import cores
 from polykern.adapters.native_cpu.layout import Process, Program
-from polykern.compiler.plan import Target, Variant
-from polykern.errors import DriverError, OutOfMemoryError
+from polykern.compiler.plan import Plan, Target
+from polykern.errors import BinaryError, OutOfMemoryError
 from polykern.native import routines, toolchain
 from polykern.native.builder import Module
 from polykern.spec import DeviceType, Feature, ImageFormat, MemoryKind
@@ -62,12 +62,19 @@ def _generate_submit() -> Module:
     return submit.generate()
 
 
+def _find(library: toolchain.Library, name: str) -> int:
+    try:
+        return library.find(name)
+    except RuntimeError as error:
+        raise BinaryError(f"cannot load {name}: {error}") from None
+
+
 class CpuContext(Context):
     """The host. Every kind of memory is ordinary memory."""
 
     def __init__(self) -> None:
         self._allocations: dict[int, npt.NDArray[np.uint8]] = {}
-        self._programs: dict[int, tuple[Program, toolchain.Library]] = {}
+        self._programs: dict[int, tuple[toolchain.Library, list[object]]] = {}  # and what was prepared
         self._queues = itertools.count(1)
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
@@ -86,29 +93,37 @@ class CpuContext(Context):
     def copy(self, queue: int, destination: Place, source: Place, nbytes: int) -> None:
         ctypes.memmove(destination.address, source.address, nbytes)
 
-    def load(self, variant: Variant) -> int:
-        plan = variant.plan
-        if plan.format != ImageFormat.CPU_OBJECT:
-            raise DriverError(f"native_cpu cannot load a {plan.format.name} image")
+    def load(self, image: Image) -> int:
+        if image.format != ImageFormat.CPU_OBJECT:
+            raise BinaryError(f"native_cpu cannot load a {image.format.name} image")
         try:
-            library = toolchain.Library(variant.image, [plan.entry, f"{plan.entry}_units"])
+            library = toolchain.Library(image.data, ())
         except RuntimeError as error:
-            raise DriverError(f"cannot load kernel {plan.kernel_name}: {error}") from None
-        program = Program(
+            raise BinaryError(f"cannot load {image.name}: {error}") from None
+        self._programs[id(library)] = library, []
+        return id(library)
+
+    def prepare(self, program: int, plan: Plan) -> Submitter:
+        library, kept = self._programs[program]
+        if plan.call:
+            from polykern.adapters.native_cpu import foreign
+
+            library, plan = foreign.wrapped(_find(library, plan.entry), plan, _LOCAL_MEMORY_BYTES)
+        state = Program(
             process=ctypes.addressof(_process),
-            count_units=library[f"{plan.entry}_units"],
-            entry=library[plan.entry],
+            count_units=_find(library, f"{plan.entry}_units"),
+            entry=_find(library, plan.entry),
             scratch_bytes=plan.scratch_bytes,
             has_loops=plan.has_loops,
             unit_ns=max(plan.cost, 1) * _INSTRUCTION_NS,
         )
-        self._programs[ctypes.addressof(program)] = program, library
-        return ctypes.addressof(program)
+        kept += library, state
+        submit = routines.load("cpu_submit", _generate_submit, ["submit"], level=0)["submit"]
+        return Submitter(submit, ctypes.addressof(state))
 
-    def prepare(self, program: int) -> Submitter:
-        return Submitter(
-            routines.load("cpu_submit", _generate_submit, ["submit"], level=0)["submit"], program
-        )
+    def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
+        address = _find(self._programs[program][0], name)
+        return Memory(address, address), None
 
     def release_program(self, program: int) -> None:
         del self._programs[program]

@@ -7,11 +7,12 @@ import platform
 from collections.abc import Sequence
 from functools import partial
 
-from polykern.adapters.interface import PYTHON_ERROR, Adapter, Context, DeviceInfo, Submitter
+from polykern.adapters.interface import PYTHON_ERROR, Adapter, Context, DeviceInfo, Image, Submitter
 from polykern.adapters.native_cpu.adapter import CpuAdapter, CpuContext
 from polykern.adapters.python.launch import Launch
-from polykern.compiler.plan import Target, Variant
-from polykern.errors import DriverError
+from polykern.compiler.plan import Plan, Target
+from polykern.compiler.script import Script
+from polykern.errors import BinaryError
 from polykern.native import routines
 from polykern.native.builder import I32, PTR, VOID, Module
 from polykern.native.visibility import hidden
@@ -34,27 +35,27 @@ def _generate_submit() -> Module:
     return module
 
 
-def _run(variant: Variant, address: int) -> None:
-    assert variant.script
-    words = list((ctypes.c_int64 * variant.plan.words).from_address(address))
-    Launch(variant.plan, variant.script, words).run()
+def _run(plan: Plan, script: Script, address: int) -> None:
+    Launch(plan, script, list((ctypes.c_int64 * plan.words).from_address(address))).run()
 
 
 class PythonContext(CpuContext):
     def __init__(self) -> None:
         super().__init__()
-        self._scripts: dict[int, object] = {}
+        self._scripts: dict[int, tuple[Script, list[object]]] = {}  # and what was prepared
 
-    def load(self, variant: Variant) -> int:
-        if variant.script is None:
-            raise DriverError(f"the python device cannot load a {variant.plan.format.name} image")
-        run = hidden(partial(_run, variant))
-        self._scripts[id(run)] = run
-        return id(run)
+    def load(self, image: Image) -> int:
+        if image.script is None:
+            raise BinaryError(f"the python device cannot load a {image.format.name} image")
+        kept: list[object] = []
+        self._scripts[id(kept)] = image.script, kept
+        return id(kept)
 
-    def prepare(self, program: int) -> Submitter:
+    def prepare(self, program: int, plan: Plan) -> Submitter:
+        script, kept = self._scripts[program]
+        kept.append(run := hidden(partial(_run, plan, script)))
         return Submitter(
-            routines.load("python_submit", _generate_submit, ["submit"], level=0)["submit"], program
+            routines.load("python_submit", _generate_submit, ["submit"], level=0)["submit"], id(run)
         )
 
     def release_program(self, program: int) -> None:
