@@ -89,7 +89,7 @@ ERRORS = [
     ("f = «(lambda k=1: k) if i else (lambda k=2: k)»", "depends on the path"),
     ("def make(k): return lambda k=k: k\nf = «make(1) if i else make(2)»", "depends on the path"),
     ("for j in range(99):\n    f = lambda j=j: j\n    if j == i: break\n«f»()", "f is a function"),
-    ("a = «sum(x)»", "for loop"),
+    ("a = «tuple(x)»", "for loop"),
     ("a = «min()»", "min"),
     ("a = «min(1, i, key=abs)»", "key"),
     ("a = «math.sqrt(1, 2)»", "sqrt"),

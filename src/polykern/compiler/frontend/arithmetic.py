@@ -24,6 +24,7 @@ from polykern.compiler.frontend.numbers import (
     as_large,
     constant_of,
     convert,
+    fits,
     in_full,
     kind_of,
     promote,
@@ -93,6 +94,8 @@ def binary(context: Context, op: str, left: Operand, right: Operand) -> Operand:
         )
     if op in ("floordiv", "mod"):
         _require_divisor(context, right)
+        if kind == PYTHON_INT and _is_wide_dividend(context, op, left, right):
+            return _divide_product(context, op, left, right)
     if kind.weak:
         result = _on_python_ints(context, op, left, right)
         large_integers.defer(
@@ -227,9 +230,31 @@ def _on_numpy_ints(builder: ir.Builder, op: str, left: ir.Value, right: ir.Value
     )
 
 
+def _is_mask(op: str, divisor: int | None) -> bool:
+    return op == "mod" and divisor is not None and divisor > 0 and divisor.bit_count() == 1
+
+
+def _is_wide_dividend(context: Context, op: str, left: Operand, right: Operand) -> bool:
+    deferred = context.as_large.get(left.value) if isinstance(left, Number) else None
+    return bool(deferred and deferred.is_wide) and not _is_mask(op, constant_of(right))
+
+
+def _divide_product(context: Context, op: str, left: Operand, right: Operand) -> Operand:
+    """In `a * b % m`, the product may reach 2**64 - 1."""
+    assert isinstance(left, Number)
+    small, product = large_integers.when_small(context, left.value)
+
+    def in_64_bits() -> Operand:
+        result = _on_large_ints(context, op, as_large(context, left), as_large(context, right))
+        low = unchecked(context, result, ir.I64)
+        return weak(context.checked(low, fits(context, result, ir.I64), TOO_LARGE))
+
+    return choose(context, small, lambda: _on_python_ints(context, op, weak(product()), right), in_64_bits)
+
+
 def _on_python_ints(context: Context, op: str, left: Operand, right: Operand) -> Operand:
     builder, known = context.builder, constant_of(right)
-    if op == "mod" and known is not None and known > 0 and known.bit_count() == 1:
+    if _is_mask(op, known):
         return binary(context, "and", left, Known(known - 1))
     if op == "and" and isinstance(left, Number) and known is not None and known >= 0:
         value, count = context.low_bits.get(left.value, (left.value, 64))
@@ -251,8 +276,8 @@ def _on_python_ints(context: Context, op: str, left: Operand, right: Operand) ->
         )
     result = _on_numpy_ints(builder, op, first, second)
     if op == "floordiv":
-        fits = builder.or_(builder.compare("gt", first, ir.I64.low), builder.compare("ne", second, -1))
-        result = context.checked(result, fits, TOO_LARGE)
+        holds = builder.or_(builder.compare("gt", first, ir.I64.low), builder.compare("ne", second, -1))
+        result = context.checked(result, holds, TOO_LARGE)
     return weak(result)
 
 
@@ -285,8 +310,8 @@ def _shift_left(context: Context, number: Operand, amount: ir.Value) -> Operand:
         large = as_large(context, number)
         return large_integers.multiply(context, large, large_integers.power_of_two(context, amount, large))
     factor = builder.select(builder.compare("lt", amount, 64), builder.binary("shift_left", 1, amount), 0)
-    fits = builder.or_(builder.compare("lt", amount, 63), builder.not_(truth(context, number)))
-    return binary(context, "mul", number, weak(context.checked(factor, fits, TOO_LARGE)))
+    holds = builder.or_(builder.compare("lt", amount, 63), builder.not_(truth(context, number)))
+    return binary(context, "mul", number, weak(context.checked(factor, holds, TOO_LARGE)))
 
 
 def _shift_right(context: Context, number: Operand, amount: ir.Value) -> Operand:

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 
-from polykern.compiler.frontend import complex_numbers, functions
+from polykern.compiler.frontend import functions
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.merging import Join
 from polykern.compiler.frontend.names import assigned_names
@@ -40,8 +40,8 @@ def call(
             )
         case Method(Tuple() as owner, name):
             return call(context, Known(getattr(owner.cls, name)), (owner, *arguments), keywords)
-        case Method(number, "conjugate") if not (arguments or keywords):
-            return complex_numbers.conjugate(context, number)
+        case Method(number, name):
+            return functions.call_method(context, name, (number, *arguments), keywords)
         case Known(object) if (result := functions.call(context, object, arguments, keywords)) is not None:
             return result
         case Known(type() as cls) if issubclass(cls, tuple) and _fields(cls):

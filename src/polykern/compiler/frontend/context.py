@@ -85,6 +85,17 @@ class Note(NamedTuple):
     serial: int  # above those of the instructions built so far
 
 
+class Deferred(NamedTuple):
+    """How to compute a Python int again with its top bit, and in how many operations.
+
+    It `is_wide` if it holds a product of two numbers that may well have 32 bits each.
+    """
+
+    again: Callable[[], LargeInt]
+    size: int
+    is_wide: bool
+
+
 class Context:
     """`node` is the syntax being compiled, which errors and faults point at."""
 
@@ -104,6 +115,7 @@ class Context:
         self.watches: dict[tuple[int, str], Watch] = {}
         self.locations: dict[ir.Value, Location] = {}  # of stores and of float64 values
         self.loop_depth = 0
+        self.counters: set[ir.Value] = set()  # the variables of loops over ranges
         self.statements_read = 0
         self.iterators: dict[int, tuple[Operand, int]] = {}  # by id, with the depth at which it is usable
         self.uses_groups = False
@@ -115,7 +127,7 @@ class Context:
         self.prints: list[Template] = []
         self.output: ir.Buffer | None = None  # where `print` writes
         self.terms: dict[int, tuple[Operand, Operand, Operand]] = {}  # by the id of each sum or product
-        self.as_large: dict[ir.Value, tuple[Callable[[], LargeInt], int]] = {}  # see `large_integers.defer`
+        self.as_large: dict[ir.Value, Deferred] = {}  # see `large_integers.defer`
         self.low_bits: dict[
             ir.Value, tuple[ir.Value, int]
         ] = {}  # so many equal those of one that cannot fault

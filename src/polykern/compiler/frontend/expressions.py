@@ -10,7 +10,7 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import arithmetic, comparisons, elements, generators, indexing, names, texts
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.indexing import Index
-from polykern.compiler.frontend.iteration import items_of
+from polykern.compiler.frontend.iteration import unpacked
 from polykern.compiler.frontend.merging import choose
 from polykern.compiler.frontend.numbers import kind_or_none, truth, unchecked
 from polykern.compiler.frontend.source import FunctionNode
@@ -32,6 +32,7 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
+    ast.MatMult: "matmul",
     ast.Div: "truediv",
     ast.FloorDiv: "floordiv",
     ast.Mod: "mod",
@@ -55,7 +56,7 @@ OPERATORS: dict[type[ast.AST], str] = {
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.List: ("a list", "use a tuple"),
     ast.ListComp: ("a list comprehension", "use a for loop"),
-    ast.GeneratorExp: ("a generator expression outside sum, min, max, any, all or tuple", "use a for loop"),
+    ast.GeneratorExp: ("a generator expression on its own", "wrap it in tuple(), or use a for loop"),
     ast.Dict: ("a dict", "use a NamedTuple"),
     ast.DictComp: ("a dict", "use a NamedTuple"),
     ast.Set: ("a set", "use a tuple"),
@@ -79,6 +80,13 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
 def unsupported(context: Context, node: ast.AST) -> NoReturn:
     what, advice = _UNSUPPORTED.get(type(node), ("this syntax", "move it out of the kernel"))
     context.fail(f"{what} is not supported in kernels: {advice}")
+
+
+def arity(callee: Operand, node: ast.Call) -> int | None:
+    """In `Vector(*row)`, how long the row must be; None in any other call."""
+    cls = callee.object if isinstance(callee, Known) and len(node.args) == 1 and not node.keywords else None
+    is_fixed = isinstance(cls, type) and issubclass(cls, tuple) and getattr(cls, "_field_defaults", 0) == {}
+    return len(getattr(cls, "_fields", ())) if is_fixed else None
 
 
 Call = Callable[[Context, Operand, Sequence[Operand], Mapping[str, Operand]], Operand]
@@ -150,8 +158,10 @@ class Expressions:
         unsupported(context, node)
 
     def operate(self, op: ast.operator, left: Operand, right: Operand) -> Operand:
-        if type(op) not in OPERATORS:
-            unsupported(self.context, op)
+        if isinstance(op, ast.MatMult):
+            own = self.context.own_method
+            product = own(left, "__matmul__", right) or own(right, "__rmatmul__", left)
+            return product or unsupported(self.context, op)
         result = arithmetic.binary(self.context, OPERATORS[type(op)], left, right)
         if isinstance(op, ast.Add | ast.Sub | ast.Mult):
             self.context.terms.setdefault(id(result), (result, left, right))
@@ -206,7 +216,7 @@ class Expressions:
                     return self._call(context, self.closure(function), (source, *others), keywords)
                 items = self._call(context, self.closure(function), (source,), {})
                 return self._call(context, callee, (items, *others), keywords)
-        return self._call(context, callee, self._spread(node.args), self._keywords(node))
+        return self._call(context, callee, self._spread(node.args, arity(callee, node)), self._keywords(node))
 
     def _subscript(self, owner: Operand, index: ast.expr) -> Operand:
         context = self.context
@@ -220,11 +230,11 @@ class Expressions:
             return own or indexing.tuple_item(context, owner, position)
         context.fail(f"{describe(owner)} cannot be indexed")
 
-    def _spread(self, nodes: Sequence[ast.expr]) -> tuple[Operand, ...]:
+    def _spread(self, nodes: Sequence[ast.expr], count: int | None = None) -> tuple[Operand, ...]:
         operands: list[Operand] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                operands += items_of(self.context, self.evaluate(node.value))
+                operands += unpacked(self.context, self.evaluate(node.value), count)
             else:
                 operands.append(self.evaluate(node))
         return tuple(operands)

@@ -102,6 +102,7 @@ class Iteration:
 
     def item(self, state: State) -> Operand:
         counters = iter(state)
+        self._context.counters.update(state)
 
         def take(iterable: Operand | None) -> Operand:
             match iterable:
@@ -148,3 +149,10 @@ def items_of(context: Context, iterable: Operand) -> tuple[Operand, ...]:
         items.append(iteration.item(state))
         state = iteration.advance(state)
     return tuple(items)
+
+
+def unpacked(context: Context, iterable: Operand, count: int | None) -> tuple[Operand, ...]:
+    """The items, where `count` are expected. An array's length is then checked as the kernel runs."""
+    if isinstance(iterable, View) and iterable.shape and count is not None:
+        return tuple(elements.read(context, row) for row in elements.rows(context, iterable, count))
+    return items_of(context, iterable)

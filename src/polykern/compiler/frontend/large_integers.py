@@ -6,15 +6,19 @@ Each overflow check hangs on the result's sign. Masking drops the sign, and with
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from polykern.compiler import ir
-from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.context import Context, Deferred
 from polykern.compiler.frontend.numbers import TOO_LARGE
-from polykern.compiler.frontend.values import LargeInt, Number, Operand, weak
+from polykern.compiler.frontend.values import Known, LargeInt, Number, Operand, weak
 from polykern.compiler.ir.idioms import when
+from polykern.compiler.ir.operations import WRAPPING
 
 _SIGN = 1 << 63
 _MOST_DEFERRED = 32  # operations in an expression that is computed again
+_LEAST_WIDE_CONSTANT = 1 << 16
+_PLACES = ("global_id", "group_id", "local_id")
 
 
 def defer(
@@ -28,10 +32,43 @@ def defer(
     of it, with the top bit, in case it meets a uint64. The first form is then unused, and cannot fault.
     """
     values = [operand.value for operand in operands if isinstance(operand, Number)]
-    size = 1 + sum(context.as_large[value][1] for value in values if value in context.as_large)
+    parts = [context.as_large[value] for value in values if value in context.as_large]
+    size = 1 + sum(part.size for part in parts)
     grows = op in ("lshift", "mul") or (op in ("add", "or", "xor") and size > 1)
     if grows and size <= _MOST_DEFERRED and isinstance(result, Number) and result.value not in values:
-        context.as_large[result.value] = again, size
+        is_wide = any(part.is_wide for part in parts) or (
+            op == "mul" and all(_is_wide(context, o) for o in operands)
+        )
+        context.as_large[result.value] = Deferred(again, size, is_wide)
+
+
+def _is_wide(context: Context, factor: Operand) -> bool:
+    """Ids, counters and small constants make indices, whose arithmetic the prover must see plainly."""
+    if isinstance(factor, Known):
+        return bool(abs(factor.object) >= _LEAST_WIDE_CONSTANT)
+    return not (
+        isinstance(factor, Number) and (factor.value.op in _PLACES or factor.value in context.counters)
+    )
+
+
+def when_small(context: Context, value: ir.Value, bits: int = 62) -> tuple[ir.Value, Callable[[], ir.Value]]:
+    """A condition under which a deferred int is at most 2**bits in size, and how to compute it then,
+    unchecked. The condition tests only what the int is made from, so ranges usually prove it.
+    """
+    builder = context.builder
+    if value not in context.as_large:
+        limit = 1 << max(bits, 0)
+        holds = builder.and_(builder.compare("ge", value, -limit), builder.compare("le", value, limit))
+        return holds if bits >= 0 else ir.FALSE, lambda: value
+    if value.op not in ("exact_add", "exact_mul"):
+        return ir.FALSE, lambda: value
+    shares = [bits - 1] * 2 if value.op == "exact_add" else [bits // 2, bits - bits // 2]
+    for side, factor in enumerate(value.args):
+        if value.op == "exact_mul" and factor.op == "constant":
+            shares[side] = min(factor.data.bit_length(), bits)
+            shares[1 - side] = bits - shares[side]
+    (first, left), (second, right) = map(partial(when_small, context), value.args, shares)
+    return builder.and_(first, second), lambda: builder.binary(WRAPPING[value.op], left(), right())
 
 
 def _result(context: Context, low: ir.Value, negative: ir.Value, fits: ir.Value = ir.TRUE) -> LargeInt:

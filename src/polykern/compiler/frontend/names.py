@@ -29,6 +29,8 @@ from polykern.compiler.frontend.values import (
 )
 from polykern.compiler.trace import ABSENT
 
+NUMBER_METHODS = "astype", "bit_count", "bit_length", "conj", "conjugate", "is_integer", "item", "view"
+
 
 def assigned_names(nodes: Iterable[ast.AST]) -> dict[str, None]:
     """The names that these nodes bind in their own scope, in a repeatable order."""
@@ -81,7 +83,9 @@ def _outside(context: Context, function: FunctionType, name: str) -> object:
 def attribute(context: Context, owner: Operand, name: str) -> Operand:
     kind = kind_or_none(context, owner)
     match owner, name:
-        case Known(object), _ if not (kind and name == "conjugate"):
+        case _, _ if kind and name in NUMBER_METHODS and hasattr(kind.cls, name):
+            return Method(owner, name)
+        case Known(object), _:
             return _of_object(context, object, name)
         case Tuple(), _ if name in getattr(owner.cls, "_fields", ()):
             return owner.items[owner.cls._fields.index(name)]  # type: ignore[attr-defined]
@@ -107,11 +111,11 @@ def attribute(context: Context, owner: Operand, name: str) -> Operand:
             return _of_dtype(kind.type.dtype, name)
         case _, "real" | "imag" if kind:
             return complex_numbers.part(context, owner, name)
-        case _, "conjugate" | "conj" if kind and not (kind.weak and name == "conj"):
-            return Method(owner, "conjugate")
         case Range(), "start" | "stop" | "step":
             return weak(getattr(owner, name))
     hint = ": an array has shape, size, ndim, dtype, itemsize and T" if isinstance(owner, View) else ""
+    if hint and name in ("sum", "min", "max", "any", "all"):
+        hint = f": use the built-in {name}() on a row"
     if isinstance(owner, View) and owner.dtype.names:
         hint = f": its fields are {', '.join(owner.dtype.names)}"
     context.fail(f"{describe(owner)} has no attribute {name} in a kernel{hint}")

@@ -45,6 +45,12 @@ class Kind(NamedTuple):
     type: ir.Type
     weak: bool = False
 
+    @property
+    def cls(self) -> Any:
+        """The class of such numbers."""
+        python = {"b": bool, "f": float, "c": complex}.get(self.type.kind, int)
+        return python if self.weak else self.type.dtype.type
+
     def number(self, *parts: ir.Value) -> Operand:
         """The number that these values hold (see `dtypes.part_types`)."""
         if isinstance(self.type, NarrowType):
@@ -152,7 +158,7 @@ def as_large(context: Context, operand: Operand) -> LargeInt:
 def in_full(context: Context, operand: Operand) -> Operand:
     """A Python int as a `LargeInt`, if `large_integers.defer` has noted that it may pass 2**63 - 1."""
     if isinstance(operand, Number) and operand.weak and operand.value in context.as_large:
-        return context.as_large[operand.value][0]()
+        return context.as_large[operand.value].again()
     return operand
 
 

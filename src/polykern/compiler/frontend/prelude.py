@@ -43,6 +43,55 @@ def integer_power(base: Any, exponent: Any) -> Any:
     return result
 
 
+def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+    size = abs(modulus)
+    result, base = 1 % size, base % size
+    while exponent > 0:
+        if exponent & 1:
+            result = modular_product(result, base, size)
+        base = modular_product(base, base, size)
+        exponent >>= 1
+    return result % modulus
+
+
+def modular_product(a: Any, b: Any, modulus: Any) -> Any:
+    """Of two remainders. By doubling, where their product could pass 64 bits."""
+    if modulus <= 1 << 32:
+        return a * b % modulus
+    total = 0
+    while b > 0:
+        if b & 1:
+            total = total - (modulus - a) if total >= modulus - a else total + a
+        a = a - (modulus - a) if a >= modulus - a else a + a
+        b >>= 1
+    return total
+
+
+def is_integer(number: Any) -> Any:
+    return bool(number % 1 == 0)
+
+
+def sum_of(row: Any, total: Any) -> Any:
+    for item in row:
+        total = total + item
+    return total
+
+
+def extreme_of(row: Any, better: Any) -> Any:
+    best = row[0]
+    for item in row:
+        best = better(best, item)
+    return best
+
+
+def holds_for(row: Any, deciding: Any) -> Any:
+    """`any` if one true item decides, and `all` if one false item does."""
+    for item in row:
+        if bool(item) == deciding:
+            return deciding
+    return not deciding
+
+
 def greatest_common_divisor(a: Any, b: Any) -> Any:
     while b != 0:
         a, b = b, a % b

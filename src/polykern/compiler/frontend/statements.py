@@ -10,7 +10,7 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import elements, indexing, loops, texts
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.expressions import OPERATORS, Expressions, unsupported
-from polykern.compiler.frontend.iteration import Iteration, State, items_of
+from polykern.compiler.frontend.iteration import Iteration, State, unpacked
 from polykern.compiler.frontend.merging import branch
 from polykern.compiler.frontend.names import assigned_names
 from polykern.compiler.frontend.numbers import kind_or_none
@@ -130,12 +130,9 @@ class Statements(Expressions):
         context = self.context
         if any(isinstance(target, ast.Starred) for target in targets):
             context.fail("a starred target makes a list, which is not supported in kernels: slice the tuple")
-        if isinstance(value, View) and value.shape:
-            items = tuple(elements.read(context, row) for row in elements.rows(context, value, len(targets)))
-        elif kind_or_none(context, value):
+        if kind_or_none(context, value):
             context.fail(f"cannot unpack {describe(value)}")
-        else:
-            items = items_of(context, value)
+        items = unpacked(context, value, len(targets))
         if len(items) != len(targets):
             context.fail(f"cannot unpack {len(items)} values into {len(targets)} names")
         for target, item in zip(targets, items, strict=True):
@@ -151,7 +148,7 @@ class Statements(Expressions):
             elements.write(context, place, self.operate(node.op, old, self.evaluate(node.value)))
         else:
             old, operand = self.evaluate(target), self.evaluate(node.value)
-            in_place = context.own_method(old, f"__i{OPERATORS.get(type(node.op))}__", operand)
+            in_place = context.own_method(old, f"__i{OPERATORS[type(node.op)]}__", operand)
             self._assign(target, in_place or self.operate(node.op, old, operand))
 
     def _loop(self, node: ast.For | ast.While) -> None:
@@ -183,6 +180,7 @@ def _refuse_narrow_sum(context: Context, name: str, before: Operand) -> None:
     old, new = kind_or_none(context, before), kind_or_none(context, after)
     if old and new and old.weak and new.type.bits in (8, 16) and _is_term(context, before, after):
         start = "np.float32(0)" if new.type.is_float else "np.int32(0)"
+        name = "the sum" if context.frame.is_library else name
         context.fail(
             f"{name} starts as a Python number, so adding {new.type} values makes it {new.type} too, and it "
             f"would soon overflow: start it as {start}"

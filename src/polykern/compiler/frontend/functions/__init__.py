@@ -17,6 +17,7 @@ from polykern.compiler.frontend.functions import (
     groups,
     intrinsics,
     math_module,
+    number_methods,
     numpy_composites,
     numpy_scalars,
     output,
@@ -44,15 +45,30 @@ def call(
     if (folded := _fold(context, function, arguments, keywords)) is not None:
         return folded
     handler = _handler(function)
-    if handler is None:
-        return None
+    return _apply(context, handler, function.__name__, arguments, keywords) if handler else None
+
+
+def call_method(
+    context: Context, name: str, arguments: Sequence[Operand], keywords: Mapping[str, Operand]
+) -> Operand:
+    """The result of a method of the number that is the first argument."""
+    return _apply(context, number_methods.HANDLERS[name], name, arguments, keywords)
+
+
+def _apply(
+    context: Context,
+    handler: Callable[..., Operand],
+    name: str,
+    arguments: Sequence[Operand],
+    keywords: Mapping[str, Operand],
+) -> Operand:
     try:
         return handler(context, *arguments, **keywords)
     except TypeError:
         try:
             inspect.signature(handler).bind(context, *arguments, **keywords)
         except TypeError as error:
-            context.fail(f"wrong arguments for {function.__name__}() in a kernel: {error}")
+            context.fail(f"wrong arguments for {name}() in a kernel: {error}")
         raise
 
 

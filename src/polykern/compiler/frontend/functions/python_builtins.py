@@ -16,7 +16,7 @@ from polykern.compiler.frontend.comparisons import compare
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import COMPLEX, NarrowType
 from polykern.compiler.frontend.functions import numpy_composites
-from polykern.compiler.frontend.iteration import items_of, iterator
+from polykern.compiler.frontend.iteration import MAX_UNROLLED_ITEMS, items_of, iterator
 from polykern.compiler.frontend.merging import choose, unify
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
@@ -104,8 +104,31 @@ def _divmod(context: Context, a: Operand, b: Operand, /) -> Operand:
     return Tuple((arithmetic.binary(context, "floordiv", a, b), arithmetic.binary(context, "mod", a, b)))
 
 
+def _power(context: Context, base: Operand, exp: Operand, mod: Operand = NONE) -> Operand:
+    if is_none(mod):
+        return arithmetic.binary(context, "pow", base, exp)
+    if not all((kind := kind_of(context, o)).weak and not kind.type.is_float for o in (base, exp, mod)):
+        context.fail("pow() with a modulus takes Python ints: convert each argument with int()")
+    context.check(truth(context, mod), FaultKind.VALUE, "the modulus of pow() cannot be 0")
+    is_natural = truth(context, compare(context, "ge", exp, ZERO))
+    context.check(is_natural, FaultKind.VALUE, "with a modulus, the exponent of pow() cannot be negative")
+    return context.call(prelude.modular_power, base, exp, mod)
+
+
+def _is_long_row(operand: Operand) -> bool:
+    """Whether it is a 1-d array that takes a loop, since its items cannot all be listed when compiling."""
+    if not (isinstance(operand, View) and len(operand.shape) == 1):
+        return False
+    return operand.shape[0].op != "constant" or operand.shape[0].data > MAX_UNROLLED_ITEMS
+
+
 def _extreme(name: str, context: Context, first: Operand, /, *rest: Operand) -> Operand:
     """Python's `min` and `max` keep the earlier of two numbers unless the later one beats it."""
+    if not rest and _is_long_row(first):
+        assert isinstance(first, View)
+        has_items = context.builder.compare("gt", first.shape[0], 0)
+        context.check(has_items, FaultKind.VALUE, f"{name}() of an empty array")
+        return context.call(prelude.extreme_of, first, Known(min if name == "min" else max))
     operands = (first, *rest) if rest else items_of(context, first)
     if not operands:
         context.fail(f"{name}() needs at least one number")
@@ -193,10 +216,14 @@ def _reversed(context: Context, sequence: Operand, /) -> Operand:
 
 
 def _sum(context: Context, iterable: Operand, /, start: Operand = ZERO) -> Operand:
+    if _is_long_row(iterable):
+        return context.call(prelude.sum_of, iterable, start)
     return reduce(partial(arithmetic.binary, context, "add"), items_of(context, iterable), start)
 
 
 def _any_or_all(op: str, context: Context, iterable: Operand, /) -> Operand:
+    if _is_long_row(iterable):
+        return context.call(prelude.holds_for, iterable, Known(op == "or"))
     truths = (truth(context, item) for item in items_of(context, iterable))
     return weak(reduce(partial(context.builder.binary, op), truths, ir.constant(ir.BOOL, op == "and")))
 
@@ -211,8 +238,7 @@ def _type(context: Context, operand: Operand, /) -> Known:
     if isinstance(operand, Range) or is_string(operand):
         return Known(range if isinstance(operand, Range) else str)
     kind = kind_or_none(context, operand) or context.fail(f"the type of {describe(operand)} is not available")
-    python = {"b": bool, "f": float, "c": complex}.get(kind.type.kind, int)
-    return Known(python if kind.weak else kind.type.dtype.type)
+    return Known(kind.cls)
 
 
 def _isinstance(context: Context, operand: Operand, classes: Operand, /) -> Known:
@@ -245,7 +271,7 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     len: _len,
     max: partial(_extreme, "max"),
     min: partial(_extreme, "min"),
-    pow: lambda context, base, exp: arithmetic.binary(context, "pow", base, exp),
+    pow: _power,
     range: _range,
     reversed: _reversed,
     round: _round,

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.demand import demanded_bits
+from polykern.compiler.frontend import context
 from polykern.compiler.frontend.context import Frame, Note
 from polykern.compiler.frontend.names import assigned_names
 from polykern.compiler.frontend.values import (
@@ -36,7 +37,7 @@ Point: TypeAlias = tuple[ast.AST, str | int]
 """Where paths meet: a loop's "entry", "continue", "repeat" or "break", or the n-th branch of other syntax."""
 
 
-Deferred: TypeAlias = Mapping[ir.Value, tuple[object, int]]
+Deferred: TypeAlias = Mapping[ir.Value, context.Deferred]
 """The Python ints that are computed again with their top bit where needed (see `large_integers.defer`)."""
 
 

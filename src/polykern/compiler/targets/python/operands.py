@@ -126,7 +126,10 @@ class Operands:
             return LargeInt(low, self._context.checked(negative, fits, TOO_LARGE))
 
         value = self._parameter(ir.I64, wrapped(ir.I64, f"int({text})"))
-        self._context.as_large[value], self._in_full[value] = (in_full, self._deferred[original][1]), text
+        self._context.as_large[value], self._in_full[value] = (
+            self._deferred[original]._replace(again=in_full),
+            text,
+        )
         return value
 
     def _take_view(self, view: View, text: str) -> View:
@@ -150,7 +153,7 @@ class Operands:
         """Give this int with its top bit, and leave its overflow to the operation that needs that bit."""
         if value in self._context.as_large and value not in self._in_full:
             block, start = self._context.builder.block, len(self._context.builder.block)
-            large = self._context.as_large[value][0]()
+            large = self._context.as_large[value].again()
             fit = [
                 self._spell(each.args[1]) for each in ir.instructions(block[start:]) if each.op == "checked"
             ]

@@ -17,7 +17,8 @@ from polykern.compiler.analysis.demand import EXACT, demanded_bits
 from polykern.compiler.frontend import calls, numbers
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.dtypes import COMPLEX
-from polykern.compiler.frontend.iteration import Iteration, items_of
+from polykern.compiler.frontend.expressions import arity
+from polykern.compiler.frontend.iteration import Iteration, unpacked
 from polykern.compiler.frontend.merging import flatten, merges_for, rebuild, unify
 from polykern.compiler.frontend.numbers import LARGE_INT, Kind
 from polykern.compiler.frontend.statements import Statements, default_message
@@ -166,7 +167,8 @@ def call(instance: Instance, node: ast.Call, position: int = 0) -> Operation:
 
 def items(instance: Instance, node: ast.expr, starred: ast.expr) -> Operation:
     replay = _Replay(instance, node, [starred])
-    return replay.finish(Tuple(items_of(replay.context, replay.evaluate(starred))))
+    count = arity(instance.notes[node.func]["value"], node) if isinstance(node, ast.Call) else None
+    return replay.finish(Tuple(unpacked(replay.context, replay.evaluate(starred), count)))
 
 
 def store(instance: Instance, target: ast.expr, inputs: Sequence[ast.expr]) -> Operation:
