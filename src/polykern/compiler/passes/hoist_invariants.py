@@ -19,7 +19,7 @@ _LONGEST_TEST = 40
 
 
 def hoist_invariants(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
-    return _Hoisting(settings.assumptions).rewrite(kernel) if has_loops(kernel.body) else kernel
+    return _Hoisting(kernel, settings.assumptions).rewrite(kernel) if has_loops(kernel.body) else kernel
 
 
 def _first_exit(body: ir.Block, start: int = 0) -> int:
@@ -52,10 +52,12 @@ def _repeat_test(rewriter: Rewriter, loop: ir.Loop, length: int) -> None:
 class _Hoisting(Rewriter):
     """Works from the inside out: each loop is copied as it is, and then the copy is taken apart."""
 
-    def __init__(self, assumptions: Assumptions) -> None:
+    def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
         super().__init__()
         self._assumptions = assumptions
         self._aliasing = Aliasing(assumptions)
+        writes = (value for value in ir.instructions(kernel.body) if value.op in WRITES)
+        self._shared = {write.data for write in writes if write.data.space != "private"}
         self._unsure: set[ir.Value] = set()  # loads that are moved although no trip may make them
 
     def loop(self, old: ir.Loop) -> None:
@@ -109,6 +111,8 @@ class _Hoisting(Rewriter):
         written = {value.data for value in values if value.op in WRITES or value.op == "allocate"}
         if any(value.op == "fence" for value in values):  # it may be waiting for anything to change
             written |= {value.data for value in values if value.op == "load"}
+        if any(value.op == "barrier" for value in values):  # it shows what others wrote ahead of the loop
+            written |= self._shared
         inside = set(loop.parameters)
         reached = set(_unconditional(always))
         moved = []
