@@ -26,3 +26,15 @@ def test_a_load_stays_behind_a_barrier(device, is_local):
     assert out.tolist() == [3 * (i ^ 63) for i in range(128)]
     text = mirror.explain(out, x, 3, is_local, local_size=64, target="cuda").partition("IR:")[2]
     assert text.index("barrier") < text.index("= load")
+
+
+def test_a_check_stays_behind_a_print(device, capsys):
+    @pk.kernel
+    def kernel(x, trips, k):
+        for trip in range(trips):
+            print("trip", trip)
+            x[trip] = x[k]
+
+    with pytest.raises(IndexError):
+        launch(device, kernel, 1, np.ones(4), 3, 9)
+    assert capsys.readouterr().out == "trip 0\n"

@@ -15,6 +15,7 @@ import numpy as np
 from polykern.compiler.signature import ArrayType
 
 OUTPUT_TYPE = ArrayType(np.dtype(np.uint64), 1)
+OUTPUT_NAME = "the output of print"  # of its buffer; no parameter can be called so
 OUTPUT_WORDS = 1 << 22
 
 

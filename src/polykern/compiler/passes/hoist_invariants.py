@@ -14,6 +14,7 @@ from polykern.compiler.ir.nodes import blocks_of, escapes, has_loops, word
 from polykern.compiler.ir.operations import OPERATIONS, WRITES, Effect
 from polykern.compiler.ir.rewriter import InPlace, Rewriter
 from polykern.compiler.passes.settings import Settings
+from polykern.compiler.printing import OUTPUT_NAME
 
 _LONGEST_TEST = 40
 
@@ -126,6 +127,8 @@ class _Hoisting(Rewriter):
                     inside.add(statement)
                     if statement.op == "check":
                         reached.clear()  # what follows may have been proved safe by it
+                    elif statement.op in WRITES and statement.data.name == OUTPUT_NAME:
+                        reached.clear()  # what is printed ahead of a fault must appear
             elif isinstance(statement, ir.Scope | ir.Loop):
                 inside.update(statement.results if isinstance(statement, ir.Scope) else statement.parameters)
         return moved

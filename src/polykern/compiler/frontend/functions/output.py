@@ -12,7 +12,7 @@ from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.merging import branch
 from polykern.compiler.frontend.values import NONE, Known, Operand, describe, is_none, is_string
 from polykern.compiler.ir import places
-from polykern.compiler.printing import OUTPUT_WORDS, Header
+from polykern.compiler.printing import OUTPUT_NAME, OUTPUT_WORDS, Header
 from polykern.compiler.signature import ArrayWords, total_words
 from polykern.spec import MAX_WORDS
 
@@ -50,7 +50,7 @@ def _append(context: Context, words: list[ir.Value]) -> None:
     layout = ArrayWords.at(total_words(context.signature), 1)
     if layout.strides.stop > MAX_WORDS:
         context.fail("this kernel has too many arguments to print: put its numbers in an array")
-    output = context.output = context.output or ir.Buffer("the output of print", ir.U64, layout)
+    output = context.output = context.output or ir.Buffer(OUTPUT_NAME, ir.U64, layout)
 
     def update(op: str, field: Header, value: ir.Value) -> ir.Value:
         return builder.emit(f"atomic_{op}", ir.U64, (ir.constant(ir.I64, field), value), output)
