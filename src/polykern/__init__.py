@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from polykern.errors import (
     ArgumentTypeError,
     ArgumentValueError,
+    BundleError,
     CompileError,
     DeviceNotFoundError,
     DivisionByZeroError,
@@ -78,9 +79,14 @@ from polykern.runtime.creation import asarray, copy, empty, full, zeros
 from polykern.runtime.devices import Device, device, devices
 from polykern.runtime.kernel import Kernel, kernel
 from polykern.runtime.queues import Event, Queue
+from polykern.spec import Feature
 
 # Where the names are that most programs need not import.
 _ON_DEMAND = {
+    "Bundle": "runtime.bundles.loading",
+    "build_bundle": "runtime.bundles.building",
+    "forbid_compiling": "compiler.permission",
+    "load_bundle": "runtime.bundles.loading",
     "layers": "runtime",
     "profile": "runtime.layers",
     "random": "language.philox",
@@ -89,8 +95,11 @@ _ON_DEMAND = {
 }
 
 if TYPE_CHECKING:
+    from polykern.compiler.permission import forbid_compiling
     from polykern.language.philox import random, random_bits, random_normal
     from polykern.runtime import layers
+    from polykern.runtime.bundles.building import build_bundle
+    from polykern.runtime.bundles.loading import Bundle, load_bundle
     from polykern.runtime.layers import profile
 else:
 
@@ -106,6 +115,8 @@ __all__ = [
     "ArgumentTypeError",
     "ArgumentValueError",
     "Array",
+    "Bundle",
+    "BundleError",
     "CompileError",
     "Const",
     "Device",
@@ -115,6 +126,7 @@ __all__ = [
     "Error",
     "Event",
     "ExchangeError",
+    "Feature",
     "IntegerOverflowError",
     "InternalError",
     "Kernel",
@@ -138,6 +150,7 @@ __all__ = [
     "atomic_xor",
     "barrier",
     "bitcast",
+    "build_bundle",
     "clz",
     "copy",
     "device",
@@ -145,6 +158,7 @@ __all__ = [
     "empty",
     "fence",
     "fma",
+    "forbid_compiling",
     "full",
     "global_id",
     "global_size",
@@ -159,6 +173,7 @@ __all__ = [
     "group_sum",
     "kernel",
     "layers",
+    "load_bundle",
     "local_array",
     "local_id",
     "local_size",

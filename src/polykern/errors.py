@@ -70,6 +70,10 @@ class BinaryError(DriverError, ValueError):
     """A binary is damaged, of no known format, or for another device."""
 
 
+class BundleError(Error, ValueError):
+    """A bundle cannot be built, or a file is no bundle that this release can read."""
+
+
 class NameNotFoundError(Error, LookupError):
     """A program has no kernel or variable of some name."""
 

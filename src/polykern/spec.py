@@ -81,6 +81,9 @@ class Feature(IntFlag):
     NATIVE_HANDLES = 16  # queues and events are a driver's objects, which other libraries can use
 
 
+BUNDLE_FORMAT = 1  # rises when an earlier release could not read a bundle; a later one reads every format
+IMAGE_ABI = 1  # rises when the words, `Plan` or an image's interface change; stored images are then ignored
+
 MAX_RANK = 3
 MAX_ARRAY_DIMENSIONS = 12  # an index and a shape must fit in a fault record together
 MAX_WORDS = 500  # a GPU takes 4 KiB of parameters

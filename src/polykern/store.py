@@ -72,6 +72,23 @@ def location() -> str:
     return os.path.join(root, f"user-{os.geteuid()}")
 
 
+def usage() -> tuple[int, int]:
+    """The number of entries, and their bytes."""
+    sizes = []
+    with _folder() as folder:
+        for name in set(os.listdir(folder)) - {_LEDGER}:
+            with suppress(FileNotFoundError):
+                sizes.append(os.stat(name, dir_fd=folder).st_size)
+    return len(sizes), sum(sizes)
+
+
+def clear() -> None:
+    with _folder() as folder:
+        for name in os.listdir(folder):
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+
+
 @contextmanager
 def _folder() -> Iterator[int]:
     """The folder as a descriptor, so that the one that was checked is the one that is used."""

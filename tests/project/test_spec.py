@@ -16,6 +16,7 @@ NUMBERS = {
 }
 RETIRED = set()  # "Enumeration.NAME": gone from spec.py, and kept above so that its number stays taken
 LIMITS = dict(MAX_RANK=3, MAX_ARRAY_DIMENSIONS=12, MAX_WORDS=500)
+VERSIONS = dict(BUNDLE_FORMAT=1, IMAGE_ABI=1)  # these only rise: see tests/bundles/test_format.py
 
 
 def test_no_number_has_changed():
@@ -27,7 +28,7 @@ def test_no_number_has_changed():
     }
     fixed = {f"{group}.{name}": n for group, numbers in NUMBERS.items() for name, n in numbers.items()}
     assert found == {name: number for name, number in fixed.items() if name not in RETIRED}
-    assert {name: value for name, value in vars(spec).items() if type(value) is int} == LIMITS
+    assert {name: value for name, value in vars(spec).items() if type(value) is int} == LIMITS | VERSIONS
 
 
 def test_no_number_is_reused():

@@ -9,7 +9,13 @@ import typer
 from polykern.cli.output import errors
 from polykern.errors import Error, InternalError
 
-COMMANDS = ("devices",)
+COMMANDS = (
+    "devices",
+    "explain",
+    "build",
+    "inspect",
+    "cache",
+)
 
 
 def application() -> typer.Typer:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from polykern.compiler import permission
 from polykern.compiler.frontend.tracing import nesting_limit
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
@@ -56,6 +57,7 @@ def _compile(trace: Trace, target: Target, assumptions: Assumptions) -> Compiled
             'with queue=pk.device("python").default_queue',
             trace.breakpoint,
         )
+    permission.require(trace, target)
     backend = _backend(target)
     converts_halves = not target.triple.startswith("x86") or "+f16c" in target.features
     with nesting_limit():
@@ -64,13 +66,13 @@ def _compile(trace: Trace, target: Target, assumptions: Assumptions) -> Compiled
     return compiled
 
 
-def build(trace: Trace, target: Target, words: Sequence[int] | None) -> Variant:
+def build(trace: Trace, target: Target, words: Sequence[int] | Assumptions | None) -> Variant:
     """The variant for launches like the one with these words; with none, the one that runs any launch."""
     if target.is_source:
         with nesting_limit():
             variant: Variant = _backend(target).build(trace)
         return variant
-    assumptions = Assumptions(words)
+    assumptions = words if isinstance(words, Assumptions) else Assumptions(words)
     compiled = _compile(trace, target, assumptions)
     kernel = compiled.kernel
     plan = Plan(

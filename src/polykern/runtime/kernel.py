@@ -54,7 +54,12 @@ class Kernel:
         frontend.remember_source(function)
         functools.update_wrapper(self, function)
         self._dispatcher = Dispatcher(function, options or Options())
+        self._examples: list[tuple[Size, tuple[Any, ...], Size | None]] = []
         self.launch = self._dispatcher.builtin()
+
+    def example(self, global_size: Size, /, *args: Any, local_size: Size | None = None) -> None:
+        """Name a launch that `polykern build` is to compile for. It only keeps the arguments until then."""
+        self._examples.append((global_size, args, local_size))
 
     def explain(
         self,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import types
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from polykern.compiler.signature import Options, Signature
+from polykern.compiler.signature import ArgumentType, Options, Signature
 from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError, Error, InternalError
 from polykern.runtime import launcher, ordering
 from polykern.runtime.arguments import Arguments, checked_global_size, checked_local_size
@@ -89,7 +90,7 @@ class Dispatcher(launcher.Table):
         if 0 in size:
             return None
         if info.target not in families:
-            families[info.target] = family_of(trace, info.target)
+            families[info.target] = self._family(trace, info.target)
         launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
         if not trace.prints or info.target.is_source:  # CPython prints at once.
             return self._start(launch)
@@ -125,15 +126,14 @@ class Dispatcher(launcher.Table):
         local = checked_local_size(local_size, size, None)
         known = size or local
         failures = []
-        for rank in [len(known)] if known else range(1, MAX_RANK + 1):
+        for rank in [len(known)] if known else self._ranks(arguments.types):
             try:
                 trace = self._trace(Signature(rank, arguments.types, local)).trace
                 break
             except CompileError as error:
                 failures.append(error)
         else:
-            # A rank that is too low fails at the first id, and so before any real mistake.
-            raise max(failures, key=lambda error: _position(error.location))
+            raise furthest(failures)
         arguments.set_size(size or (1,) * rank)
         words: list[int | None] = [*arguments.words, *[None] * (trace.kernel.words - len(arguments.words))]
         if size is None:
@@ -143,10 +143,13 @@ class Dispatcher(launcher.Table):
             trace, device.info.target if device else build.named_target(target or "cpu"), words
         )
 
-    def _bind(self, given: tuple[Any, ...]) -> Arguments:
+    def parameters(self) -> tuple[Parameter, ...]:
         if self._parameters is None:
             self._parameters = parameters_of(self.function, self._enclosing)
-        return Arguments(self.function.__name__, self._parameters, self._defaults, given)
+        return self._parameters
+
+    def _bind(self, given: tuple[Any, ...]) -> Arguments:
+        return Arguments(self.function.__name__, self.parameters(), self._defaults, given)
 
     def _trace(self, signature: Signature) -> _Traced:
         """The kernel as it reads now. The local size is part of its signature only if it uses groups."""
@@ -155,19 +158,31 @@ class Dispatcher(launcher.Table):
         if traced and all(watch.holds() for watch in traced.trace.watches):
             return traced
 
-        from polykern.compiler import frontend
-
         with SETUP:
             if traced:
                 self._traces.pop(traced.trace.signature, None)
                 self.forget(traced.trace)
             with observed("read_source", None, kernel=self.function.__name__):
-                trace = frontend.trace(self.function, signature, self.options)
+                trace = self._read(signature)
             key = signature if trace.uses_groups else plain
             traced = self._traces[key] = _Traced(trace._replace(signature=key), {})
             if len(self._traces) > _MOST_TRACES:
                 self.forget(self._traces.pop(next(iter(self._traces))).trace)
         return traced
+
+    # A bundled kernel does these three in its own way.
+
+    def _read(self, signature: Signature) -> Trace:
+        from polykern.compiler import frontend
+
+        return frontend.trace(self.function, signature, self.options)
+
+    def _family(self, trace: Trace, target: Target) -> Family:
+        return family_of(trace, target)
+
+    def _ranks(self, arguments: tuple[ArgumentType, ...]) -> Sequence[int]:
+        """Those to try if no size is given."""
+        return range(1, MAX_RANK + 1)
 
 
 def _from_kernel(
@@ -177,6 +192,11 @@ def _from_kernel(
     while traceback and traceback.tb_frame.f_globals is not kernel.__globals__:
         traceback = traceback.tb_next
     return traceback
+
+
+def furthest(failures: Sequence[CompileError]) -> CompileError:
+    """Of guesses at a rank: one that is too low fails at the first id, and so before any real mistake."""
+    return max(failures, key=lambda error: _position(error.location))
 
 
 def _position(location: Any) -> tuple[int, ...]:

@@ -56,15 +56,18 @@ def enclosing_names(function: types.FunctionType) -> dict[str, Any]:
     return {}
 
 
+def annotation_scope(function: types.FunctionType, enclosing: dict[str, Any]) -> dict[str, Any]:
+    """The usual names are known even if they were imported only for type checking."""
+    return {"np": np, "npt": npt, "NDArray": npt.NDArray, **function.__globals__, **enclosing}
+
+
 def parameters_of(function: types.FunctionType, enclosing: dict[str, Any]) -> tuple[Parameter, ...]:
-    code = function.__code__
-    # The usual names are known even if they were imported only for type checking.
-    scope = {"np": np, "npt": npt, "NDArray": npt.NDArray, **function.__globals__, **enclosing}
+    code, scope = function.__code__, annotation_scope(function, enclosing)
     parameters = []
     for name in code.co_varnames[: code.co_argcount]:
         annotation = function.__annotations__.get(name, Any)
         try:
-            parameters.append(Parameter(name, _rule(annotation, scope)))
+            parameters.append(Parameter(name, rule_of(annotation, scope)))
         except Exception as error:
             raise ArgumentTypeError(
                 f"the annotation of {name!r} in kernel {function.__name__} cannot be enforced: {error}"
@@ -72,41 +75,34 @@ def parameters_of(function: types.FunctionType, enclosing: dict[str, Any]) -> tu
     return tuple(parameters)
 
 
-def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:
+def resolved(annotation: Any, scope: dict[str, Any]) -> Any:
     """An annotation with its strings, aliases and `Annotated` taken off."""
     origin = typing.get_origin(annotation)
     if isinstance(annotation, str | typing.ForwardRef):
         text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
-        return _resolved(eval(text, scope), scope)
+        return resolved(eval(text, scope), scope)
     if origin is typing.Annotated:
-        return _resolved(annotation.__origin__, scope)
+        return resolved(annotation.__origin__, scope)
     if hasattr(origin or annotation, "__value__"):
         value = (origin or annotation).__value__
-        return _resolved(value[typing.get_args(annotation)] if origin else value, scope)
-    return (
-        _resolved(annotation.__supertype__, scope) if isinstance(annotation, typing.NewType) else annotation
-    )
+        return resolved(value[typing.get_args(annotation)] if origin else value, scope)
+    return resolved(annotation.__supertype__, scope) if isinstance(annotation, typing.NewType) else annotation
 
 
-def _rule(annotation: Any, scope: dict[str, Any]) -> Rule | None:
-    annotation = _resolved(annotation, scope)
+def rule_of(annotation: Any, scope: dict[str, Any]) -> Rule | None:
+    annotation = resolved(annotation, scope)
     cls = typing.get_origin(annotation) or annotation
-    parts = [_resolved(part, scope) for part in typing.get_args(annotation)]
+    parts = [resolved(part, scope) for part in typing.get_args(annotation)]
     if cls is Any or cls is object or isinstance(cls, typing.TypeVar):
         return None
     if cls is Const:
         return lambda value, _: ConstType(value)
     if cls in (typing.Union, types.UnionType):
-        return _either([_rule(part, scope) for part in parts if part is not types.NoneType])
-    if cls is Array:
-        return _array(_scalar_types(parts[0]) if parts else (), None)
-    if cls is np.ndarray:
-        lengths = typing.get_args(parts[0]) if parts else ()
-        elements = typing.get_args(parts[1]) if len(parts) > 1 else ()
-        ndim = len(lengths) if lengths and ... not in lengths else None
-        return _array(_scalar_types(elements[0]) if elements else (), ndim)
+        return _either([rule_of(part, scope) for part in parts if part is not types.NoneType])
+    if cls is Array or cls is np.ndarray:
+        return _array(*array_demands(cls, parts))
     if cls is tuple and parts:
-        return _tuple([_rule(part, scope) for part in parts if part is not ...], repeated=... in parts)
+        return _tuple([rule_of(part, scope) for part in parts if part is not ...], repeated=... in parts)
     if cls in _PYTHON_NUMBERS:
         return lambda value, name: _python_number(cls, value, name)
     if isinstance(cls, type) and issubclass(cls, np.generic):
@@ -118,6 +114,16 @@ def _rule(annotation: Any, scope: dict[str, Any]) -> Rule | None:
     raise TypeError(
         f"{annotation!r} is no number, array or tuple; use pk.Const for a value that is compiled in"
     )
+
+
+def array_demands(cls: type, parts: list[Any]) -> tuple[tuple[type, ...], int | None]:
+    """The scalar types and the number of dimensions that `cls[parts]` allows, as far as it says."""
+    if cls is Array:
+        return _scalar_types(parts[0]) if parts else (), None
+    lengths = typing.get_args(parts[0]) if parts else ()
+    elements = typing.get_args(parts[1]) if len(parts) > 1 else ()
+    ndim = len(lengths) if lengths and ... not in lengths else None
+    return _scalar_types(elements[0]) if elements else (), ndim
 
 
 def _scalar_types(annotation: Any) -> tuple[type, ...]:

@@ -92,11 +92,12 @@ class Program:
 class Family:
     """The variants of one trace for one target. A launch runs the first whose guard holds."""
 
-    def __init__(self, digest: str, target: Target) -> None:
+    def __init__(self, digest: str, target: Target, variants: Sequence[Variant] = ()) -> None:
+        """It starts with the variants given, or else with those in the cache."""
         from polykern.runtime import cache
 
         self.target = target
-        self.variants = [] if target.is_source else list(cache.load_variants(digest, target))
+        self.variants = [] if target.is_source else list(variants or cache.load_variants(digest, target))
         self.programs: dict[tuple[OpenDevice, int], Program] = {}
         self._guards: dict[int, Callable[[Sequence[int]], bool]] = {}
 

@@ -1,0 +1,81 @@
+"""Which variants a bundle stores. No launch is at hand, so there are several, which assume less and less."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+from polykern.compiler import build
+from polykern.compiler.guards import ALWAYS, NEVER, Assumptions, Condition, all_of
+
+if TYPE_CHECKING:
+    from polykern.compiler.plan import Target, Variant
+    from polykern.compiler.trace import Trace
+    from polykern.runtime.bundles.examples import Example
+
+Policy: TypeAlias = Callable[[Condition], bool]
+"""Says whether a variant may assume a condition."""
+
+_AMPLE = 1 << 24  # a bound on sizes that few launches reach
+
+
+class _Granting(Assumptions):
+    """A wish that is denied leaves no mark on the guard: the order of the variants says which is better."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.answers: dict[Condition, bool] = {}
+
+    def wish(self, condition: Condition) -> bool:
+        if condition in (ALWAYS, NEVER):
+            return condition == ALWAYS
+        return self.answers.setdefault(condition, self.policy(condition))
+
+    @property
+    def guard(self) -> Condition:
+        return all_of(condition for condition, granted in self.answers.items() if granted)
+
+
+def variants_for(trace: Trace, target: Target, examples: Sequence[Example]) -> list[Variant]:
+    """From the one that assumes most to the general one. A launch runs the first whose guard holds."""
+    rungs = zip(*map(_policies, examples), strict=True)
+    tried: list[_Granting] = []
+    variants: dict[Condition, Variant] = {}
+    for policy in (*(policy for rung in rungs for policy in rung), lambda _: False):
+        if not any(all(policy(wish) == answer for wish, answer in t.answers.items()) for t in tried):
+            tried.append(_Granting(policy))
+            variant = build.build(trace, target, tried[-1])
+            variants.setdefault(variant.plan.guard, variant)
+    return sorted(variants.values(), key=lambda variant: variant.plan.guard == ALWAYS)
+
+
+def _policies(example: Example) -> tuple[Policy, ...]:
+    indices = range(len(example.words))
+    laid_out = partial(_grants, [example.strides.get(word) for word in indices])
+    unit_strides = [1 if example.strides.get(word) == 1 else _AMPLE for word in indices]
+
+    def is_plain(part: Condition) -> bool:
+        if part.modulus:
+            return False
+        if all(word in example.strides for _, factors in part.terms for word in factors):
+            return part.holds(unit_strides)
+        return any(not factors and coefficient >= _AMPLE for coefficient, factors in part.terms)
+
+    return (
+        laid_out,  # all that a launch with the example's layout could grant
+        partial(_grants, example.words),  # what the example itself grants
+        lambda wish: laid_out(wish) and not any(part.modulus for part in _sums(wish)),  # odd sizes, addresses
+        lambda wish: all(map(is_plain, _sums(wish))),  # arrays that overlap, and indices that need checks
+    )
+
+
+def _grants(words: Sequence[int | None], wish: Condition) -> bool:
+    return Assumptions(words).wish(wish)
+
+
+def _sums(condition: Condition) -> Iterator[Condition]:
+    if condition.kind == "sum":
+        yield condition
+    for part in condition.parts:
+        yield from _sums(part)
