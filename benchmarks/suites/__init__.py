@@ -2,17 +2,20 @@
 
 from functools import partial
 
-from benchmarks.suites import compiling, kernels, launching
+from benchmarks.suites import allocating, compiling, kernels, launching
 
 SUITES = {
     "cpu": partial(kernels.rows, "cpu"),
     "cpu-scaling": kernels.scaling,
     "cpu-launch": partial(launching.rows, "cpu"),
     "cpu-memory": partial(launching.memory, "cpu"),
+    "cpu-pool": partial(allocating.pool, "cpu"),
     "cpu-compile": partial(compiling.rows, "cpu"),
     "cpu-startup": compiling.startup,
     "cuda": partial(kernels.rows, "cuda"),
     "cuda-launch": partial(launching.rows, "cuda"),
     "cuda-memory": partial(launching.memory, "cuda"),
+    "cuda-pool": partial(allocating.pool, "cuda"),
+    "cuda-copies": allocating.copies,
     "cuda-compile": partial(compiling.rows, "cuda"),
 }

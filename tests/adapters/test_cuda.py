@@ -21,7 +21,7 @@ from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS
 from polykern.adapters.interface import Image, Place
 from polykern.compiler.guards import ALWAYS
 from polykern.compiler.plan import Plan, Target, Variant
-from polykern.spec import ImageFormat, MemoryKind, Word
+from polykern.spec import Feature, ImageFormat, MemoryKind, Word
 
 PLAN = Plan(ImageFormat.PTX, "k", "blur", 1, Word.ARGUMENTS + 2, ALWAYS, (), 1, 10, False)
 
@@ -78,6 +78,22 @@ def test_listing_devices_opens_no_context(cuda):
     assert first.max_local_shape == (64, 1024, 1024)
     assert cuda.calls[0] == ("cuInit", 0)
     assert not cuda.called("cuDevicePrimaryCtxRetain")
+
+
+def test_identity_features_and_addresses(cuda, context):
+    cuda.limits["CONCURRENT_MANAGED_ACCESS"] = 0
+    adapter = BACKENDS["cuda"]()
+    info = adapter.devices()[1]
+    assert info.uuid == "01020304-0506-0708-090a-0b0c0d0e0f10"
+    assert Feature.SHARED_MEMORY in info.features and Feature.PREFETCH not in info.features
+    memory = context.allocate(64, MemoryKind.SHARED)
+    assert (adapter.locate(memory.handle), adapter.locate(64)) == (1, None)
+    for to_host in False, True:
+        context.prefetch(7, Place(memory, 8), 16, to_host)
+    assert cuda.called("cuMemPrefetchAsync") == [[memory.handle + 8, 16, to, 7] for to in (0, 2**32 - 1)]
+    with context.current():
+        assert cuda.contexts == [context.native] == [1000]
+    assert not cuda.contexts
 
 
 def test_missing_driver(tmp_path):

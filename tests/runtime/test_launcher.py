@@ -246,7 +246,8 @@ def test_signatures_and_variants_all_stay_native(any_device, python_launches):
     kernel, queue = pk.kernel(saxpy.__wrapped__), any_device.queue()
     x, y, z = make("f4"), make("f4"), make("f8")
     calls = [((32, 2.0, x, y), {}), ((32, 2.0, x[::2], y), {}), ((32, 1, z, z), {})]
-    calls.append(((32, 2.0, make("f4"), make("f4")), {"queue": queue, "local_size": 8}))
+    source = np.ones(64, "f4") if any_device.info.is_host else make("f4")  # else the queue's thread gets it
+    calls.append(((32, 2.0, source, make("f4")), {"queue": queue, "local_size": 8}))
     for _ in range(3):
         python_launches.clear()
         for args, keywords in calls:

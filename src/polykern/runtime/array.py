@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError, Error, ExchangeError
 from polykern.interop import dlpack
 from polykern.runtime import ordering
 from polykern.runtime.layout import Layout, contiguous, integers, strided
+from polykern.runtime.queues import Queue, stream_of
 from polykern.runtime.views import View, host_view
-from polykern.spec import MemoryKind
+from polykern.spec import Feature, MemoryKind
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from polykern.runtime.devices import Device
     from polykern.runtime.pool import Block
 
+_new = object.__new__
 Scalar = TypeVar("Scalar", bound=np.generic, covariant=True)
 
 
@@ -37,6 +39,27 @@ class Array(Generic[Scalar]):
     def __init__(self, *args: object, **keywords: object) -> None:
         raise ArgumentTypeError("make a pk.Array with pk.empty, pk.zeros, pk.full or pk.asarray")
 
+    @staticmethod
+    def from_native(
+        address: int,
+        shape: int | tuple[int, ...],
+        dtype: DTypeLike,
+        device: Device | str,
+        *,
+        strides: tuple[int, ...] | None = None,
+        owner: object = None,
+        own: bool = False,
+        writable: bool = True,
+        queue: Queue | None = None,
+    ) -> Array[Any]:
+        """An array over memory from elsewhere, which follows the work that `queue` has for it.
+
+        `owner` is kept for as long as the memory is in use; with `own`, the memory is then freed.
+        """
+        from polykern.runtime import native
+
+        return native.adopt_array(address, shape, dtype, device, strides, owner, own, writable, queue)
+
     def _polykern_view(self) -> View:
         return View(
             self._layout, self._address, self._writable, self._owner, self.device, self._block, self._offset
@@ -52,6 +75,7 @@ class Array(Generic[Scalar]):
     @property
     def native(self) -> int:
         """The device's address of element (0, ..., 0). It is valid while the array lives."""
+        self._block.exposed = True
         return self._address
 
     @property
@@ -113,11 +137,29 @@ class Array(Generic[Scalar]):
         """A view with another shape. It never copies: it raises if the strides allow no view."""
         return self._moved(self._layout.reshaped(integers(shape[0] if len(shape) == 1 else shape, "shape")))
 
-    def fill(self, value: Any) -> None:
-        """Set every element, on the device's default queue."""
+    def fill(self, value: Any, queue: Queue | None = None) -> None:
+        """Set every element, on the device's default queue if no other is given."""
         from polykern.runtime import transfers
 
-        transfers.fill(self._polykern_view(), value)
+        transfers.fill(self._polykern_view(), value, stream_of(queue))
+
+    def prefetch(self, to: str = "device", queue: Queue | None = None) -> None:
+        """Queue a move of shared memory to the "device" or the "host". It changes only how fast it is."""
+        if to not in ("device", "host"):
+            raise ArgumentValueError(f"an array is prefetched to 'device' or 'host', not {to!r}")
+        if self._block.kind is not MemoryKind.SHARED:
+            raise ArgumentValueError(
+                f"only shared memory can be prefetched, and this is {self.memory} memory"
+            )
+        view, count = self._polykern_view(), self._layout.high - self._layout.low
+        stream = ordering.choose_stream([("the array", view)], stream_of(queue))
+        if count and Feature.PREFETCH in self.device.info.features:
+            ordering.enqueue(
+                stream,
+                [view],
+                [],
+                lambda: stream.context.prefetch(stream.handle, view.place(), count, to == "host"),
+            )
 
     def copy(self) -> Array[Scalar]:
         """A contiguous copy in the same kind of memory."""
@@ -191,12 +233,25 @@ class Array(Generic[Scalar]):
         if reversed_view and reachable and not copy:
             raise ExchangeError("a reversed view is not shared through DLPack: export .copy() of it")
         if place[0] == dlpack.CPU:
+            self._block.exposed |= reachable and not copy
             view = host_view(self.numpy() if copy or not reachable else self.__array__())
         else:
             view = (self.copy() if copy else self)._polykern_view()
             ordering.lend(view, None if stream == -1 else dlpack.stream_handle(place[0], stream))
         copied = bool(copy) or not reachable
         return dlpack.export(view.layout, view.address, view.writable, view.owner, place, max_version, copied)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Share the array. The default stream is made to wait for the work that is queued on it."""
+        from polykern.interop import cuda_array
+
+        if self.__dlpack_device__()[0] != dlpack.CUDA or not cuda_array.can_describe(self.dtype):
+            raise AttributeError(f"{self!r} has no __cuda_array_interface__")
+        interface = cuda_array.export(self._layout, self._address, self._writable)
+        ordering.lend(self._polykern_view(), self._block.opened.streams.default.handle)
+        self._block.reusable = False  # The consumer does not say which stream it will use.
+        return interface
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.numpy(), self.device, self.memory)
@@ -209,13 +264,13 @@ class Array(Generic[Scalar]):
 
 def over(block: Block, owner: object, layout: Layout, offset: int = 0, writable: bool = True) -> Array[Any]:
     """An array in a block that `owner` keeps for it."""
-    array: Array[Any] = object.__new__(Array)
+    array: Array[Any] = _new(Array)
     array._block = block
     array._owner = owner
     array._layout = layout
     array._offset = offset
     array._writable = writable
-    array._address = block.opened.context.word(block.memory, offset)
+    array._address = block.opened.context.word(block.memory, offset) if offset else block.address
     return array
 
 

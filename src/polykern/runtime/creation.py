@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,28 +15,31 @@ from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.runtime import devices
 from polykern.runtime.array import Array, allocate, over
 from polykern.runtime.devices import Device
-from polykern.runtime.layout import contiguous, integers
-from polykern.runtime.pool import Block, Loan
+from polykern.runtime.layout import Layout, contiguous, integers
+from polykern.runtime.pool import Block, Loan, Pool, memory_kind
 from polykern.runtime.queues import Queue, stream_of
 from polykern.runtime.views import View, check_addressable, converted, host_view, view_of
 from polykern.spec import MemoryKind
 
-_KINDS = {kind.name.lower(): kind for kind in MemoryKind}
+_MOST_REQUESTS = 1024
+_requests: dict[tuple[Any, ...], tuple[Pool, Layout, object]] = {}  # arguments of `empty` that were checked
+os.register_at_fork(after_in_child=_requests.clear)
 
 
-def _device(device: Device | str | None) -> Device:
+def device_of(device: Device | str | None) -> Device:
     if isinstance(device, Device):
         return device
     return devices.host_device() if device is None else devices.device(device)
 
 
-def _kind(memory: str) -> MemoryKind:
-    if not isinstance(memory, str) or memory not in _KINDS:
-        raise ArgumentValueError(f"memory must be one of {', '.join(map(repr, _KINDS))}, not {memory!r}")
-    return _KINDS[memory]
+def shape_of(shape: Any) -> tuple[int, ...]:
+    lengths = integers(shape, "shape")
+    if lengths and min(lengths) < 0:
+        raise ArgumentValueError(f"shape {lengths} has a negative length")
+    return lengths
 
 
-def _dtype(dtype: Any) -> np.dtype[Any]:
+def dtype_of(dtype: Any) -> np.dtype[Any]:
     try:
         result = named_dtype(dtype)
     except (TypeError, ValueError):
@@ -58,10 +63,25 @@ def empty(
     memory: str = "device",
 ) -> Array[Any]:
     """An array whose values are unspecified. With no `device` it is on the CPU."""
-    lengths = integers(shape, "shape")
-    if lengths and min(lengths) < 0:
-        raise ArgumentValueError(f"shape {lengths} has a negative length")
-    return allocate(_device(device), _kind(memory), contiguous(_dtype(dtype), lengths))
+    try:
+        pool, layout, checked = _requests[shape, dtype, device, memory]
+    except (KeyError, TypeError):
+        checked = None
+    # `True` and `1.0` are equal to 1, and are no lengths.
+    if checked is None or not (
+        shape is checked or type(shape) is int or (type(shape) is tuple and {*map(type, shape)} == {int})
+    ):
+        if isinstance(device, str):  # What it selects can change.
+            return empty(shape, dtype, device=device_of(device), memory=memory)
+        layout = contiguous(dtype_of(dtype), shape_of(shape))
+        kind = memory_kind(memory)
+        pool = device_of(device).open().pools[kind]
+        if len(_requests) >= _MOST_REQUESTS:
+            _requests.clear()
+        with suppress(TypeError):
+            _requests[shape, dtype, device, memory] = pool, layout, shape
+    claim = pool.take(layout.high)
+    return over(claim.block, claim, layout)
 
 
 def zeros(
@@ -72,7 +92,7 @@ def zeros(
     memory: str = "device",
 ) -> Array[Any]:
     """An array of zeros."""
-    return full(shape, np.zeros((), _dtype(dtype)), device=device, memory=memory)
+    return full(shape, np.zeros((), dtype_of(dtype)), device=device, memory=memory)
 
 
 def full(
@@ -106,17 +126,17 @@ def asarray(
     """
     from polykern.runtime import transfers
 
-    wanted = None if dtype is None else _dtype(dtype)
+    wanted = None if dtype is None else dtype_of(dtype)
     view = view_of(x, "x") or host_view(converted(x, wanted))
     if wanted is None:
         own = view.layout.dtype
-        wanted = _dtype(own if own.isnative else own.newbyteorder("="))
-    home = view.device if device is None and view.device else _device(device)
+        wanted = dtype_of(own if own.isnative else own.newbyteorder("="))
+    home = view.device if device is None and view.device else device_of(device)
     own_kind = view.block.kind if view.block and view.device is home else MemoryKind.DEVICE
-    kind = own_kind if memory is None else _kind(memory)
+    kind = own_kind if memory is None else memory_kind(memory)
     in_place = view.device is home if view.device else home.info.is_host and (device is None or copy is False)
     if in_place and not copy and kind is own_kind and wanted == view.layout.dtype:
-        return x if isinstance(x, Array) else _borrow(view, home)
+        return x if isinstance(x, Array) else borrow(view, home)
     if copy is False:
         raise ArgumentValueError(f"x cannot become a {wanted} array on {home} without a copy")
     if wanted != view.layout.dtype:
@@ -126,11 +146,12 @@ def asarray(
     return result
 
 
-def _borrow(view: View, device: Device) -> Array[Any]:
+def borrow(view: View, device: Device) -> Array[Any]:
     check_addressable(view, "x")
     opened, low = device.open(), view.address + view.layout.low
     memory = Memory(low, low if opened.is_host else None)
     block = Block(opened, MemoryKind.DEVICE, memory, view.layout.high - view.layout.low)
+    block.exposed = True
     if not opened.is_host:
         block.writer = view.stream or opened.streams.default
         block.users = (block.writer,)
@@ -138,6 +159,12 @@ def _borrow(view: View, device: Device) -> Array[Any]:
             block.writer.tail = block.writer.record()
     owner = view.owner if view.tensor is None else view.tensor.detach()
     return over(block, Loan(block, owner), view.layout, -view.layout.low, view.writable)
+
+
+def keep_with(array: Array[Any], owner: object) -> None:
+    """Replace what a borrowed array keeps alive."""
+    assert isinstance(array._owner, Loan)
+    array._owner.owner = owner
 
 
 def copy(dst: Any, src: Any, queue: Queue | None = None) -> None:
@@ -151,5 +178,5 @@ def copy(dst: Any, src: Any, queue: Queue | None = None) -> None:
     if target is None or source is None:
         name, value = ("src", src) if target else ("dst", dst)
         raise ArgumentTypeError(f"{name} must be an array, not {type(value).__name__}")
-    _dtype(target.layout.dtype)
+    dtype_of(target.layout.dtype)
     transfers.copy(target, source, stream_of(queue))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from polykern import adapters
 from polykern.errors import ArgumentTypeError, ArgumentValueError, DeviceNotFoundError, DriverError, Error
 from polykern.runtime.locks import SETUP
-from polykern.runtime.pool import Pool
+from polykern.runtime.pool import MemoryStats, Pool, memory_kind
 from polykern.runtime.queues import Queue
 from polykern.runtime.selector import BACKEND_NAMES, Selector, parse
 from polykern.runtime.streams import Streams
@@ -85,6 +85,10 @@ class Device:
         """Wait for all that polykern has queued on the device, on other libraries' streams too."""
         for stream in self.open().streams.all():
             stream.wait()
+
+    def memory_stats(self, memory: str = "device") -> MemoryStats:
+        """What the pool for "device", "host" or "shared" memory holds, and how it has done."""
+        return self.open().pools[memory_kind(memory)].stats()
 
     def release_memory(self) -> None:
         """Give the driver back the memory that is pooled and unused."""
@@ -225,6 +229,16 @@ def host_device() -> Device:
     return _host[0]
 
 
+def device_holding(address: int, type: int) -> Device | None:
+    """The device of a DLPack type whose memory is at an address. Any of them may hold a null one."""
+    for candidate in _matches(None, {}):
+        if candidate.info.dlpack_type == type and (
+            not address or candidate._adapter.locate(address) == candidate.index
+        ):
+            return candidate
+    return None
+
+
 def dlpack_device(type: int, index: int) -> Device:
     """The device that DLPack knows by these numbers."""
     known = (d for backend in list(_backends.values()) for d in backend.devices)
@@ -252,6 +266,8 @@ def _report_faults() -> None:
 
 def _abandon_drivers() -> None:
     """In a forked child. Even the host memory that a driver had mapped may be gone."""
+    for opened in _opened:
+        opened.streams.forget_threads()
     for opened in [opened for opened in _opened if not opened.is_host]:
         _opened.remove(opened)
         opened.abandoned = opened.device._inherited = True

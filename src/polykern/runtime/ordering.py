@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from polykern.errors import ArgumentValueError
@@ -11,7 +12,7 @@ from polykern.runtime.devices import Device, host_device
 
 if TYPE_CHECKING:
     from polykern.runtime.pool import Block
-    from polykern.runtime.streams import Stream
+    from polykern.runtime.streams import Marker, Stream
     from polykern.runtime.views import View
 
 
@@ -36,55 +37,121 @@ def choose_stream(named: Sequence[tuple[str, View]], stream: Stream | None) -> S
 
 
 def enqueue(
-    stream: Stream, read: Sequence[View], written: Sequence[View], command: Callable[[], None]
+    stream: Stream,
+    read: Sequence[View],
+    written: Sequence[View],
+    command: Callable[[], None],
+    *,
+    now: bool = False,
 ) -> bool:
-    """Queue a command after all the work on its arrays that it could disturb; true if that took events."""
+    """Queue a command after all the work on its arrays that it could disturb; true if that took events.
+
+    It may be left to the stream's thread, unless `now` is set or others can see one of its arrays.
+    """
     pytorch.mark_written([view.tensor for view in written if view.tensor is not None])
-    if stream.opened.is_host:
+    blocks = {view.block: False for view in read if view.block}
+    blocks.update((view.block, True) for view in written if view.block)
+    views = (*read, *written)
+    now = now or stream.transient or any(not view.block or view.block.exposed for view in views)
+    if stream.opened.is_host and (now or not stream.threaded):
+        _wait_for_turn(stream, blocks)
         command()
         return False
     streams = stream.opened.streams
-    foreign = [view for view in (*read, *written) if view.device and not view.block]
+    foreign = [view for view in views if view.device and not view.block]
     others = {view.stream or streams.default for view in foreign} - {stream}
-    blocks = {view.block: False for view in read if view.block}
-    blocks.update((view.block, True) for view in written if view.block)
-    with streams.lock:
-        stream.raise_fault()
-        for other in others:
-            stream.order_after(other.record())
-        crossed = _run_in_order(stream, blocks, command)
-        if foreign:
-            _hand_back(stream, foreign, others)
+
+    def place() -> None:
+        if stream.backlog or stream.threaded:
+            stream.defer("command", command, views)
+        else:
+            command()
+
+    if backlog := stream.backlog:
+        backlog.make_room()
+    while True:
+        with streams.lock:
+            involved = (stream, *others, *_earlier(stream, blocks)) if now and streams.backlogs else ()
+            if not (behind := [each for each in involved if each.backlog]):
+                stream.raise_fault()
+                for other in others:
+                    stream.order_after(other.record())
+                crossed = _run_in_order(stream, blocks, place)
+                if foreign or stream.transient:
+                    _hand_back(stream, foreign, others)
+                break
+        behind[0].flush()
     if any(view.device and not view.block and not view.stream for view in written):
         stream.wait()  # Its library does not say which stream will read it next.
-    return crossed or bool(others) or any(view.tensor is None for view in foreign)
+    return crossed or bool(others) or stream.threaded or any(view.tensor is None for view in foreign)
+
+
+def enqueue_callback(stream: Stream, written: Sequence[View], function: Callable[[], object]) -> None:
+    """Have the host call a function once the stream's earlier work is done, and before its later work."""
+    blocks = {view.block: True for view in written if view.block}
+    synchronous = stream.transient or (stream.opened.is_host and not stream.threaded)
+    if synchronous or any(block.exposed for block in blocks):
+        if stream.transient:
+            stream.tail = stream.record()
+        _wait_for_turn(stream, blocks)
+        function()
+        return
+
+    def call_after(earlier: Marker) -> None:
+        earlier.wait()
+        function()
+
+    def place() -> None:
+        stream.defer("callback", partial(call_after, stream.record()), written)
+
+    if backlog := stream.backlog:
+        backlog.make_room()
+    with stream.opened.streams.lock:
+        stream.raise_fault()
+        _run_in_order(stream, blocks, place)
+
+
+def _wait_for_turn(stream: Stream, blocks: dict[Block, bool]) -> None:
+    """Wait until the caller itself may do what comes next on a stream."""
+    if stream.threaded or not stream.opened.is_host:
+        stream.wait()
+    for block, writes in blocks.items():
+        if block.users:
+            settle(block, writes=writes)
+
+
+def _earlier(stream: Stream, blocks: dict[Block, bool]) -> set[Stream]:
+    """The other streams whose work a command on these blocks must follow."""
+    earlier: set[Stream] = set()
+    for block, writes in blocks.items():
+        if writes:
+            earlier.update(block.users)
+        if block.writer and (writes or stream not in block.users):
+            earlier.add(block.writer)
+    return earlier - {stream}
 
 
 def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[], None]) -> bool:
-    before = {block: block.users for block in blocks}
-    earlier: set[Stream] = set()
+    users = {block: block.users for block in blocks}
     try:
-        for block, writes in blocks.items():
-            # With no users, native launches on other threads come here and wait for the lock.
-            block.users = ()
-            if writes:
-                earlier.update(before[block])
-            if block.writer and (writes or stream not in before[block]):
-                earlier.add(block.writer)
-                if block.writer is not stream and block.written_by:
-                    stream.cover(block.writer.coverage(block.written_by))
-        earlier.discard(stream)
+        earlier = _earlier(stream, blocks)
+        for block in blocks:
+            # Native launches on other threads then come here and wait for the lock. They do so on the host
+            # for a block that has users, and elsewhere for one that lacks their stream.
+            block.users = (*block.users, stream) if stream.opened.is_host else ()
+            if block.writer in earlier and block.written_by:
+                stream.cover(block.writer.coverage(block.written_by))
         for other in earlier:
             stream.order_after(other.end())
         command()
         for block, writes in blocks.items():
             if writes:
-                block.writer, block.written_by, before[block] = stream, stream.launches, (stream,)
-            elif stream not in before[block]:
-                before[block] += (stream,)
+                block.writer, block.written_by, users[block] = stream, stream.issued, (stream,)
+            elif stream not in users[block]:
+                users[block] += (stream,)
     finally:
-        for block, users in before.items():
-            block.users = users
+        for block in blocks:
+            block.users = users[block]
     return bool(earlier)
 
 
@@ -94,11 +161,11 @@ def _hand_back(stream: Stream, foreign: Sequence[View], others: set[Stream]) -> 
         if view.tensor is not None and view.stream:
             pytorch.lease(view.tensor, view.stream)
     owners = [view.owner for view in foreign if view.tensor is None]
-    if owners or others:
+    if owners or others or stream.transient:
         stream.tail = end = stream.record()
         for other in others:
             other.order_after(end)
-            other.cover(stream.coverage(stream.launches))
+            other.cover(stream.coverage(stream.issued))
         if owners:
             stream.hold(owners, end)
 
@@ -112,23 +179,36 @@ def finish(stream: Stream, kept: object) -> None:
         raise
 
 
-def settle(block: Block) -> None:
-    """Wait until the host may read and write a block."""
-    block.opened.device.open()
-    for stream in block.users:
+def settle(block: Block, *, writes: bool = True) -> None:
+    """Wait until the host may write a block, or at least read it."""
+    streams = block.opened.device.open().streams
+    with streams.lock:
+        awaited = block.users if writes else [block.writer] if block.writer else []
+    for stream in awaited:
         stream.wait()
+    if block.opened.is_host:
+        with streams.lock:
+            if not any(stream.backlog or stream.failure for stream in block.users):
+                block.users, block.writer = (), None
+
+
+def settle_on_host(view: View, *, writes: bool) -> None:
+    """Wait for the host's own queues to be done with an array that the caller is about to touch."""
+    if view.block and view.block.users and view.is_on_host:
+        settle(view.block, writes=writes)
 
 
 def lend(view: View, handle: int | None) -> None:
     """Make another library's stream wait for the work on an array; `None` if it asks for no ordering."""
     assert view.block and view.device
     streams = view.device.open().streams
+    view.block.exposed = True
     if handle == streams.default.handle:
         enqueue(streams.default, (), (view,), lambda: None)
         return
     # That stream may be gone when the array is. Freeing the block, which waits for the device, is safe.
     view.block.reusable = False
-    if handle is not None:
-        for user in view.block.users:
-            if end := user.end():
-                user.context.order_after(handle, end.handle)
+    for user in view.block.users:
+        user.flush()
+        if handle is not None and (end := user.end()):
+            user.context.order_after(handle, end.recorded())

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import gc
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from polykern.errors import Error, OutOfMemoryError
-from polykern.spec import MemoryKind
+from polykern.errors import ArgumentValueError, Error, OutOfMemoryError
+from polykern.spec import Feature, MemoryKind
 
 if TYPE_CHECKING:
     from polykern.adapters.interface import Memory
@@ -15,18 +16,39 @@ if TYPE_CHECKING:
     from polykern.runtime.streams import Stream
 
 _MOST_HOST_BYTES = 512 << 20
+_KINDS = {kind.name.lower(): kind for kind in MemoryKind}
+
+
+def memory_kind(memory: str) -> MemoryKind:
+    if not isinstance(memory, str) or memory not in _KINDS:
+        raise ArgumentValueError(f"memory must be one of {', '.join(map(repr, _KINDS))}, not {memory!r}")
+    return _KINDS[memory]
+
+
+class MemoryStats(NamedTuple):
+    """One kind of a device's memory. Sizes are as the pool rounds them."""
+
+    used_bytes: int  # by living arrays
+    pooled_bytes: int  # kept for the next ones
+    peak_bytes: int  # the most that those two have come to
+    allocations: int  # requests that went to the driver
+    reuses: int  # requests that the pool met
 
 
 class Block:
     """An allocation, and the queued work that later work on it must follow."""
 
-    __slots__ = ("kind", "memory", "opened", "reusable", "size", "users", "writer", "written_by")
+    __slots__ = (
+        "address", "exposed", "kind", "memory", "opened", "reusable", "size", "users", "writer", "written_by",
+    )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, kind: MemoryKind, memory: Memory, size: int) -> None:
         self.opened = opened
         self.kind = kind
         self.memory = memory
         self.size = size
+        self.address = opened.context.word(memory, 0)
+        self.exposed = False  # another library can reach it, so its commands stay out of backlogs
         self.reusable = True  # false once a stream that we cannot follow may be using it
         self.writer: Stream | None = None
         self.written_by = 0  # the number, in the writer's stream, of the launch that its values came from
@@ -38,9 +60,8 @@ class Claim:
 
     __slots__ = ("block", "pool")
 
-    def __init__(self, pool: Pool, block: Block) -> None:
-        self.pool = pool
-        self.block = block
+    block: Block  # `Pool.take` sets both, sparing every allocation a call
+    pool: Pool
 
     def __del__(self) -> None:
         if not self.pool.opened.abandoned:
@@ -63,6 +84,7 @@ class Loan:
                     stream.hold(self.owner, stream.end())
 
 
+@lru_cache(maxsize=1024)
 def _size_class(nbytes: int) -> int:
     """Sizes are rounded up by at most an eighth, and at most 2 MiB."""
     step = min(max(1 << nbytes.bit_length() >> 4, 512), 2 << 20)
@@ -75,31 +97,50 @@ class Pool:
     def __init__(self, opened: OpenDevice, kind: MemoryKind) -> None:
         self.opened = opened
         self.kind = kind
-        self.unused_bytes = 0
+        self.unused_bytes = self.held_bytes = self.peak_bytes = self.allocations = self.reuses = 0
         self.limit = opened.device.info.memory_bytes // 4
         if opened.is_host or kind is MemoryKind.HOST:
             self.limit = min(self.limit, _MOST_HOST_BYTES)
         self._unused: dict[int, list[Block]] = {}
+
+    def stats(self) -> MemoryStats:
+        unused = self.unused_bytes
+        return MemoryStats(self.held_bytes - unused, unused, self.peak_bytes, self.allocations, self.reuses)
 
     def take(self, nbytes: int) -> Claim:
         size = _size_class(nbytes)
         try:
             block = self._unused[size].pop()
         except LookupError:
-            return Claim(self, Block(self.opened, self.kind, self._allocate(size), size))
-        self.unused_bytes -= size
-        block.written_by = 0
-        return Claim(self, block)
+            block = None
+        if block is None:
+            block = Block(self.opened, self.kind, self._allocate(size), size)
+            self.allocations += 1
+            self.held_bytes += size
+            self.peak_bytes = max(self.peak_bytes, self.held_bytes)
+        else:
+            self.unused_bytes -= size
+            self.reuses += 1
+            block.written_by, block.exposed = 0, False
+        claim = Claim()
+        claim.pool, claim.block = self, block
+        return claim
 
     def give_back(self, block: Block) -> None:
-        if self.unused_bytes + block.size > self.limit or not block.reusable:
+        size = block.size
+        if self.opened.is_host:  # A backlog keeps its arrays, so the work on this one is done.
+            block.users, block.writer = (), None
+        if self.unused_bytes + size > self.limit or not block.reusable:
             with suppress(Error):
-                if block.size > self.limit or not block.reusable:
+                if size > self.limit or not block.reusable:
                     self._free(block)
                     return
-                self.shrink(self.limit - block.size)
-        self.unused_bytes += block.size
-        self._unused.setdefault(block.size, []).append(block)
+                self.shrink(self.limit - size)
+        self.unused_bytes += size
+        try:
+            self._unused[size].append(block)
+        except KeyError:
+            self._unused.setdefault(size, []).append(block)
 
     def shrink(self, nbytes: int) -> None:
         """Free unused blocks until no more than this many bytes are left."""
@@ -114,15 +155,26 @@ class Pool:
         for stream in block.users:
             stream.drain()
         self.opened.context.free(block.memory, self.kind)
+        self.held_bytes -= block.size
 
     def _allocate(self, size: int) -> Memory:
+        device = self.opened.device
+        if self.kind is MemoryKind.SHARED and Feature.SHARED_MEMORY not in device.info.features:
+            raise ArgumentValueError(f"{device} has no shared memory")
         if size >= 2**62:
-            raise OutOfMemoryError(f"{self.opened.device} cannot allocate {size:,} bytes")
+            raise OutOfMemoryError(f"{device} cannot allocate {size:,} bytes")
         with suppress(OutOfMemoryError):
             return self.opened.context.allocate(size, self.kind)
         gc.collect()
         for stream in self.opened.streams.all():
+            if stream.backlog:
+                with suppress(Error):  # A callback cannot wait for its own queue.
+                    stream.flush()
             if stream.held:
                 stream.drain()
         self.opened.release_memory()
-        return self.opened.context.allocate(size, self.kind)
+        try:
+            return self.opened.context.allocate(size, self.kind)
+        except OutOfMemoryError as error:
+            held = f"polykern's arrays hold {self.held_bytes:,} bytes of {self.kind.name.lower()} memory"
+            raise OutOfMemoryError(f"{error}; on {device}, {held}") from None

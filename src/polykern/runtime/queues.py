@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError, Error
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import Device
-    from polykern.runtime.streams import Stream
+    from polykern.runtime.streams import Marker, Stream
+
+Result = TypeVar("Result")
 
 
 class Queue:
@@ -19,17 +22,33 @@ class Queue:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
 
+    @staticmethod
+    def from_native(handle: int, device: Device | str, *, own: bool = False) -> Queue:
+        """A queue over a driver's stream, which polykern destroys only with `own`.
+
+        A borrowed one is touched only during calls that are given this queue.
+        """
+        from polykern.runtime import native
+
+        return Queue(native.adopt_stream(handle, device, own))
+
     @property
     def device(self) -> Device:
         return self._stream.opened.device
 
     @property
     def native(self) -> int:
-        """The driver's handle, such as a `CUstream`. It is valid while the queue lives."""
+        """The driver's handle, such as a `CUstream`. It is valid while the queue lives.
+
+        Reading it waits for pending callbacks, so that the driver has all of the queue's work.
+        """
+        self._stream.flush()
         return self._stream.handle
 
     def wait(self) -> None:
         """Block until the queue's work is done, and raise any fault in it."""
+        if self._stream.transient:
+            self._stream.tail = self._stream.record()
         try:
             self._stream.wait()
         except Error as error:
@@ -37,15 +56,42 @@ class Queue:
 
     def record(self) -> Event:
         """An event that is done when all the work queued so far is."""
-        return Event(self._stream)
+        coverage = self._stream.coverage(self._stream.issued)
+        return Event(self._stream.record(timed=True), coverage)
 
     def wait_for(self, event: Event) -> None:
-        """Make later work wait for an event. For an event of another device, the caller waits."""
-        if _checked(event).device is not self.device:
+        """Make later work wait for an event of any device. Where no thread or driver can, the caller does."""
+        stream, marker = self._stream, _checked(event)._marker
+        if not stream.owned and (stream.opened.is_host or event.device is not self.device):
             event.wait()
+            return
+        if event.device is not self.device:
+            stream.defer("ordering", marker.wait)
         else:
-            self._stream.order_after(event._marker)
-            self._stream.cover(event._coverage)
+            if not stream.owned:  # Other libraries' work on it must wait too.
+                marker.recorded()
+            stream.order_after(marker)
+        stream.cover(event._coverage)
+
+    def call(self, function: Callable[..., object], /, *arguments: Any) -> None:
+        """Queue `function(*arguments)` on the host. What it raises is raised like a fault of the queue.
+
+        A `pk.Array` among the arguments arrives as a NumPy view, in order with its other uses.
+        """
+        from polykern.runtime import native
+
+        native.callback(self._stream, function, arguments)
+
+    def native_command(
+        self, function: Callable[[int], Result], *, reads: Sequence[Any] = (), writes: Sequence[Any] = ()
+    ) -> Result:
+        """Call `function(self.native)` now, with the device's context current, and give its result.
+
+        The work that it queues is ordered with the other uses of these arrays, and keeps them alive.
+        """
+        from polykern.runtime import native
+
+        return native.command(self._stream, function, reads, writes)
 
     def __repr__(self) -> str:
         return f"<pk.Queue {self._stream.handle:#x} on {self.device}>"
@@ -56,23 +102,30 @@ class Event:
 
     __slots__ = ("_coverage", "_marker", "device")
 
-    def __init__(self, stream: Stream) -> None:
-        self.device = stream.opened.device
-        self._coverage = stream.coverage(stream.launches)
-        self._marker = stream.record(timed=True)
+    def __init__(self, marker: Marker, coverage: dict[Stream, int]) -> None:
+        self.device = marker.opened.device
+        self._marker = marker
+        self._coverage = coverage
+
+    @staticmethod
+    def from_native(handle: int, device: Device | str, *, own: bool = False) -> Event:
+        """An event over a driver's event, which must outlive it. polykern destroys it only with `own`."""
+        from polykern.runtime import native
+
+        return Event(native.adopt_marker(handle, device, own), {})
 
     @property
     def native(self) -> int:
         """The driver's handle, such as a `CUevent`. It is valid while the event lives."""
-        return self._marker.handle
+        return self._marker.recorded()
 
     @property
     def done(self) -> bool:
-        return self.device.open().context.is_done(self._marker.handle)
+        return self._marker.is_done()
 
     def wait(self) -> None:
         """Block until the event is done, and raise any fault in the work before it."""
-        self.device.open().context.wait_event(self._marker.handle)
+        self._marker.wait()
         for stream, launches in self._coverage.items():
             stream.release_finished()
             if fault := stream.take_fault(launches):
@@ -84,7 +137,7 @@ class Event:
             raise ArgumentValueError(f"events of {other.device} and {self.device} share no clock")
         other.wait()
         self.wait()
-        return self.device.open().context.seconds_between(other._marker.handle, self._marker.handle)
+        return self.device.open().context.seconds_between(other.native, self.native)
 
     def __repr__(self) -> str:
         return f"<pk.Event on {self.device}>"

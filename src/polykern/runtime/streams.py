@@ -6,7 +6,7 @@ import ctypes
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from polykern.adapters.interface import Place
-from polykern.errors import Error
+from polykern.errors import ArgumentValueError, DriverError, Error
 from polykern.interop.dlpack import DEFAULT_STREAMS
-from polykern.spec import MemoryKind, Record
+from polykern.spec import Feature, MemoryKind, Record
 
 if TYPE_CHECKING:
     from polykern.adapters.interface import Context
     from polykern.compiler.plan import Plan
+    from polykern.runtime.backlog import Backlog, Kind, Step
     from polykern.runtime.devices import OpenDevice
 
 PROGRAM_BITS = 24
@@ -40,8 +41,9 @@ class State(IntEnum):
     HANDLE = 0
     CLAIM = 1
     RECORD = 2
-    RECORD_ON_HOST = 3
+    RECORD_ON_HOST = 3  # a record that shows a fault, while launches must go through Python
     LAUNCHES = 4
+    THREADED = 5
 
 
 class _Slot(NamedTuple):
@@ -53,18 +55,38 @@ class _Slot(NamedTuple):
 
 
 class Marker:
-    """An adapter's event, released with this object."""
+    """An adapter's event, released with this object if it is ours. One in a backlog has no handle yet."""
 
-    __slots__ = ("handle", "opened")
+    __slots__ = ("handle", "opened", "owned", "step")
 
-    def __init__(self, opened: OpenDevice, handle: int) -> None:
+    def __init__(self, opened: OpenDevice, handle: int | None, *, owned: bool = True) -> None:
         self.opened = opened
         self.handle = handle
+        self.owned = owned
+        self.step: Step | None = None
 
     def __del__(self) -> None:
-        if not self.opened.abandoned:
+        if self.owned and self.handle is not None and not self.opened.abandoned:
             with suppress(Error):
                 self.opened.context.release_event(self.handle)
+
+    @property
+    def is_pending(self) -> bool:
+        return self.step is not None and not self.step.done
+
+    def recorded(self) -> int:
+        """The handle, once there is one."""
+        if self.step:
+            self.step.wait()
+        if self.handle is None:
+            raise DriverError(f"an event of {self.opened.device} was never recorded")
+        return self.handle
+
+    def is_done(self) -> bool:
+        return self.opened.device.open().context.is_done(self.recorded()) if not self.is_pending else False
+
+    def wait(self) -> None:
+        self.opened.device.open().context.wait_event(self.recorded())
 
 
 class Stream:
@@ -72,11 +94,12 @@ class Stream:
 
     A transient one may be destroyed by its library at any time. Its handle is used only during a call that
     was given one of that library's arrays; at other times `tail`, the end of our work on it, stands in.
+    A threaded one is a queue of the host that puts its work in a backlog.
     """
 
     __slots__ = (
-        "__weakref__", "covered", "handle", "held", "interrupted", "opened", "owned", "slot", "state", "tail",
-        "transient",
+        "__weakref__", "backlog", "covered", "failure", "handle", "held", "interrupted", "opened", "owned",
+        "promised", "record_address", "slot", "state", "tail", "threaded", "transient",
     )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None, *, owned: bool) -> None:
@@ -84,7 +107,11 @@ class Stream:
         self.opened = opened
         self.handle = handle
         self.slot = slot
-        self.transient = False
+        self.transient = self.threaded = False
+        self.backlog: Backlog | None = None
+        self.promised = 0  # the number of the last launch or callback that went into a backlog
+        self.failure: tuple[int, BaseException] | None = None  # the first that one of those raised
+        self.record_address = 0
         self.interrupted = False
         self.tail: Marker | None = None
         self.held: deque[tuple[Marker, object]] = deque()
@@ -95,7 +122,8 @@ class Stream:
             assert slot.claim.memory and slot.record.memory and slot.record.memory.host_address
             self.state[State.CLAIM] = opened.context.word(slot.claim.memory, slot.claim.offset)
             self.state[State.RECORD] = opened.context.word(slot.record.memory, slot.record.offset)
-            self.state[State.RECORD_ON_HOST] = slot.record.memory.host_address + slot.record.offset
+            self.record_address = slot.record.memory.host_address + slot.record.offset
+        self.update_gate()
 
     def __del__(self) -> None:
         if self.owned and not self.opened.abandoned:
@@ -110,16 +138,55 @@ class Stream:
     def launches(self) -> int:
         return int(self.state[State.LAUNCHES])
 
+    @property
+    def issued(self) -> int:
+        """The number of the last launch, be it in the backlog."""
+        return max(self.launches, self.promised)
+
+    def count_to(self, number: int) -> None:
+        self.state[State.LAUNCHES] = max(self.launches, number)
+
+    def update_gate(self) -> None:
+        """Keep the native launcher off the stream while a launch takes more than a submit."""
+        closed = self.backlog or self.failure or self.transient
+        self.state[State.RECORD_ON_HOST] = (
+            ctypes.addressof(_ALWAYS_FAULTED) if closed else self.record_address
+        )
+
+    def defer(self, kind: Kind, action: Callable[[], object], kept: object = None) -> Step:
+        """Leave something to the stream's thread."""
+        from polykern.runtime.backlog import Backlog
+
+        self.opened.device.open()
+        with self.opened.streams.lock:
+            return (self.backlog or Backlog(self)).add(kind, action, kept)
+
+    def flush(self) -> None:
+        """Wait until the adapter has all the work. Never call it with the lock, which a backlog needs."""
+        if backlog := self.backlog:
+            backlog.flush()
+
     def record(self, *, timed: bool = False) -> Marker:
-        return Marker(self.opened, self.context.record(self.handle, timed))
+        marker = Marker(self.opened, None)
+
+        def record() -> None:
+            marker.handle = self.context.record(self.handle, timed)
+
+        if self.backlog:
+            marker.step = self.defer("ordering", record)
+        else:
+            record()
+        return marker
 
     def end(self) -> Marker | None:
         """An event that is done when our work on the stream is."""
         return self.tail if self.transient else self.record()
 
     def order_after(self, marker: Marker | None) -> None:
-        if marker:
-            self.context.order_after(self.handle, marker.handle)
+        if marker and (self.backlog or marker.is_pending):
+            self.defer("ordering", lambda: self.context.order_after(self.handle, marker.recorded()))
+        elif marker:
+            self.context.order_after(self.handle, marker.recorded())
 
     def coverage(self, launches: int) -> dict[Stream, int]:
         """What a wait for this many of the stream's launches covers."""
@@ -140,20 +207,20 @@ class Stream:
         with suppress(IndexError):  # Another thread, or a finalizer, may empty the deque at any point.
             while self.held:
                 oldest = self.held[0]
-                if len(self.held) > _MOST_HELD:
-                    self.context.wait_event(oldest[0].handle)
-                elif not self.context.is_done(oldest[0].handle):
+                if len(self.held) > _MOST_HELD and not oldest[0].is_pending:
+                    oldest[0].wait()
+                elif not oldest[0].is_done():
                     return
                 if self.held[0] is oldest and (taken := self.held.popleft()) is not oldest:
                     self.held.appendleft(taken)
 
     def drain(self) -> None:
-        """Wait, without raising any fault."""
+        """Wait for the work that the adapter has, without raising any fault."""
         try:
             if not self.transient:
                 self.context.wait(self.handle)
             elif tail := self.tail:
-                self.context.wait_event(tail.handle)
+                tail.wait()
         except KeyboardInterrupt:
             self.interrupted = True
             raise
@@ -163,6 +230,7 @@ class Stream:
     def wait(self) -> None:
         """Wait, and raise the first fault among the launches that this covers."""
         covered = dict(self.covered)
+        self.flush()
         self.drain()
         for stream, launches in covered.items():
             stream.raise_fault(launches)
@@ -171,14 +239,33 @@ class Stream:
         self.raise_fault()
 
     def fault_record(self) -> ctypes.Array[ctypes.c_int64]:
-        return FaultRecord.from_address(int(self.state[State.RECORD_ON_HOST]))
+        return FaultRecord.from_address(self.record_address)
 
     def raise_fault(self, launches: int | None = None) -> None:
         if fault := self.take_fault(launches):
             raise fault
 
-    def take_fault(self, launches: int | None = None) -> Error | None:
-        """The fault that the stream has recorded, if it is among the first `launches`; given out once."""
+    def fail(self, number: int, error: BaseException) -> None:
+        """Keep what a step of the backlog raised, to be raised like a fault."""
+        with self.opened.streams.lock:
+            self.failure = self.failure or (number, error)
+            self.opened.streams.failed.add(self)
+            self.update_gate()
+
+    def take_fault(self, launches: int | None = None) -> BaseException | None:
+        """The stream's first fault, if it is among the first `launches`; given out once."""
+        if self.failure:
+            with self.opened.streams.lock:
+                if (failure := self.failure) and (launches is None or failure[0] <= launches):
+                    if earlier := self._take_recorded(failure[0]):
+                        return earlier
+                    self.failure = None
+                    self.opened.streams.failed.discard(self)
+                    self.update_gate()
+                    return failure[1]
+        return self._take_recorded(launches)
+
+    def _take_recorded(self, launches: int | None) -> Error | None:
         if not self.slot or not (record := self.fault_record())[Record.SITE]:
             return None
         context, streams = self.context, self.opened.streams
@@ -189,7 +276,8 @@ class Stream:
             fault = streams.plans[program].fault(list(record))
             # No launch is queued while the record is set, so none can fall between these two resets.
             if self.transient:
-                streams.default.order_after(self.tail)
+                if self.tail:
+                    context.order_after(streams.default.handle, self.tail.recorded())
                 context.copy(streams.default.handle, self.slot.claim, self.slot.zeros, 4)
                 streams.default.drain()
             else:
@@ -206,6 +294,8 @@ class Streams:
         self.lock = threading.RLock()  # held from ordering a command until it is queued
         self.plans: dict[int, Plan] = {}  # of the loaded programs, by the low bits of a tag
         self.dropped: list[Stream] = []
+        self.backlogs: set[Backlog] = set()
+        self.failed: set[Stream] = set()  # which must last until their failures are reported
         self._by_handle: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._borrowed: list[Stream] = []
         self._free_slots: list[_Slot] = []
@@ -217,11 +307,24 @@ class Streams:
             return [*self._by_handle.values(), *self.dropped]
 
     def create(self) -> Stream:
-        if self.opened.is_host:
+        is_host = self.opened.is_host
+        if is_host and Feature.CONCURRENT_QUEUES not in self.opened.device.info.features:
             return self.default  # Its work is done on return, so all its queues are alike.
         with self.lock:
             self._destroy_dropped()
-            return self._add(self.opened.context.make_queue(), owned=True)
+            stream = self._add(self.opened.context.make_queue(), owned=True)
+            stream.state[State.THREADED] = stream.threaded = is_host
+            return stream
+
+    def take_over(self, handle: int) -> Stream:
+        """The stream for a handle that is now ours to destroy."""
+        with self.lock:
+            stream = self.borrow(handle, transient=False)
+            if stream not in self._borrowed:
+                raise ArgumentValueError("that queue is polykern's already, or the driver's default one")
+            self._borrowed.remove(stream)
+            stream.owned, stream.tail = True, None
+            return stream
 
     def borrow(self, handle: int, *, transient: bool) -> Stream:
         """The stream for another library's handle."""
@@ -231,26 +334,36 @@ class Streams:
                 self._borrowed.append(stream := self._add(handle, owned=False))
                 stream.transient = transient
             stream.transient &= transient
+            stream.update_gate()
             return stream
 
     def release_finished(self) -> None:
         for stream in self.all():
             stream.release_finished()
 
-    def last_faults(self) -> Iterator[Error]:
+    def last_faults(self) -> Iterator[BaseException]:
         """The faults that nobody has raised. Work that the user has interrupted is not waited for again."""
-        streams = [] if self.opened.is_host else self.all()
+        streams = self.all()
         for stream in streams:
-            if stream.launches and not any(other.interrupted for other in streams):
+            if stream.issued and not any(other.interrupted for other in streams):
+                stream.flush()
                 stream.drain()
-            if fault := stream.take_fault():
+            if not (stream.threaded and stream.interrupted) and (fault := stream.take_fault()):
                 yield fault
+
+    def forget_threads(self) -> None:
+        """In a forked child."""
+        self.lock = threading.RLock()
+        for backlog in list(self.backlogs):
+            backlog.abandon()
+        for stream in self.failed:
+            stream.interrupted = True  # The parent reports what it queued.
 
     def disable(self) -> None:
         """Send every launch and wait to `Stream.context`, which raises."""
-        self.lock = threading.RLock()
         for stream in self.all():
-            stream.state[State.RECORD_ON_HOST] = ctypes.addressof(_ALWAYS_FAULTED)
+            stream.record_address = ctypes.addressof(_ALWAYS_FAULTED)
+            stream.update_gate()
 
     def _add(self, handle: int, *, owned: bool) -> Stream:
         if not self.opened.is_host and not self._free_slots:
@@ -275,11 +388,12 @@ class Streams:
     def _destroy_dropped(self) -> None:
         """Destroy the dropped streams that have finished. One with a fault stays, to be reported."""
         for stream in list(self.dropped):
-            stream.tail = stream.tail or stream.record()
-            if stream.context.is_done(stream.tail.handle) and not stream.fault_record()[Record.SITE]:
-                assert stream.slot
+            if stream.backlog or stream.failure:
+                continue
+            stream.tail = end = stream.tail or stream.record()
+            if end.is_done() and not (stream.slot and stream.fault_record()[Record.SITE]):
                 self.dropped.remove(stream)
                 self._by_handle.pop(stream.handle, None)
                 stream.context.release_queue(stream.handle)
-                self._free_slots.append(stream.slot)
+                self._free_slots += [stream.slot] if stream.slot else []
                 stream.slot, stream.transient = None, True

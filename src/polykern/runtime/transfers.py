@@ -49,6 +49,12 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
     remote = [(name, view) for name, view in (("dst", target), ("src", source)) if not view.is_on_host]
     if stream and remote and all(view.device is not stream.opened.device for _, view in remote):
         ordering.common_device(remote, stream)
+    if stream and stream.threaded and target.device is source.device is stream.opened.device:
+        into, values = target.numpy(), source.numpy()
+        ordering.enqueue(stream, [source], [target], lambda: np.copyto(into, values))
+        return
+    ordering.settle_on_host(source, writes=False)
+    ordering.settle_on_host(target, writes=True)
     if not remote:
         if stream:
             stream.wait()
@@ -69,6 +75,7 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
 def on_host(view: View, stream: Stream | None) -> View:
     """The array itself if it is on the host, else a copy of it there."""
     if view.is_on_host:
+        ordering.settle_on_host(view, writes=False)
         return view
     result = host_view(np.empty(view.layout.shape, view.layout.dtype))
     copy(result, view, stream)
@@ -112,27 +119,35 @@ def copy_bytes(stream: Stream, target: View, source: View) -> None:
     )
 
 
-def fill(target: View, value: Any) -> None:
+def fill(target: View, value: Any, stream: Stream | None = None) -> None:
     """Set every element of an array to one value."""
     _check_writable(target)
     element = converted(value, target.layout.dtype)
     if element.ndim:
         raise ArgumentValueError(f"an array is filled with one value, not with shape {element.shape}")
-    if target.is_on_host:
+    ordering.common_device([("the array", target)], stream)
+    if stream and stream.threaded:
+        into, element = target.numpy(), element.copy()
+        ordering.enqueue(stream, [], [target], lambda: np.copyto(into, element))
+    elif target.is_on_host:
+        ordering.settle_on_host(target, writes=True)
         np.copyto(target.numpy(), element)
     elif target.layout.size:
         unit = _unit(target)
         part = strided(_UNITS[unit], target.layout.shape, target.layout.strides)
         pieces = np.frombuffer(element.tobytes(), part.dtype)
+        queue = Queue(stream) if stream else None
         for number in range(len(pieces)):
-            _launch_each(fill_elements, [target.moved(part, number * unit)], unit, pieces[number])
+            _launch_each(
+                fill_elements, [target.moved(part, number * unit)], unit, pieces[number], queue=queue
+            )
 
 
 def assign(target: View, value: Any) -> None:
     """`target[...] = value`: the value is broadcast, and converted if it is on the host."""
     source = view_of(value, "the value")
     if source is None or source.is_on_host:
-        values = converted(source.numpy() if source else value, target.layout.dtype)
+        values = converted(on_host(source, None).numpy() if source else value, target.layout.dtype)
         if not values.ndim:
             fill(target, values)
             return

@@ -12,7 +12,7 @@ from polykern.adapters.interface import Memory, Place
 from polykern.compiler.signature import alignment_of
 from polykern.errors import ArgumentTypeError, ArgumentValueError, IntegerOverflowError
 from polykern.interop import dlpack, pytorch
-from polykern.runtime.devices import Device, dlpack_device
+from polykern.runtime.devices import Device, device_holding, dlpack_device
 from polykern.runtime.layout import Layout, strided
 
 if TYPE_CHECKING:
@@ -89,7 +89,10 @@ def view_of(value: Any, name: str) -> View | None:
         return _tensor_view(value, name)
     if (buffer := _buffer(value, name)) is not None:
         return host_view(buffer)
-    return _dlpack_view(value, name) if hasattr(value, "__dlpack__") else None
+    if hasattr(value, "__dlpack__"):
+        return _dlpack_view(value, name)
+    interface = getattr(value, "__cuda_array_interface__", None)
+    return None if interface is None else _cuda_array_view(value, interface, name)
 
 
 def _buffer(value: Any, name: str) -> NDArray[Any] | None:
@@ -124,6 +127,17 @@ def _dlpack_view(value: Any, name: str) -> View:
     stream = None if handle is None else streams.borrow(handle, transient=True)
     number = dlpack.stream_number(place[0], (stream or streams.default).handle)
     return View(*dlpack.consume(value, name, number), device, stream=stream)
+
+
+def _cuda_array_view(value: Any, interface: Any, name: str) -> View:
+    from polykern.interop import cuda_array
+
+    layout, address, writable, handle = cuda_array.consume(interface, name)
+    device = device_holding(address, dlpack.CUDA) if address or not layout.size else None
+    if device is None:
+        raise ArgumentValueError(f"{name} is not in the memory of any available CUDA device")
+    stream = None if handle is None else device.open().streams.borrow(handle, transient=True)
+    return View(layout, address, writable, value, device, stream=stream)
 
 
 def check_addressable(view: View, name: str) -> None:

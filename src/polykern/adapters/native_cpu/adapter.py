@@ -15,9 +15,9 @@ import numpy.typing as npt
 from polykern.adapters.fields import immortal
 from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
 from polykern.adapters.native_cpu import cores
-from polykern.adapters.native_cpu.layout import Process, Program
+from polykern.adapters.native_cpu.layout import STOPPED, Process, Program
 from polykern.compiler.plan import Plan, Target
-from polykern.errors import BinaryError, OutOfMemoryError
+from polykern.errors import BinaryError, DriverError, OutOfMemoryError
 from polykern.native import routines, toolchain
 from polykern.native.builder import Module
 from polykern.spec import DeviceType, Feature, ImageFormat, MemoryKind
@@ -128,7 +128,12 @@ class CpuContext(Context):
     def release_program(self, program: int) -> None:
         del self._programs[program]
 
+    def interrupt(self, thread: int) -> None:
+        _process.stopped_thread = thread
+
     def error(self, status: int) -> Exception:
+        if status == STOPPED:
+            return DriverError("the kernel was stopped")
         return OutOfMemoryError("the host has no memory for the kernel's local and private arrays")
 
     def make_queue(self) -> int:
@@ -176,7 +181,7 @@ class CpuAdapter(Adapter):
             local_memory_bytes=_LOCAL_MEMORY_BYTES,
             is_host=True,
             dlpack_type=_DLPACK_CPU,
-            features=Feature.FLOAT64 | Feature.SHARED_MEMORY,
+            features=Feature.FLOAT64 | Feature.SHARED_MEMORY | Feature.CONCURRENT_QUEUES,
         )
         return [host]
 

@@ -8,6 +8,9 @@ LINE = 128
 OUT_OF_MEMORY = 1
 """The status of a launch for which a thread could get no scratch memory."""
 
+STOPPED = 2
+"""The status of a launch on the thread that `Process.stopped_thread` names."""
+
 
 class Process(Structure):
     """What all launches have in common. Only a thread that holds the GIL writes it, `scratch` aside."""
@@ -19,6 +22,7 @@ class Process(Structure):
         ("finish", c_void_p),
         ("start_pool", py_object),  # a callable that fills in the fields above
         ("main_thread", c_int64),  # the only one that runs signal handlers
+        ("stopped_thread", c_int64),  # one whose launches must end early, or 0
         ("long_ns", c_double),  # the time of all long launches so far
         ("last_long_launch", c_int64),  # when the last of them ended
         ("scratch", c_void_p),  # a spare block, which a launch takes and puts back

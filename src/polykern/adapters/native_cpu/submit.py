@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from polykern.adapters.fields import Fields
 from polykern.adapters.interface import PYTHON_ERROR
 from polykern.adapters.native_cpu import host
-from polykern.adapters.native_cpu.layout import OUT_OF_MEMORY, Launch, Pool, Process, Program
+from polykern.adapters.native_cpu.layout import OUT_OF_MEMORY, STOPPED, Launch, Pool, Process, Program
 from polykern.native.builder import F64, I1, I32, I64, PTR, VOID, Function, Module, Value, constant
 
 TINY_NS = 1_000  # below this, reading the clock is a noticeable part of a launch
@@ -91,8 +91,11 @@ def _define_attend(module: Module) -> None:
         _start_pool_if_due(frame)
         with f.if_(process.is_set("pool", "acquire")):
             f.call(process["share"], VOID, process["pool"], launch.base, process["last_long_launch"])
-    with f.if_(f.compare("eq", f.call("PyThread_get_thread_ident", I64), process["main_thread"])):
+    thread = f.call("PyThread_get_thread_ident", I64)
+    with f.if_(f.compare("eq", thread, process["main_thread"])):
         _handle_signals_if_due(frame)
+    with f.if_(f.compare("eq", thread, process.load("stopped_thread", "monotonic"))):
+        launch["status"] = STOPPED
     with f.if_(launch.is_set("pool")), f.if_(Fields(f, Pool, launch["pool"]).is_set("stop", "monotonic")):
         f.ret(1)
     f.ret(launch["status"])

@@ -16,6 +16,7 @@ from polykern.errors import BinaryError
 from polykern.native import routines
 from polykern.native.builder import I32, PTR, VOID, Module
 from polykern.native.visibility import hidden
+from polykern.spec import Feature
 
 
 def _generate_submit() -> Module:
@@ -67,7 +68,8 @@ class PythonAdapter(Adapter):
         (host,) = CpuAdapter().devices()
         version = platform.python_version()
         target = Target("python", version, is_source=True)
-        return [host._replace(name=f"CPython {version}", target=target, compute_units=1)]
+        features = host.features & ~Feature.CONCURRENT_QUEUES  # A debugger needs the caller's thread.
+        return [host._replace(name=f"CPython {version}", target=target, compute_units=1, features=features)]
 
     def open(self, index: int) -> Context:
         return PythonContext()

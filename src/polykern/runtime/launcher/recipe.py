@@ -107,6 +107,7 @@ class _Recipe:
             divisors=tuple(map(records.Divisor._make, enumerate(launch.local_size or (), Word.GLOBAL_SIZE))),
             opened=Object(stream.opened),
             is_host=stream.opened.is_host,
+            has_host_array=any(view.device is None for view in launch.arguments.views.values()),
             stream=Object(None if launch.keywords.get("queue") else stream),
             tensors=tuple(self.tensors),
         )

@@ -179,6 +179,7 @@ class Entry(NamedTuple):
     divisors: tuple[Divisor, ...]
     opened: Object
     is_host: bool
+    has_host_array: bool  # so it is finished on return, on any queue
     stream: Object  # unless a step gives a queue
     tensors: tuple[Tensors, ...]  # none or one
     bindings: tuple[Binding, ...] = ()

@@ -132,6 +132,7 @@ def _define_run(module: Module) -> Function:
     code.put(0, record, Fault.SITE)
     for on_host in f.if_else(entry.is_set("is_host")):
         if on_host:
+            _check_synchronous(code, entry, frame, state)
             code.put(0, claim, 0)
             head = claim, record, choice.word("number")
         else:
@@ -186,6 +187,17 @@ def _bump_version(code: Code, tensors: Record, lease: Value) -> None:
     tensor = f.variable(I64, code.address_in(code.slot(lease, Lease, "versioned")))
     with f.if_(f.compare("ne", tensor.get(), 0), likely=True):
         f.call(tensors.pointer("bump_version"), VOID, tensor.address)
+
+
+def _check_synchronous(code: Code, entry: Record, frame: Record, state: Value) -> None:
+    """On the host: the launch is not one for a queue's thread, and need not wait for any."""
+    f = code.f
+    code.require(
+        f.or_(entry.is_set("has_host_array"), f.compare("eq", code.element(I64, state, State.THREADED), 0))
+    )
+    code.require_equal(code.element(I64, state, State.RECORD_ON_HOST), 0)
+    with frame.each("blocks", Use) as use:
+        code.require_equal(code.length(code.slot(use.pointer("object"), Block, "users")), 0)
 
 
 def _join_stream(code: Code, frame: Record, state: Value, choice: Record) -> tuple[Value, Value, Value]:
