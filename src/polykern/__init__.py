@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from polykern.errors import (
     ArgumentTypeError,
     ArgumentValueError,
+    BinaryError,
+    BuildError,
     BundleError,
     CompileError,
     DeviceNotFoundError,
@@ -16,6 +18,7 @@ from polykern.errors import (
     InternalError,
     KernelAssertionError,
     KernelValueError,
+    NameNotFoundError,
     OutOfBoundsError,
     OutOfMemoryError,
     RaceError,
@@ -83,6 +86,11 @@ from polykern.spec import Feature
 
 # Where the names are that most programs need not import.
 _ON_DEMAND = {
+    "ForeignKernel": "runtime.programs",
+    "LocalMemory": "runtime.programs",
+    "Program": "runtime.programs",
+    "aligned": "runtime.programs",
+    "pointer": "runtime.programs",
     "Bundle": "runtime.bundles.loading",
     "build_bundle": "runtime.bundles.building",
     "forbid_compiling": "compiler.permission",
@@ -101,6 +109,7 @@ if TYPE_CHECKING:
     from polykern.runtime.bundles.building import build_bundle
     from polykern.runtime.bundles.loading import Bundle, load_bundle
     from polykern.runtime.layers import profile
+    from polykern.runtime.programs import ForeignKernel, LocalMemory, Program, aligned, pointer
 else:
 
     def __getattr__(name):
@@ -115,6 +124,8 @@ __all__ = [
     "ArgumentTypeError",
     "ArgumentValueError",
     "Array",
+    "BinaryError",
+    "BuildError",
     "Bundle",
     "BundleError",
     "CompileError",
@@ -127,16 +138,21 @@ __all__ = [
     "Event",
     "ExchangeError",
     "Feature",
+    "ForeignKernel",
     "IntegerOverflowError",
     "InternalError",
     "Kernel",
     "KernelAssertionError",
     "KernelValueError",
+    "LocalMemory",
+    "NameNotFoundError",
     "OutOfBoundsError",
     "OutOfMemoryError",
+    "Program",
     "Queue",
     "RaceError",
     "__version__",
+    "aligned",
     "asarray",
     "atomic_add",
     "atomic_and",
@@ -178,6 +194,7 @@ __all__ = [
     "local_id",
     "local_size",
     "mulhi",
+    "pointer",
     "popcount",
     "private_array",
     "profile",

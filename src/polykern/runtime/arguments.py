@@ -138,7 +138,7 @@ def checked_global_size(value: object) -> tuple[int, ...]:
 
 
 def checked_local_size(
-    value: object, size: tuple[int, ...] | None, info: DeviceInfo | None
+    value: object, size: tuple[int, ...] | None, info: DeviceInfo | None, x_is_first: bool = False
 ) -> tuple[int, ...] | None:
     """A local size that divides the global size and suits the device, as far as those are known."""
     if value is None:
@@ -151,7 +151,7 @@ def checked_local_size(
             f"local_size {value} makes groups of {math.prod(local)} work-items, "
             f"and the limit of {info.name} is {info.max_local_size}"
         )
-    limits = info.max_local_shape[-len(local) :] if info else local
+    limits = info.max_local_shape[-len(local) :][:: -1 if x_is_first else 1] if info else local
     if info and any(length > limit for length, limit in zip(local, limits, strict=True)):
         raise ArgumentValueError(f"local_size {value} exceeds {limits}, the limit of {info.name}")
     if size and (len(size) != len(local) or any(n % length for n, length in zip(size, local, strict=True))):

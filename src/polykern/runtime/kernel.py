@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Size: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 
-class _Launch(Protocol):
+class LaunchMethod(Protocol):
     def __call__(
         self, global_size: Size, /, *args: Any, local_size: Size | None = None, queue: Queue | None = None
     ) -> None: ...
@@ -35,7 +35,7 @@ class Kernel:
     __name__: str
     __qualname__: str
     __wrapped__: Callable[..., object]
-    launch: _Launch
+    launch: LaunchMethod
     """`launch(global_size, *args, local_size=None, queue=None)` runs the kernel."""
 
     def __init__(self, function: Callable[..., object], options: Options | None = None) -> None:

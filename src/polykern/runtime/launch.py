@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from polykern.compiler.signature import ArgumentType, Options, Signature
 from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError, Error, InternalError
@@ -19,10 +19,22 @@ from polykern.spec import MAX_RANK, Word
 
 if TYPE_CHECKING:
     from polykern.compiler.plan import Target
-    from polykern.compiler.trace import Trace
+    from polykern.compiler.printing import Template
+    from polykern.compiler.trace import Trace, Watch
     from polykern.runtime.streams import Stream
 
 _MOST_TRACES = 256
+
+
+class Effects(Protocol):
+    """What a launch needs of a `Trace`. A foreign kernel's signature tells as much."""
+
+    @property
+    def written(self) -> frozenset[int]: ...
+    @property
+    def watches(self) -> tuple[Watch, ...]: ...
+    @property
+    def prints(self) -> tuple[Template, ...]: ...
 
 
 class _Traced(NamedTuple):
@@ -38,21 +50,18 @@ class Launch(NamedTuple):
     arguments: Arguments
     local_size: tuple[int, ...] | None
     stream: Stream
-    trace: Trace
+    trace: Effects
     family: Family
 
 
-class Dispatcher(launcher.Table):
+class BaseDispatcher(launcher.Table):
     """Launches one kernel. It is the `self` of `kernel.launch`, which calls it for all that is not native."""
 
-    def __init__(self, function: types.FunctionType, options: Options) -> None:
+    x_is_first = False  # whether dimension 0 varies fastest
+
+    def __init__(self, name: str) -> None:
         super().__init__()
-        self.function = function
-        self.options = options
-        self._defaults = function.__defaults__ or ()
-        self._enclosing = enclosing_names(function)
-        self._parameters: tuple[Parameter, ...] | None = None
-        self._traces: dict[Signature, _Traced] = {}
+        self.name = name
 
     def __call__(self, *given: Any, **keywords: Any) -> None:
         try:
@@ -60,32 +69,26 @@ class Dispatcher(launcher.Table):
         except InternalError:
             raise
         except Error as error:
-            raise error.with_traceback(_from_kernel(error.__traceback__, self.function)) from None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """It comes back as its kernel, which is what a pickled `kernel.launch` needs."""
-        from polykern.runtime.kernel import reduced
-
-        return reduced(self.function, self.options)
+            raise error.with_traceback(self._shown(error.__traceback__)) from None
 
     def _launch(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if not given or keywords.keys() - {"local_size", "queue"}:
             raise ArgumentTypeError(
-                f"call {self.function.__name__}.launch(global_size, *args, local_size=None, queue=None), "
+                f"call {self.name}.launch(global_size, *args, local_size=None, queue=None), "
                 "with the size and the kernel's arguments by position"
                 + "".join(f"; {name}= is unknown" for name in keywords if name not in ("local_size", "queue"))
             )
         size = checked_global_size(given[0])
         arguments = self._bind(given[1:])
         arguments.set_size(size)
-        stream = ordering.choose_stream(arguments.named_views(), stream_of(keywords.get("queue")))
+        stream = self._choose_stream(arguments, stream_of(keywords.get("queue")))
         info = stream.opened.device.info
-        local_size = checked_local_size(keywords.get("local_size"), size, info)
+        local_size = checked_local_size(keywords.get("local_size"), size, info, self.x_is_first)
         trace, families = self._trace(Signature(len(size), arguments.types, local_size))
         for first in sorted(trace.written):
             if not arguments.views[first].writable:
                 raise ArgumentValueError(
-                    f"{arguments.names[first]} is read-only, and kernel {self.function.__name__} writes to it"
+                    f"{arguments.names[first]} is read-only, and kernel {self.name} writes to it"
                 )
         if 0 in size:
             return None
@@ -117,6 +120,47 @@ class Dispatcher(launcher.Table):
             arguments.place(first, view)
         _run(launch)
         staging.download(stream, on_host, staged, trace.written)
+
+    # What differs between kinds of kernel.
+
+    def _bind(self, given: tuple[Any, ...]) -> Arguments:
+        raise NotImplementedError
+
+    def _trace(self, signature: Signature) -> tuple[Effects, dict[Target, Family]]:
+        """What the kernel does with such arguments, and its variants for the targets met so far."""
+        raise NotImplementedError
+
+    def _family(self, trace: Any, target: Target) -> Family:
+        raise NotImplementedError
+
+    def _choose_stream(self, arguments: Arguments, given: Stream | None) -> Stream:
+        return ordering.choose_stream(arguments.named_views(), given)
+
+    def _shown(self, traceback: types.TracebackType | None) -> types.TracebackType | None:
+        """The part of an error's traceback that concerns the user."""
+        return None
+
+
+class Dispatcher(BaseDispatcher):
+    """Launches a Python function, which is traced and compiled for each signature."""
+
+    def __init__(self, function: types.FunctionType, options: Options) -> None:
+        super().__init__(function.__name__)
+        self.function = function
+        self.options = options
+        self._defaults = function.__defaults__ or ()
+        self._enclosing = enclosing_names(function)
+        self._parameters: tuple[Parameter, ...] | None = None
+        self._traces: dict[Signature, _Traced] = {}
+
+    def _shown(self, traceback: types.TracebackType | None) -> types.TracebackType | None:
+        return _from_kernel(traceback, self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It comes back as its kernel, which is what a pickled `kernel.launch` needs."""
+        from polykern.runtime.kernel import reduced
+
+        return reduced(self.function, self.options)
 
     def explain(self, given: tuple[Any, ...], target: str | None, global_size: Any, local_size: Any) -> str:
         from polykern.compiler import build
@@ -208,7 +252,7 @@ def _run(launch: Launch) -> tuple[bool, bool]:
     it had to follow another stream."""
     stream, words, views = launch.stream, launch.arguments.words, launch.arguments.views
     loaded = launch.family.loaded(stream.opened, words)
-    program = loaded or launch.family.load(launch.trace, stream.opened, words)
+    program = loaded or launch.family.load(cast("Trace", launch.trace), stream.opened, words)
     written = [views[first] for first in launch.trace.written]
     crossed = ordering.enqueue(stream, list(views.values()), written, lambda: program.submit(stream, words))
     return loaded is not None, crossed

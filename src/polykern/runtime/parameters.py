@@ -106,7 +106,7 @@ def rule_of(annotation: Any, scope: dict[str, Any]) -> Rule | None:
     if cls in _PYTHON_NUMBERS:
         return lambda value, name: _python_number(cls, value, name)
     if isinstance(cls, type) and issubclass(cls, np.generic):
-        return lambda value, name: _numpy_scalar(cls, value, name)
+        return lambda value, name: numpy_scalar(cls, value, name)
     if isinstance(cls, type) and hasattr(cls, "__dlpack__"):
         return _array((), None)
     if isinstance(cls, type) and issubclass(cls, tuple | int | float | bytes | bytearray | memoryview):
@@ -150,7 +150,7 @@ def _python_number(cls: type, value: Any, name: str) -> Any:
         raise IntegerOverflowError(f"{name} is too large for a float") from None
 
 
-def _numpy_scalar(cls: type[np.generic], value: Any, name: str) -> Any:
+def numpy_scalar(cls: type[np.generic], value: Any, name: str) -> Any:
     expected = f"np.{cls.__name__}"
     is_concrete = cls.__name__ in np.sctypeDict and cls is not np.void
     if isinstance(value, np.generic) or not is_concrete:

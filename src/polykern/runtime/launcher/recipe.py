@@ -22,7 +22,7 @@ from polykern.compiler.signature import (
     placed,
     word_count,
 )
-from polykern.compiler.trace import ABSENT, Trace, Watch
+from polykern.compiler.trace import ABSENT, Watch
 from polykern.interop import dlpack, pytorch
 from polykern.runtime.array import Array
 from polykern.runtime.launcher import records
@@ -31,7 +31,7 @@ from polykern.spec import Word
 
 if TYPE_CHECKING:
     from polykern.compiler.guards import Condition
-    from polykern.runtime.launch import Launch
+    from polykern.runtime.launch import Effects, Launch
 
 _LEAST, _MOST = -(2**63), 2**63 - 1
 _EXACT_IN_FLOAT = 2**53
@@ -45,7 +45,7 @@ class Learned(NamedTuple):
     table: NDArray[np.int64]
     entry: records.Entry
     key: tuple[Any, ...]  # entries with equal keys take the same calls
-    trace: Trace
+    trace: Effects
     programs: int  # how many were loaded
 
 
@@ -152,6 +152,13 @@ class _Recipe:
                     self.argument(*item, *inner)
             case ArrayType():
                 self.steps.append(self.array(step, value, argument, word))
+            case _ if value is None:  # a null pointer
+                self.steps.append(step._replace(expected=Object(None), word=word))
+            case _ if isinstance(value, np.void):
+                dtype = Object(value.dtype)
+                self.steps.append(
+                    step._replace(kind=Kind.RECORD, word=word, expected=dtype, itemsize=value.nbytes)
+                )
             case _ if isinstance(value, complex) and word_count(argument) > 1:
                 form, size = (
                     (Form.FLOAT64, 1) if isinstance(argument, NumpyScalar) else (Form.PYTHON_FLOAT, 2)

@@ -40,7 +40,7 @@ class Object:
 class Kind(IntEnum):
     """How a step reads its object."""
 
-    SAME = 0  # it is `expected`
+    SAME = 0  # it is `expected`, and its word is 0
     TUPLE = 1  # it has `length` items, which become group `word`
     QUEUE = 2
     INT = 3
@@ -52,6 +52,7 @@ class Kind(IntEnum):
     NUMPY_ARRAY = 9
     OWN_ARRAY = 10
     TENSOR = 11
+    RECORD = 12  # an `np.void` whose dtype is `expected`
 
 
 class Form(IntEnum):

@@ -34,6 +34,7 @@ from polykern.runtime.streams import Stream
 # Offsets in `PyArrayObject_fields`, and its flag.
 _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = 24, 32, 40, 56, 64
 _WRITEABLE = 0x400
+_RECORD_DATA, _RECORD_DTYPE = 24, 32  # in `PyVoidScalarObject`
 _EQUAL = constant(I32, 2)  # Py_EQ
 
 
@@ -72,7 +73,7 @@ class _StepWriter:
         code, f, step = self.code, self.f, self.step
         code.require_equal(code.at(PTR, self.object, TYPE), step.pointer("type"))
         readers: dict[Kind, Callable[[], None]] = {
-            Kind.SAME: lambda: code.require_equal(self.object, step.pointer("expected")),
+            Kind.SAME: self.read_same,
             Kind.TUPLE: self.read_tuple,
             Kind.QUEUE: self.read_queue,
             Kind.INT: partial(self.read_int, "PyLong_AsLongLong"),
@@ -84,6 +85,7 @@ class _StepWriter:
             Kind.NUMPY_ARRAY: self.read_numpy_array,
             Kind.OWN_ARRAY: self.read_own_array,
             Kind.TENSOR: self.read_tensor,
+            Kind.RECORD: self.read_record,
         }
         code.switch(step.word("kind"), readers)
         endings = {
@@ -101,6 +103,16 @@ class _StepWriter:
         with self.f.if_(failed, likely=False):
             self.f.call("PyErr_Clear", VOID)
             self.f.jump(self.code.refused)
+
+    def read_same(self) -> None:
+        self.code.require_equal(self.object, self.step.pointer("expected"))
+        self.code.put(0, self.words, 0)
+
+    def read_record(self) -> None:
+        code, f, nbytes = self.code, self.f, self.step.word("itemsize")
+        self.check_dtype(code.at(PTR, self.object, _RECORD_DTYPE))
+        code.put(0, self.words, f.binary("lshr", f.sub(nbytes, 1), 3))
+        f.call("memcpy", PTR, self.words, code.at(PTR, self.object, _RECORD_DATA), nbytes)
 
     def read_tuple(self) -> None:
         self.code.require_equal(self.code.length(self.object), self.step.word("length"))
