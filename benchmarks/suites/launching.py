@@ -14,7 +14,7 @@ import psutil
 import polykern as pk
 from benchmarks.kernels.case import Problem, blank
 from benchmarks.peers import Library
-from benchmarks.rows import Contender, Measure, Row, Target, faster, timer
+from benchmarks.rows import Contender, Measure, Row, Target, faster, timer, within
 
 ITEMS = 16
 BATCH = 500  # fewer than a CUDA stream holds, so that the host never waits for the device
@@ -45,6 +45,30 @@ def _statement(text: str, kernel: object, arguments: list) -> Launches:
 
 def with_polykern(library, arguments):
     return _statement("kernel.launch(n, a, x, y, out)", tiny, arguments)
+
+
+def with_foreign(library, arguments):
+    """The same kernel in CUDA C++, or for the CPU as an object."""
+    signature = [np.float32, *[pk.pointer(np.float32, read_only=True)] * 2, pk.pointer(np.float32)]
+    if library.device.info.is_host:
+        program = pk.Program.from_binary(_cpu_object(), library.device)
+        return _statement("kernel.launch(n, a, x, y, out)", program.kernel("run", signature), arguments)
+    kernel = pk.Program.from_source(CUDA, library.device).kernel("run", [*signature, np.int32])
+    return _statement("kernel.launch(n, a, x, y, out, n)", kernel, arguments)
+
+
+def _cpu_object() -> bytes:
+    from polykern.native import toolchain
+    from polykern.native.builder import F32, I64, PTR, VOID, Module
+
+    module = Module()
+    f = module.function("run", VOID, [I64, I64, F32, PTR, PTR, PTR])
+    begin, end, a, *arrays = f.parameters
+    with f.for_range(begin, end) as i:
+        x, y, out = (f.offset(array, i, F32) for array in arrays)
+        f.store(f.binary("fadd", f.binary("fmul", a, f.load(F32, x)), f.load(F32, y)), out)
+    target = toolchain.machine(*toolchain.host())
+    return target.emit_object(toolchain.optimized(module, target))
 
 
 def with_numba(library, arguments):
@@ -169,23 +193,27 @@ RIVALS = {
         ("triton", "triton", with_triton),
     ],
 }
+FOREIGN = within(10, "polykern")._replace(subject="polykern, foreign")
 TARGETS = {
     "cpu": [
         faster(2, "numba serial"),
         Target("", "numba serial", subject="polykern, pk.Array"),
         Target("", "numba serial", subject="polykern, tensors"),
+        FOREIGN,
     ],
     "cuda": [
         Target("within 0.5 µs", "native loop", slack=0.5e-6),
         Target("within 0.5 µs", "native loop", slack=0.5e-6, subject="polykern, tensors"),
         faster(2.5, "triton"),
         faster(2.5, "triton")._replace(subject="polykern, tensors"),
+        FOREIGN,
     ],
 }
 
 
 def rows(device: str, scale: str) -> list[Row]:
-    twins = [(label, peer, with_polykern) for label, peer in ARRAYS[device].items()] + RIVALS[device]
+    twins = [(label, peer, with_polykern) for label, peer in ARRAYS[device].items()]
+    twins += [("polykern, foreign", ARRAYS[device]["polykern"], with_foreign), *RIVALS[device]]
     contenders = [Contender(label, peer, partial(_host_time, twin)) for label, peer, twin in twins]
     row = Row("launch", str(ITEMS), contenders, TARGETS[device], rounds=ROUNDS if scale == "large" else 1)
     return [] if scale == "small" else [row]

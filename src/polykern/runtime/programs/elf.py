@@ -48,6 +48,7 @@ class Relocation(NamedTuple):
     offset: int
     type: int
     symbol: Symbol
+    addend: int
 
 
 def require(condition: object, what: str) -> None:
@@ -86,9 +87,11 @@ class File:
             if table.type == RELOCATIONS:
                 require(self._section(table.link).type == SYMBOLS, "relocations have no symbols")
                 changed = self._section(table.info)
-                for offset, type, symbol, _ in _RELOCATION.iter_unpack(self._entries(table, _RELOCATION)):
+                for offset, type, symbol, addend in _RELOCATION.iter_unpack(
+                    self._entries(table, _RELOCATION)
+                ):
                     require(symbol < len(self.symbols), "a relocation's symbol is missing")
-                    yield Relocation(changed, offset, type, self.symbols[symbol])
+                    yield Relocation(changed, offset, type, self.symbols[symbol], addend)
 
     def _symbols(self) -> Iterator[Symbol]:
         tables = [section for section in self.sections if section.type == SYMBOLS]

@@ -12,7 +12,7 @@ MACHINES = {62: "x86_64", 183: "aarch64"}
 FUNCTION, VARIABLE = 2, 1  # a symbol's types
 
 _RELOCATABLE = 1
-_MOST_BYTES = 1 << 30  # so that code reaches all data
+_MOST_BYTES = 1 << 29  # so that code reaches all data
 _MOST_ALIGNMENT = 4096
 # Nothing, bytes, symbols, names, relocations, notes, zeros and groups; then types of LLVM and of processors.
 _SECTION_TYPES = {0, 1, 2, 3, 4, 7, 8, 17}
@@ -47,13 +47,15 @@ def linkable(file: elf.File, triple: str) -> bytes:
     file = elf.File(_stripped(file))
     _check_sections(file)
     _check_symbols(file)
-    for section, offset, type, symbol in file.relocations():
+    for section, offset, type, symbol, addend in file.relocations():
         if type not in _RELOCATIONS[machine] or (
             symbol.section == elf.UNDEFINED and type not in _FAR[machine]
         ):
             raise BinaryError(f"the object has a relocation of type {type}: compile it with -fPIC")
         fits = section.type != elf.NO_BYTES and offset + _RELOCATIONS[machine][type] <= section.size
         elf.require(fits, "a relocation lies outside its section")
+        elf.require(abs(addend) <= _MOST_BYTES, "a relocation reaches too far")
+        elf.require(symbol.section != elf.ABSOLUTE, "a relocation has no symbol")
         elf.require(symbol.name or symbol.section != elf.UNDEFINED, "a relocation has no symbol")
     return file.data
 
