@@ -32,6 +32,11 @@ def test_a_product_of_64_bits_is_divided_exactly(device):
     agree(device, ["a * b % 7", "a * b // -7"], a=(int, [-(2**31), -5]), b=FACTORS)
 
 
+def test_a_product_of_64_bits_is_masked_and_shifted_at_run_time(device):
+    texts = ["a * 2654435761 & m", "m & a * b", "a * b >> m % 60 + 1", "(a * b ^ b * 73856093) % (m + 9)"]
+    agree(device, [*texts, "a * a * b * b & m & 0xFF"], a=FACTORS, b=FACTORS, m=(int, [-2, 0, 1023, 2**40]))
+
+
 @pytest.mark.parametrize(("a", "m"), [(2**32, 7), (2**32 - 1, 1)], ids=["product", "quotient"])
 def test_a_division_that_passes_its_bits_raises(device, a, m):
     @pk.kernel

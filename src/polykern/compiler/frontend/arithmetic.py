@@ -94,8 +94,10 @@ def binary(context: Context, op: str, left: Operand, right: Operand) -> Operand:
         )
     if op in ("floordiv", "mod"):
         _require_divisor(context, right)
-        if kind == PYTHON_INT and _is_wide_dividend(context, op, left, right):
-            return _divide_product(context, op, left, right)
+    if kind == PYTHON_INT:
+        for product, other in [(left, right), (right, left)][: 1 + (op == "and")]:
+            if _brings_down_a_product(context, op, product, other):
+                return _bring_down(context, op, product, other)
     if kind.weak:
         result = _on_python_ints(context, op, left, right)
         large_integers.defer(
@@ -234,18 +236,21 @@ def _is_mask(op: str, divisor: int | None) -> bool:
     return op == "mod" and divisor is not None and divisor > 0 and divisor.bit_count() == 1
 
 
-def _is_wide_dividend(context: Context, op: str, left: Operand, right: Operand) -> bool:
+def _brings_down_a_product(context: Context, op: str, left: Operand, right: Operand) -> bool:
+    """A constant mask or shift needs no help: the passes see that it uses only low bits."""
+    known = constant_of(right)
+    shrinks = known is None if op in ("and", "rshift") else op in ("floordiv", "mod")
     deferred = context.as_large.get(left.value) if isinstance(left, Number) else None
-    return bool(deferred and deferred.is_wide) and not _is_mask(op, constant_of(right))
+    return shrinks and bool(deferred and deferred.is_wide) and not _is_mask(op, known)
 
 
-def _divide_product(context: Context, op: str, left: Operand, right: Operand) -> Operand:
-    """In `a * b % m`, the product may reach 2**64 - 1."""
+def _bring_down(context: Context, op: str, left: Operand, right: Operand) -> Operand:
+    """In `a * b % m` or `a * b & mask`, the product may reach 2**64 - 1."""
     assert isinstance(left, Number)
     small, product = large_integers.when_small(context, left.value)
 
     def in_64_bits() -> Operand:
-        result = _on_large_ints(context, op, as_large(context, left), as_large(context, right))
+        result = _on_python_ints(context, op, as_large(context, left), right)
         low = unchecked(context, result, ir.I64)
         return weak(context.checked(low, fits(context, result, ir.I64), TOO_LARGE))
 

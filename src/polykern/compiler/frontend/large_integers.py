@@ -60,15 +60,17 @@ def when_small(context: Context, value: ir.Value, bits: int = 62) -> tuple[ir.Va
         limit = 1 << max(bits, 0)
         holds = builder.and_(builder.compare("ge", value, -limit), builder.compare("le", value, limit))
         return holds if bits >= 0 else ir.FALSE, lambda: value
-    if value.op not in ("exact_add", "exact_mul"):
+    if value.op not in ("exact_add", "exact_mul", "or", "xor"):
         return ir.FALSE, lambda: value
-    shares = [bits - 1] * 2 if value.op == "exact_add" else [bits // 2, bits - bits // 2]
+    shares = [bits // 2, bits - bits // 2] if value.op == "exact_mul" else [bits - 1] * 2
     for side, factor in enumerate(value.args):
         if value.op == "exact_mul" and factor.op == "constant":
             shares[side] = min(factor.data.bit_length(), bits)
             shares[1 - side] = bits - shares[side]
     (first, left), (second, right) = map(partial(when_small, context), value.args, shares)
-    return builder.and_(first, second), lambda: builder.binary(WRAPPING[value.op], left(), right())
+    return builder.and_(first, second), lambda: builder.binary(
+        WRAPPING.get(value.op, value.op), left(), right()
+    )
 
 
 def _result(context: Context, low: ir.Value, negative: ir.Value, fits: ir.Value = ir.TRUE) -> LargeInt:
