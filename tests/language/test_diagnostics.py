@@ -66,7 +66,7 @@ ERRORS = [
     ("x[i] = «x[i, i]»", "too many indices"),
     ("x[i] = «x[bytes]»", "must be an integer"),
     ("x[i] = «i[0]»", "cannot be indexed"),
-    ("«x[:]» = 0", "in a loop"),
+    ("«x[:]» = x[::-1]", "in a loop"),
     ("a = (1, 2)\n«a[0]» = 1", "only arrays"),
     ("«x.flag» = 1", "only names and array elements"),
     ("a = «x + 1»", "index it"),

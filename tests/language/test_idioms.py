@@ -111,3 +111,24 @@ def test_a_row_fills_a_named_tuple(device):
     check(device, kernel, 5, np.zeros(5), np.arange(10.0).reshape(5, 2))
     with pytest.raises(ValueError, match="length 2, not 3"):
         launch(device, pk.kernel(kernel), 5, np.zeros(5), np.zeros((5, 3)))
+
+
+def test_a_number_fills_a_part_of_an_array(device):
+    def kernel(out):
+        i = pk.global_id(0)
+        out[i] = i
+        out[i, 1, i::2] = -0.5
+        out[i, :, :0] = 9
+
+    check(device, kernel, 9, np.zeros((9, 3, 7), np.float32))
+
+
+def test_a_range_contains_integers(device):
+    texts = [
+        "a in range(7)",
+        "a in range(-7, 128, 5)",
+        "a not in range(64, -9, -step)",
+        "a in range(step, 0)",
+    ]
+    for type in int, np.int8, np.uint64:
+        agree(device, texts, a=type, step=(int, [1, 3]))

@@ -6,7 +6,7 @@ import operator
 from functools import reduce
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import complex_numbers, large_integers
+from polykern.compiler.frontend import complex_numbers, large_integers, prelude
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import is_complex
 from polykern.compiler.frontend.numbers import (
@@ -25,6 +25,7 @@ from polykern.compiler.frontend.values import (
     LargeInt,
     Number,
     Operand,
+    Range,
     Tuple,
     describe,
     is_none,
@@ -156,6 +157,10 @@ def _compare_tuples(
 def contains(context: Context, container: Operand, item: Operand) -> ir.Value:
     if own := context.own_method(container, "__contains__", item):
         return truth(context, own)
+    if isinstance(container, Range) and not kind_of(context, item).type.is_float:
+        return truth(
+            context, context.call(prelude.is_in_range, context.call(int, item), *map(weak, container))
+        )
     if not isinstance(container, Tuple):
         context.fail(f"`in` needs a tuple, not {describe(container)}: compare with < and <=, or write a loop")
     matches = (truth(context, compare(context, "eq", item, member)) for member in container.items)

@@ -9,10 +9,19 @@ from typing import Any
 import numpy as np
 
 from polykern.compiler import ir
+from polykern.compiler.frontend import prelude
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import fields_of, part_types
 from polykern.compiler.frontend.merging import choose, in_units
-from polykern.compiler.frontend.numbers import Kind, from_bits, kind_of, parts_of, require_fit, to_bits
+from polykern.compiler.frontend.numbers import (
+    Kind,
+    from_bits,
+    kind_of,
+    kind_or_none,
+    parts_of,
+    require_fit,
+    to_bits,
+)
 from polykern.compiler.frontend.values import NONE, Operand, Tuple, View, describe, is_record
 from polykern.compiler.ir.types import UNSIGNED
 from polykern.compiler.printing import Record
@@ -171,8 +180,17 @@ def read(context: Context, view: View) -> Operand:
 
 def write(context: Context, view: View, operand: Operand) -> None:
     """`view[...] = operand`. All is read before anything is written, since the two may overlap."""
+    if kind_or_none(context, operand) and not _is_short(view):
+        context.call(prelude.fill, view, operand)
+        return
     for place, number in _assignments(context, view, operand):
         _store_number(context, place, number)
+
+
+def _is_short(view: View) -> bool:
+    """Whether the elements are few enough, and known, to be assigned one by one."""
+    is_known = all(length.op == "constant" for length in view.shape)
+    return is_known and math.prod(length.data for length in view.shape) <= _MOST_ASSIGNED
 
 
 def _assignments(context: Context, view: View, operand: Operand) -> list[tuple[View, Operand]]:
@@ -207,8 +225,7 @@ def _for_each_row(context: Context, view: View, operand: Operand) -> Sequence[Op
     if isinstance(operand, Tuple) and is_rows and len(operand.items) > 1:
         return operand.items
     own = operand.shape if isinstance(operand, View) else ()
-    known = all(length.op == "constant" for length in (*view.shape, *own))
-    if not known or len(own) > len(view.shape) or math.prod(n.data for n in view.shape) > _MOST_ASSIGNED:
+    if not _is_short(view) or any(length.op != "constant" for length in own) or len(own) > len(view.shape):
         context.fail(f"cannot assign {describe(operand)} to {describe(view)}: assign each element in a loop")
     count = int(view.shape[0].data)
     if isinstance(operand, Tuple) and is_rows:

@@ -71,6 +71,16 @@ def is_integer(number: Any) -> Any:
     return bool(number % 1 == 0)
 
 
+def fill(view: Any, number: Any) -> None:
+    for position in range(len(view)):
+        view[position] = number
+
+
+def is_in_range(number: Any, start: Any, stop: Any, step: Any) -> Any:
+    is_between = start <= number < stop if step > 0 else stop < number <= start
+    return is_between and number % step == start % step
+
+
 def sum_of(row: Any, total: Any) -> Any:
     for item in row:
         total = total + item
