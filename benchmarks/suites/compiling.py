@@ -31,6 +31,21 @@ def launch(x, y):
     kernel_{salt}.launch(x.size, x, y)
 """
 
+BUNDLED = """
+import polykern as pk
+
+kernels = pk.load_bundle({path!r})
+
+def launch(x, y):
+    kernels.kernel_{{salt}}.launch(x.size, x, y)
+"""
+
+EXAMPLE = """
+import numpy as np
+
+kernel_2.example(1024, np.empty(1024, np.float32), np.empty(1024, np.float32))
+"""
+
 NUMBA = """
 import numba
 import numpy as np
@@ -115,6 +130,16 @@ def _first_result(template: str, warm: bool, library: Library) -> Measure:
     return measure
 
 
+def _first_bundled_result(library: Library) -> Measure:
+    """The cache holds polykern's own routines, as it does for the rival, and no kernel."""
+    source = _write(POLYKERN.format(salt=2) + EXAMPLE)
+    path = f"{source}.pkb"
+    subprocess.run(
+        [sys.executable, "-m", "polykern", "build", source, "-o", path], check=True, capture_output=True
+    )
+    return _first_result(BUNDLED.format(path=path), True, library)
+
+
 def rows(device: str, scale: str) -> list[Row]:
     own, rival, template = {"cpu": ("polykern", "taichi", TAICHI), "cuda": ("polykern:cuda", "cupy", CUPY)}[
         device
@@ -132,7 +157,11 @@ def startup(scale: str) -> list[Row]:
         ("numba", "numba", NUMBA.replace("PARALLEL", "True")),
         ("numba serial", "numba", NUMBA.replace("PARALLEL", "False")),
     ]
-    return [
+    bundled = [
+        Contender("polykern", "polykern", _first_bundled_result),
+        Contender("warm cache", "polykern", partial(_first_result, POLYKERN, True)),
+    ]
+    cached = [
         Row(
             "first_result",
             "warm cache" if warm else "cold cache",
@@ -140,5 +169,6 @@ def startup(scale: str) -> list[Row]:
             [faster(2, "numba")],
         )
         for warm in (False, True)
-        if scale != "small"
     ]
+    bundle = Row("first_result", "bundle", bundled, [faster(1, "warm cache")])
+    return [] if scale == "small" else [*cached, bundle]

@@ -1,5 +1,6 @@
 """What is built, for which devices, and what is refused."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from bundles import shipped
@@ -71,6 +72,10 @@ def with_function(x: NDArray[np.int32], function: pk.Const = untyped):
     function(x)
 
 
+def foreign(x: NDArray[np.float32 | ml_dtypes.float8_e5m2]):
+    pass
+
+
 def mistaken(x: NDArray[np.int32]):
     i, j = pk.global_id()
     x[i, j] = [1]
@@ -84,6 +89,7 @@ def mistaken(x: NDArray[np.int32]):
         (printing, r"cannot be bundled, since it calls print"),
         (stopping, r"cannot be bundled, since it calls breakpoint"),
         (with_function, r"cannot be bundled with the constant or default <function untyped"),
+        (foreign, r"cannot be bundled with float8_e5m2"),
         (mistaken, r"(?s)list.*x\[i, j\] = \[1\]"),
     ],
 )
@@ -102,5 +108,8 @@ def test_wrong_arguments_are_refused(tmp_path):
         pk.build_bundle(np, tmp_path / "k.pkb")
     with pytest.raises(pk.ArgumentValueError, match="unknown target 'z80'"):
         pk.build_bundle(shipped, tmp_path / "k.pkb", ["z80"])
+    (listed := pk.kernel(untyped)).example(1, [0])
+    with pytest.raises(pk.ArgumentTypeError, match="in an example of kernel untyped: argument 'x' is list"):
+        pk.build_bundle({"listed": listed}, tmp_path / "k.pkb")
     with pytest.raises(pk.ArgumentTypeError, match="takes a path"):
         pk.load_bundle(3)

@@ -52,6 +52,7 @@ def test_devices_lists_those_present_and_why_others_are_not(run, monkeypatch):
     assert [(d["device"], d["type"], d["name"]) for d in listed["devices"]] == [
         ("native_cpu:0", "CPU", pk.device("cpu").name)
     ]
+    assert "FLOAT64" in listed["devices"][0]["features"]
     assert listed["absent"]["cuda"] == "excluded by ONEAPI_DEVICE_SELECTOR=native_cpu:*"
     code, out, _ = run("devices", "gpu")
     assert code == 1 and "cuda: excluded by" in out

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from enum import Enum
+from enum import Enum, Flag
 from typing import Annotated, Any
 
 import typer
@@ -46,6 +46,6 @@ def command(
 def _plain(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return {name: _plain(field) for name, field in value._asdict().items()}
-    if isinstance(value, frozenset | set):
-        return sorted(map(_plain, value))
+    if isinstance(value, Flag):
+        return [member.name for member in value]
     return value.name if isinstance(value, Enum) else value

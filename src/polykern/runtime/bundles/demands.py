@@ -16,12 +16,15 @@ from typing import Any
 import numpy as np
 
 from polykern.compiler.signature import named_dtype
+from polykern.errors import BundleError
 from polykern.language.intrinsics import Const
 from polykern.runtime.array import Array
 from polykern.runtime.parameters import array_demands, resolved
 from polykern.spec import MAX_ARRAY_DIMENSIONS
 
-CLASSES = {cls.__name__: cls for cls in (bool, int, float, complex, tuple, bytes, bytearray, memoryview)}
+CLASSES: dict[str, type] = {
+    cls.__name__: cls for cls in (bool, int, float, complex, tuple, bytes, bytearray, memoryview)
+}
 
 
 def store(annotation: Any, scope: dict[str, Any]) -> list[Any]:
@@ -38,14 +41,20 @@ def store(annotation: Any, scope: dict[str, Any]) -> list[Any]:
         return ["any"] if ["any"] in members else ["union", members]
     if cls is Array or cls is np.ndarray:
         elements, ndim = array_demands(cls, parts)
-        return ["array", [element.__name__ for element in elements], ndim]
+        return ["array", list(map(_scalar_name, elements)), ndim]
     if cls is tuple and parts:
         return ["tuple", [store(part, scope) for part in parts if part is not ...], ... in parts]
     if issubclass(cls, np.generic):
-        return ["numpy", cls.__name__]
+        return ["numpy", _scalar_name(cls)]
     if hasattr(cls, "__dlpack__"):
         return ["array", [], None]
     return ["class", next(name for name, base in CLASSES.items() if issubclass(cls, base))]
+
+
+def _scalar_name(cls: type) -> str:
+    if cls.__name__ != "bfloat16" and vars(np).get(cls.__name__) is not cls:
+        raise BundleError(f"a kernel cannot be bundled with {cls.__name__} in an annotation: NumPy lacks it")
+    return cls.__name__
 
 
 def scalar_type(name: str) -> Any:

@@ -11,7 +11,13 @@ import numpy as np
 
 from polykern.compiler.ir.serial_format import flattened
 from polykern.compiler.signature import ArrayType, ArrayWords, Signature
-from polykern.errors import ArgumentValueError, BundleError, CompileError
+from polykern.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    BundleError,
+    CompileError,
+    IntegerOverflowError,
+)
 from polykern.runtime.arguments import checked_global_size, checked_local_size
 from polykern.runtime.bundles import demands
 from polykern.runtime.bundles.values import DTYPES
@@ -52,7 +58,10 @@ def stored_annotations(kernel: Kernel) -> list[tuple[str, Any]]:
 
 def examples_of(kernel: Kernel) -> list[Example]:
     if kernel._examples:
-        return [_example(kernel, *given, is_real=True) for given in kernel._examples]
+        try:
+            return [_example(kernel, *given, is_real=True) for given in kernel._examples]
+        except (ArgumentTypeError, ArgumentValueError, IntegerOverflowError) as error:
+            raise type(error)(f"in an example of kernel {kernel.__name__}: {error}") from None
     parameters, defaults = stored_annotations(kernel), kernel._dispatcher._defaults
     choices = [_allowed(annotation) for _, annotation in parameters]
     for position, default in enumerate(defaults, len(parameters) - len(defaults)):
