@@ -200,6 +200,24 @@ def test_a_callback_that_would_wait_for_itself_raises(any_device):
         any_device.wait()
 
 
+def test_a_native_command_that_would_wait_for_a_callback_raises(async_device):
+    queue = async_device.queue()
+    with held_up(queue), pytest.raises(pk.Error, match="native command cannot wait"):
+        async_device.default_queue.native_command(lambda _: queue.wait())
+
+
+def test_printing_on_a_queue(any_device, capsys):
+    @pk.kernel
+    def show(x):
+        print(x[pk.global_id(0)])
+
+    queue, x = any_device.queue(), full(any_device, 0)
+    queue.call(time.sleep, 0.01)
+    increment.launch(64, x, queue=queue)
+    show.launch(1, x, queue=queue)
+    assert capsys.readouterr().out == "1\n"
+
+
 def test_a_callback_may_queue_work(any_device):
     queue, x, y = any_device.queue(), full(any_device, 0), np.zeros(64, np.int32)
     queue.call(lambda: (increment.launch(64, x, queue=queue), increment.launch(64, y)))

@@ -50,6 +50,20 @@ def test_a_repeated_selector_is_read_again(fake, monkeypatch):
     assert pk.empty(1, device="fake").device.index == 1
 
 
+def test_repeated_copies_stay_in_order(async_device):
+    queue, other = async_device.queue(), async_device.queue()
+    x, y, z = (
+        pk.zeros(8, np.int32, device=async_device, memory=kind) for kind in ("host", "device", "device")
+    )
+    for value in range(1, 4):
+        increment.launch(8, x, queue=queue)
+        pk.copy(y[:4], x[4:], queue=queue)
+        pk.copy(y[:3:-1], x[3::-1], queue=queue)
+        pk.copy(z, y, queue=other)
+        pk.copy(y[:0], x[:0], queue=queue)
+        assert z.numpy().tolist() == [value] * 8
+
+
 def test_prefetching_changes_no_value(any_device):
     queue, x = any_device.queue(), pk.zeros(4096, np.int32, device=any_device, memory="shared")
     x.prefetch(queue=queue)

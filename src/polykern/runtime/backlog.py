@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Literal
 
 from polykern.errors import Error
@@ -27,9 +27,20 @@ _POLL_SECONDS = 0.05
 
 class _Thread(threading.local):
     backlog: Backlog | None = None
+    in_native_command = False
 
 
 _thread = _Thread()
+
+
+@contextmanager
+def native_command() -> Iterator[None]:
+    """Around the user's code that runs under a device's lock, which backlogs need."""
+    before, _thread.in_native_command = _thread.in_native_command, True
+    try:
+        yield
+    finally:
+        _thread.in_native_command = before
 
 
 class Step:
@@ -61,6 +72,8 @@ class Step:
 
     def block(self) -> None:
         own = _thread.backlog
+        if _thread.in_native_command and not self.done:
+            raise Error("a native command cannot wait for a callback: name its arrays in reads= and writes=")
         try:
             while not self.done:
                 if own:

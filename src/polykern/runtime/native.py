@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError, Error
 from polykern.interop import dlpack
-from polykern.runtime import creation, ordering
+from polykern.runtime import backlog, creation, ordering
 from polykern.runtime.array import Array
 from polykern.runtime.layout import contiguous, integers, strided
 from polykern.runtime.queues import Queue, stream_of
@@ -129,7 +129,7 @@ def command(
 
     def run() -> None:
         try:
-            with stream.context.current():
+            with stream.context.current(), backlog.native_command():
                 results.append(function(stream.handle))
         except BaseException as error:  # It may have queued work first, which must be followed all the same.
             errors.append(error)

@@ -86,6 +86,18 @@ def enqueue(
     return crossed or bool(others) or stream.threaded or any(view.tensor is None for view in foreign)
 
 
+def run_if_in_order(stream: Stream, read: Block, written: Block, command: Callable[[], None]) -> bool:
+    """Queue a command if that takes no ordering, as the native launcher does. Gives whether it did."""
+    with stream.opened.streams.lock:
+        in_order = written.writer is stream and len(written.users) == 1 and stream in read.users
+        if not in_order or stream.backlog or stream.transient:
+            return False
+        stream.raise_fault()
+        command()
+        written.written_by = stream.launches
+    return True
+
+
 def enqueue_callback(stream: Stream, written: Sequence[View], function: Callable[[], object]) -> None:
     """Have the host call a function once the stream's earlier work is done, and before its later work."""
     blocks = {view.block: True for view in written if view.block}

@@ -64,8 +64,12 @@ class Claim:
     pool: Pool
 
     def __del__(self) -> None:
-        if not self.pool.opened.abandoned:
-            self.pool.give_back(self.block)
+        try:
+            pool, block = self.pool, self.block
+        except AttributeError:  # Ctrl-C came before they were set.
+            return
+        if not pool.opened.abandoned:
+            pool.give_back(block)
 
 
 class Loan:

@@ -127,6 +127,7 @@ class Stream:
 
     def __del__(self) -> None:
         if self.owned and not self.opened.abandoned:
+            self.tail = None  # Work may have followed it.
             self.opened.streams.dropped.append(self)
 
     @property

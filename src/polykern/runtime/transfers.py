@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from polykern.adapters.interface import Place
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.interop import pytorch
 from polykern.language.intrinsics import global_id
@@ -46,12 +47,13 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
         raise ArgumentTypeError(f"cannot copy {source.layout.dtype} into {target.layout.dtype}")
     if target.layout.shape != source.layout.shape:
         raise ArgumentValueError(f"cannot copy shape {source.layout.shape} into shape {target.layout.shape}")
+    if _copy_directly(target, source, stream):
+        return
     remote = [(name, view) for name, view in (("dst", target), ("src", source)) if not view.is_on_host]
     if stream and remote and all(view.device is not stream.opened.device for _, view in remote):
         ordering.common_device(remote, stream)
     if stream and stream.threaded and target.device is source.device is stream.opened.device:
-        into, values = target.numpy(), source.numpy()
-        ordering.enqueue(stream, [source], [target], lambda: np.copyto(into, values))
+        ordering.enqueue(stream, [source], [target], partial(_copy_on_host, target, source))
         return
     ordering.settle_on_host(source, writes=False)
     ordering.settle_on_host(target, writes=True)
@@ -59,8 +61,7 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
         if stream:
             stream.wait()
         pytorch.mark_written([target.tensor] if target.tensor is not None else [])
-        with observed("host_copy", None, nbytes=target.layout.nbytes):
-            np.copyto(target.numpy(), source.numpy())
+        _copy_on_host(target, source)
     elif len(remote) == 2 and target.device is not source.device:
         own = {stream.opened.device: stream} if stream else {}
         assert target.device and source.device
@@ -72,6 +73,25 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
         _copy_on(ordering.choose_stream(remote, stream), target, source)
 
 
+def _copy_directly(target: View, source: View, stream: Stream | None) -> bool:
+    """A short way for a repeated copy: of dense arrays on one device, last used on its stream."""
+    written, read, layout = target.block, source.block, target.layout
+    if not written or not read or written.opened.is_host or read.opened is not written.opened:
+        return False
+    if (
+        not layout.size
+        or layout.strides != source.layout.strides
+        or not layout.is_dense
+        or target.overlaps(source)
+    ):
+        return False
+    chosen, low = stream or written.opened.streams.default, layout.low
+    places = Place(written.memory, target.offset + low), Place(read.memory, source.offset + low)
+    return ordering.run_if_in_order(
+        chosen, read, written, lambda: chosen.context.copy(chosen.handle, *places, layout.high - low)
+    )
+
+
 def on_host(view: View, stream: Stream | None) -> View:
     """The array itself if it is on the host, else a copy of it there."""
     if view.is_on_host:
@@ -80,6 +100,11 @@ def on_host(view: View, stream: Stream | None) -> View:
     result = host_view(np.empty(view.layout.shape, view.layout.dtype))
     copy(result, view, stream)
     return result
+
+
+def _copy_on_host(target: View, source: View) -> None:
+    with observed("host_copy", None, nbytes=target.layout.nbytes):
+        np.copyto(target.numpy(), source.numpy())
 
 
 def _copy_on(stream: Stream, target: View, source: View) -> None:
