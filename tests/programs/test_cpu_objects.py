@@ -188,6 +188,8 @@ def test_other_misuse(program):
         ((out, 1, 1, record, 0, None, -1), OverflowError, "does not fit"),
         ((out, 1, 1, b"short", 0, None, 0), ValueError, "has 5 bytes"),
         ((out, 1, 1, record, 1 << 30, None, 0), ValueError, "the limit is 1048576"),
+        ((out, 1, 1, ([0] * 15, 1.5), 0, None, 0), TypeError, "last must be int64"),
+        ((out, 1, 1, ([0], 1), 0, None, 0), TypeError, "head must be a sequence of 15"),
         ((out,), TypeError, "takes 7 arguments"),
     ]:
         with pytest.raises(error, match=message):

@@ -128,6 +128,12 @@ def test_local_memory_structures_and_variables(driver, program):
         program.variable("other", np.int32)
 
 
+def test_a_variable_in_a_namespace(stand_in_gpu):
+    text = "namespace solver { __device__ float table[6]; }"
+    program = pk.Program.from_source(text, stand_in_gpu, names=["&solver::table"])
+    assert program.variable("&solver::table", np.float32, (2, 3)).shape == (2, 3)
+
+
 def test_ptx_tells_floats_and_alignments(stand_in_gpu):
     program = pk.Program.from_binary(ptx("compute_80"), stand_in_gpu)
     with pytest.raises(pk.ArgumentTypeError, match="is a float"):
@@ -185,6 +191,8 @@ def test_failed_builds(stand_in_gpu):
     with pytest.raises(pk.BuildError, match=r'(?s)did not build.*\(2\).*"oops" is undefined') as caught:
         pk.Program.from_source("__global__ void k() {\n oops; }", stand_in_gpu)
     assert "oops" in caught.value.log
+    with pytest.raises(pk.BuildError, match=r"(?s)polykern\[cuda13\].*absent\.h"):
+        pk.Program.from_source("#include <absent.h>", stand_in_gpu)
     with pytest.raises(pk.BuildError, match="--nonsense"):
         pk.Program.from_source("", stand_in_gpu, options=["--nonsense"])
     with pytest.raises(pk.ArgumentValueError, match="builds 'cuda', so not 'opencl'"):
@@ -195,7 +203,7 @@ def test_failed_builds(stand_in_gpu):
 
 
 def test_nvidias_headers_are_found_and_a_newer_gpu_gets_ptx(compiler):
-    text = "#include <cuda_fp16.h>\n#include <cuda/std/cstdint>\n__global__ void k(__half*) {}"
+    text = "#include <cuda_fp16.h>\n#include <cooperative_groups.h>\n__global__ void k(__half*) {}"
     assert b".entry" in compiler.build(Source(text, (), (), Target("ptx", "sm_990"))).data
 
 

@@ -47,6 +47,14 @@ def load(driver_major: int) -> Nvrtc:
     )
 
 
+def _header_folders(own: Path, major: int) -> list[Path]:
+    """NVRTC's own first. A wheel that PyTorch brought lacks some, which a toolkit of its version may have."""
+    roots = sorted(own.parent.glob("cuda_*")) if own.name == "cuda_nvrtc" else [own]  # CUDA 12's lie apart.
+    roots += (root for root in _roots() if any(root.glob(f"lib*/libcudart.so.{major}")))
+    folders = (root / name for root in dict.fromkeys(roots) for name in ("include", "include/cccl"))
+    return [folder for folder in folders if folder.is_dir()]
+
+
 class Nvrtc(Compiler):
     def __init__(self, path: Path) -> None:
         try:
@@ -61,11 +69,7 @@ class Nvrtc(Compiler):
         self._call("nvrtcGetNumSupportedArchs", byref(count))
         self._call("nvrtcGetSupportedArchs", architectures := (c_int * count.value)())
         self._architectures = list(architectures)
-        # Before CUDA 13, each wheel has a folder of its own.
-        root = path.parents[1]
-        roots = sorted(root.parent.glob("cuda_*")) if root.name == "cuda_nvrtc" else [root]
-        folders = (root / name for root in roots for name in ("include", "include/cccl"))
-        self._headers = [folder for folder in folders if folder.is_dir()]
+        self._headers = _header_folders(path.parents[1], major.value)
         files = [(str(file), file.stat().st_ctime_ns) for file in (path, *self._headers)]
         self._version = major.value, minor.value, files
 
@@ -86,7 +90,9 @@ class Nvrtc(Compiler):
             status = self._library.nvrtcCompileProgram(program, len(listed), listed)
             log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
             if status:
-                raise BuildError(f"the CUDA C++ source did not build ({self._reason(status)}):", log)
+                hint = f"; NVIDIA's headers come with pip install 'polykern[cuda{self._version[0]}]'"
+                reason = self._reason(status) + (hint if "open source file" in log else "")
+                raise BuildError(f"the CUDA C++ source did not build ({reason}):", log)
             data = self._output(program, "CUBIN") or self._output(program, "PTX")
             return Built(data, log, {name: self._symbol(program, name) for name in source.names})
         finally:

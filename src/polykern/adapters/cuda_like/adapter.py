@@ -224,7 +224,7 @@ class CudaLikeContext(Context):
         functions, found = (c_void_p * count.value)(), {}
         if count.value:
             self._call(api.listing.list_functions, functions, count.value, program)
-        for function in functions:
+        for function in filter(None, functions):
             name = c_char_p()
             self._call(api.listing.function_name, byref(name), function)
             found[(name.value or b"").decode(errors="replace")] = self._parameter_sizes(function)

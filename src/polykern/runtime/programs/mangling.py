@@ -34,7 +34,7 @@ def declaration_of(symbol: str) -> Declaration:
 
 @cache
 def _demangler() -> tuple[Callable[..., int | None], Callable[..., None]]:
-    library = ctypes.CDLL("libstdc++.so.6")  # LLVM has loaded it.
+    library = ctypes.CDLL("libstdc++.so.6")
     demangle = ctypes.CFUNCTYPE(*[ctypes.c_void_p] * 5)(("__cxa_demangle", library))
     return demangle, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 

@@ -51,7 +51,9 @@ def linkable(file: elf.File, triple: str) -> bytes:
         if type not in _RELOCATIONS[machine] or (
             symbol.section == elf.UNDEFINED and type not in _FAR[machine]
         ):
-            raise BinaryError(f"the object has a relocation of type {type}: compile it with -fPIC")
+            raise BinaryError(
+                f"the object has a relocation of type {type}: compile it with -fPIC, and no -mcmodel"
+            )
         fits = section.type != elf.NO_BYTES and offset + _RELOCATIONS[machine][type] <= section.size
         elf.require(fits, "a relocation lies outside its section")
         elf.require(abs(addend) <= _MOST_BYTES, "a relocation reaches too far")

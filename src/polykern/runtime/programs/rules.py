@@ -54,12 +54,29 @@ def _structure(dtype: np.dtype[Any], value: Any, name: str) -> Any:
             raise ArgumentValueError(f"{name} has {len(value)} bytes, and its structure has {dtype.itemsize}")
         return np.frombuffer(value, dtype)[0]
     if isinstance(value, tuple):
-        value = converted(value, dtype)
+        value = converted(_fields(dtype, value, name), dtype)
     if not isinstance(value, np.void | np.ndarray):
         raise _mismatch(name, f"a record of {dtype}, a tuple or bytes", type(value).__name__)
     if value.dtype != dtype or value.shape:
         raise _mismatch(name, f"one record of {dtype}", f"{value.dtype} with shape {value.shape}")
     return value if isinstance(value, np.void) else value[()]
+
+
+def _fields(dtype: np.dtype[Any], values: tuple[Any, ...], name: str) -> tuple[Any, ...]:
+    """A tuple's items, each converted as an argument of its field's type would be."""
+    fields = dtype.names or ()
+    if len(values) != len(fields) or not fields:
+        raise _mismatch(name, f"a record of {dtype}", f"a tuple of {len(values)}")
+    return tuple(_field(dtype[f], value, f"{name}.{f}") for f, value in zip(fields, values, strict=True))
+
+
+def _field(dtype: np.dtype[Any], value: Any, name: str) -> Any:
+    if not dtype.shape:
+        return (_structure if dtype.type is np.void else _number)(dtype, value, name)
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) != dtype.shape[0]:
+        raise _mismatch(name, f"a sequence of {dtype.shape[0]}", f"{value!r:.40}")
+    inner = np.dtype((dtype.base, dtype.shape[1:]))
+    return [_field(inner, item, f"{name}[{n}]") for n, item in enumerate(value)]
 
 
 def _local_bytes(most: int, value: Any, name: str) -> int:
