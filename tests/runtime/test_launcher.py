@@ -38,20 +38,20 @@ class Spy:
         monkeypatch.setattr(variants, "_UNLOAD_BATCH", 10**9)
         monkeypatch.setattr(cache, "store_variants", lambda *_: None)
         monkeypatch.setattr(build, "build", self.build)
-        monkeypatch.setattr(context, "load", self.load)
-        monkeypatch.setattr(context, "prepare", lambda program: Submitter(program, 0))
+        monkeypatch.setattr(context, "load", lambda image: 0)
+        monkeypatch.setattr(context, "prepare", self.prepare)
 
     def build(self, trace, target, words):
         guard = next(self.guards, ALWAYS)
         return Variant(b"", Plan(ImageFormat.CPU_OBJECT, "", "spied", 1, len(words), guard, (), 1, 1, False))
 
-    def load(self, variant):
+    def prepare(self, program, plan):
         def submit(state, queue, words):
-            self.submitted.append((ctypes.c_int64 * variant.plan.words).from_address(words)[Word.TAG :])
+            self.submitted.append((ctypes.c_int64 * plan.words).from_address(words)[Word.TAG :])
             return 0
 
         self.callbacks.append(Submit(submit))
-        return ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value
+        return Submitter(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value, 0)
 
     def outcome(self, launch, *args, **keywords):
         """The program's number and the words, or the error."""
