@@ -29,6 +29,8 @@ os.register_at_fork(after_in_child=_requests.clear)
 def device_of(device: Device | str | None) -> Device:
     if isinstance(device, Device):
         return device
+    if isinstance(device, str):
+        return devices.selected(device)
     return devices.host_device() if device is None else devices.device(device)
 
 
@@ -63,6 +65,8 @@ def empty(
     memory: str = "device",
 ) -> Array[Any]:
     """An array whose values are unspecified. With no `device` it is on the CPU."""
+    if isinstance(device, str):
+        device = devices.selected(device)
     try:
         pool, layout, checked = _requests[shape, dtype, device, memory]
     except (KeyError, TypeError):
@@ -71,8 +75,6 @@ def empty(
     if checked is None or not (
         shape is checked or type(shape) is int or (type(shape) is tuple and {*map(type, shape)} == {int})
     ):
-        if isinstance(device, str):  # What it selects can change.
-            return empty(shape, dtype, device=device_of(device), memory=memory)
         layout = contiguous(dtype_of(dtype), shape_of(shape))
         kind = memory_kind(memory)
         pool = device_of(device).open().pools[kind]

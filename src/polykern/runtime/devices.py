@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern import adapters
@@ -217,6 +218,16 @@ def device(selector: str | None = None) -> Device:
         return found
     wanted = "is available" if selector is None else f"matches {selector!r}"
     raise DeviceNotFoundError(f"no device {wanted}" + "".join(f"\n  {n}: {r}" for n, r in reasons.items()))
+
+
+@lru_cache(maxsize=64)
+def _remembered(selector: str, setting: str | None, *backends: str) -> Device:
+    return device(selector)
+
+
+def selected(selector: str) -> Device:
+    """`device(selector)` for what is called often. The answer holds while all that it depends on does."""
+    return _remembered(selector, os.environ.get(_FILTER), *adapters.BACKENDS)
 
 
 _host: list[Device] = []
