@@ -10,7 +10,7 @@ from polykern.runtime.layout import strided
 
 MEMORY_BYTES = 64 << 20
 
-FakeAdapter = partial(MockAdapter, MEMORY_BYTES)
+FakeAdapter = partial(MockAdapter, MEMORY_BYTES, dlpack.ROCM)
 
 
 class Foreign:

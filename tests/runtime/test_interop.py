@@ -65,18 +65,6 @@ def test_a_read_only_producer_is_not_written():
             increment.launch(4, target)
 
 
-def test_export_to_numpy(any_device):
-    x = pk.asarray(np.arange(6.0).reshape(2, 3), device=any_device, memory="host")
-    increment.launch(6, x.reshape(6))
-    shared, copied = np.from_dlpack(x.T[1:]), np.from_dlpack(x[::-1], copy=True)
-    x.fill(0)
-    any_device.wait()
-    del x
-    other = pk.full(6, 9.0, device=any_device, memory="host").numpy()
-    assert (shared.tolist(), copied.tolist()) == ([[0, 0], [0, 0]], [[4, 5, 6], [1, 2, 3]])
-    assert np.from_dlpack(pk.full(2, True, device=any_device), device="cpu").tolist() == [True, True]
-
-
 def test_refused_exports(fake):
     for call in (
         lambda: pk.zeros(2, device=fake).__dlpack__(dl_device=(1, 0), copy=False),

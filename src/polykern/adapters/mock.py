@@ -21,7 +21,8 @@ from polykern.errors import DriverError, OutOfMemoryError
 from polykern.spec import DeviceType, Feature, MemoryKind
 
 MEMORY_BYTES = 1 << 30
-_DLPACK_ROCM = 10  # a device type with streams, which no library takes for CUDA's
+_DLPACK_TYPE = 1000  # no real device's, so that neither's arrays are taken for the other's
+_NO_SUCH_QUEUE = 1
 
 Submit = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 Commands = deque[Callable[[], object]]
@@ -82,6 +83,8 @@ class MockContext(Context):
 
         def submit(_: int, queue: int | None, words: int) -> int:
             block = ctypes.create_string_buffer(ctypes.string_at(words, 8 * plan.words))
+            if (queue or 0) not in self.queues:  # ctypes would swallow an exception
+                return _NO_SUCH_QUEUE
             if not self.status:
                 self.put(queue or 0, lambda: run(block))
             return self.status
@@ -138,7 +141,8 @@ class MockContext(Context):
 
 
 class MockAdapter(Adapter):
-    def __init__(self, memory_bytes: int = MEMORY_BYTES) -> None:
+    def __init__(self, memory_bytes: int = MEMORY_BYTES, dlpack_type: int = _DLPACK_TYPE) -> None:
+        self.dlpack_type = dlpack_type
         self.memory_bytes = memory_bytes
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -149,7 +153,7 @@ class MockAdapter(Adapter):
             memory_bytes=self.memory_bytes,
             max_local_shape=(64, 1024, 1024),
             is_host=False,
-            dlpack_type=_DLPACK_ROCM,
+            dlpack_type=self.dlpack_type,
             features=~Feature(0),
         )
         return [info, info]

@@ -11,6 +11,8 @@ from polykern.errors import Error, InternalError
 
 COMMANDS = (
     "devices",
+    "conform",
+    "trace",
     "explain",
     "build",
     "inspect",

@@ -237,6 +237,10 @@ class Array(Generic[Scalar]):
             view = host_view(self.numpy() if copy or not reachable else self.__array__())
         else:
             view = (self.copy() if copy else self)._polykern_view()
+            if place[0] not in dlpack.DEFAULT_STREAMS:  # The consumer has no way to name its queue.
+                assert view.block
+                ordering.settle(view.block)
+                stream = -1
             ordering.lend(view, None if stream == -1 else dlpack.stream_handle(place[0], stream))
         copied = bool(copy) or not reachable
         return dlpack.export(view.layout, view.address, view.writable, view.owner, place, max_version, copied)

@@ -15,7 +15,8 @@ from polykern.runtime.layers.leaks import Leaks
 from polykern.runtime.layers.log import Log
 from polykern.runtime.layers.profiling import Profile
 from polykern.runtime.layers.stack import Layer
-from polykern.runtime.layers.tracing import Nvtx, Trace
+from polykern.runtime.layers.timing import Span
+from polykern.runtime.layers.tracing import DEFAULT_PATH, Nvtx, Trace
 from polykern.runtime.locks import SETUP
 
 _NAME = "POLYKERN_LAYERS"
@@ -30,10 +31,20 @@ class _Mock(Layer):
         adapters.BY_NAME_ONLY.discard("mock")
 
 
-class _Trace(Trace):
+class SummarizedTrace(Trace):
+    """For a whole process: at its end it prints a profile's table, and where the timeline is."""
+
+    def __init__(self, path: str | os.PathLike[str] = DEFAULT_PATH) -> None:
+        super().__init__(path)
+        self._profile = Profile()
+
+    def add(self, span: Span) -> None:
+        super().add(span)
+        self._profile.add(span)
+
     def finish(self) -> None:
         super().finish()
-        print(f"polykern: the trace is in {text.printable(self.path)}", file=sys.stderr)
+        print(f"{self._profile}\npolykern: the trace is in {text.printable(self.path)}", file=sys.stderr)
 
 
 class _Profile(Profile):
@@ -47,7 +58,7 @@ def _log(path: str | None = None) -> Log:
 
 
 _LAYERS: dict[str, Callable[..., Layer]] = {
-    "trace": _Trace,
+    "trace": SummarizedTrace,
     "profile": partial(_Profile, show=False),
     "leaks": Leaks,
     "log": _log,

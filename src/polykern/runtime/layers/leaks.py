@@ -5,13 +5,13 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
-from polykern.errors import Error
 from polykern.runtime import streams
 from polykern.runtime.layers import text
 from polykern.runtime.layers.stack import Call, Layer
+from polykern.runtime.queues import Queue
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import OpenDevice
@@ -45,11 +45,9 @@ class Leaks(Layer):
     def __init__(self, *, show: bool = True) -> None:
         self.leaks: list[Leak] = []  # once it is off; the largest first
         self._show = show
-        self._devices: list[OpenDevice] = []
         self._alive: dict[tuple[OpenDevice | None, str, int], Leak] = {}
 
     def attach(self, opened: OpenDevice) -> None:
-        self._devices.append(opened)
         for pool in opened.pools.values():
             _usual_limits.setdefault(pool, (pool.limit, set()))[1].add(self)
             pool.limit = 0
@@ -66,21 +64,16 @@ class Leaks(Layer):
             leak = Leak(kind, str(call.device), *text.user_site(), 1, call.arguments.get("nbytes", 0))
             self._alive[call.opened, what, getattr(call.result, "handle", call.result)] = leak
 
-    def stop(self) -> None:
-        """First let go of all that only garbage or finished work holds."""
-        try:
-            gc.collect()
-            for opened in self._devices:
-                if not opened.abandoned:
-                    with suppress(Error):
-                        opened.streams.release_finished()
-                    for stream in opened.streams.dropped:
-                        self._alive.pop((opened, "queue", stream.handle), None)
-        finally:
-            super().stop()
+    def settle(self, opened: OpenDevice) -> None:
+        """Let go of all that only queued work or garbage holds, and of queues that only the runtime does."""
+        for stream in opened.streams.all():
+            stream.drain()
+        gc.collect()
+        held = {queue._stream for queue in gc.get_objects() if type(queue) is Queue}
+        for stream in set(opened.streams.all()) - held:
+            self._alive.pop((opened, "queue", stream.handle), None)
 
     def finish(self) -> None:
-        self._devices.clear()
         for pool, (limit, layers) in list(_usual_limits.items()):
             layers.discard(self)
             if not layers:

@@ -30,13 +30,13 @@ def _line(call: Call) -> str:
     parts = [call.kernel] if call.kernel else []
     if call.operation == "launch":
         parts.append(f"global_size={text.global_size(call)}")
-    hidden = {"kernel", "plan", "variant", "words"}
+    hidden = {"kernel", "plan", "image", "words"}
     parts += (f"{name}={_shown(value)}" for name, value in call.arguments.items() if name not in hidden)
     return f"{call.device or 'host'} {call.operation}({', '.join(parts)})"
 
 
 class Log(Layer):
-    """Writes a line as each operation ends, with its arguments and its result or error; by default to stderr."""
+    """Writes a line as each operation ends, with its arguments and its outcome; by default to stderr."""
 
     def __init__(self, file: TextIO | None = None) -> None:
         self._file = file

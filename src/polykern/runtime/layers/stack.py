@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from polykern.adapters.interface import Context
-from polykern.errors import ArgumentValueError
+from polykern.errors import ArgumentValueError, Error
 from polykern.runtime import devices, launcher
 from polykern.runtime.locks import SETUP
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import Device, OpenDevice
 
-_PURE = {"word", "error", "current", "interrupt"}  # They ask nothing of the device.
+_PURE = {"word", "error", "current", "interrupt", "languages"}  # They ask nothing of the device.
 _METHODS = {
     name: tuple(inspect.signature(method).parameters)[1:]
     for name, method in vars(Context).items()
@@ -44,9 +45,8 @@ class Call:
     @property
     def kernel(self) -> str | None:
         """The name of the kernel that is being read, compiled, loaded or launched."""
-        arguments = self.arguments
-        plan = arguments["variant"].plan if "variant" in arguments else arguments.get("plan")
-        name: str | None = plan.kernel_name if plan else arguments.get("kernel")
+        image, plan = self.arguments.get("image"), self.arguments.get("plan")
+        name: str | None = image.name if image else plan.kernel_name if plan else self.arguments.get("kernel")
         return name
 
 
@@ -77,12 +77,23 @@ class Layer:
             update()
         return self
 
+    def settle(self, opened: OpenDevice) -> None:
+        """Called for each device just before the layer goes off. It lets held-back work reach the adapter."""
+        for stream in opened.streams.all():
+            stream.flush()
+
     def stop(self) -> None:
-        with SETUP:
-            if _layers.pop(self, None) is None:
-                return
-            update()
-        self.finish()
+        try:
+            for opened in () if is_interrupted() else list(_layers.get(self, ())):
+                if not opened.abandoned:
+                    with suppress(Error):  # It is raised by the next wait.
+                        self.settle(opened)
+        finally:
+            with SETUP:
+                was_on = _layers.pop(self, None) is not None
+                update()
+            if was_on:
+                self.finish()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -93,6 +104,12 @@ class Layer:
 
 _layers: dict[Layer, set[OpenDevice]] = {}  # with the devices that each has been attached to
 _seeing: dict[str, list[Layer]] = {}  # by operation, the outermost first
+
+
+def is_interrupted() -> bool:
+    """Whether Ctrl-C is ending the block or the program. Nothing then waits for work that may be endless."""
+    ending = sys.exception() or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+    return isinstance(ending, KeyboardInterrupt)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from polykern.runtime.layers.stack import Call
 
 _PACKAGE = os.path.dirname(polykern.__file__) + os.sep
+_PLUMBING = ("contextlib", "threading")
 
 
 def printable(name: str) -> str:
@@ -45,7 +46,7 @@ def user_site() -> tuple[str, int]:
     """The file and line that called into polykern."""
     for frame in frames():
         file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE) and frame.f_globals.get("__name__") != "contextlib":
+        if not file.startswith(_PACKAGE) and frame.f_globals.get("__name__") not in _PLUMBING:
             return file, frame.f_lineno
     return "polykern", 0
 

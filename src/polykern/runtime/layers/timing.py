@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.errors import Error
 from polykern.runtime.layers import text
-from polykern.runtime.layers.stack import OPERATIONS, Call, Layer, bare
+from polykern.runtime.layers.stack import OPERATIONS, Call, Layer, bare, is_interrupted
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import OpenDevice
@@ -122,23 +122,38 @@ class Timing(Layer):
 
     def __init__(self) -> None:
         self._clocks: dict[OpenDevice, _Clock] = {}
-        self._lock = threading.RLock()
+        self._ended: deque[Span] = deque()
+        self._adding = threading.Lock()
 
     def add(self, span: Span) -> None:
         """Called for one span at a time."""
 
     def _deliver(self, span: Span) -> None:
-        with self._lock:
-            self.add(span)
+        """It never waits: a finalizer that interrupts `add` may itself be waiting for this thread."""
+        self._ended.append(span)
+        while self._ended and self._adding.acquire(blocking=False):
+            try:
+                self._add_ended()
+            finally:
+                self._adding.release()
+
+    def _add_ended(self) -> None:
+        while self._ended:
+            self.add(self._ended.popleft())
 
     def around(self, call: Call) -> Any:
         span = _describe(call)
-        if call.operation not in _QUEUED or not call.opened or call.opened.is_host:
+        if call.operation not in _QUEUED or not call.opened:
             return self._on_host(span)
+        queue = call.arguments["queue"]
+        if call.opened.is_host:  # The calling thread does the work of its default queue.
+            return self._on_host(
+                span._replace(queue=queue if queue != call.opened.streams.default.handle else None)
+            )
         if _is_capturing():
             return self._on_host(span._replace(kind="call", name=f"capture {span.name}"))
         clock = self._clocks.get(call.opened) or self._clocks.setdefault(call.opened, _Clock(call.opened))
-        return self._on_device(span._replace(queue=call.arguments["queue"]), clock)
+        return self._on_device(span._replace(queue=queue), clock)
 
     @contextmanager
     def _on_host(self, span: Span) -> Iterator[None]:
@@ -167,9 +182,11 @@ class Timing(Layer):
                 self._deliver(span)
 
     def finish(self) -> None:
-        """Wait for the work that was seen, unless the user has already interrupted a wait for it."""
-        interrupted = isinstance(sys.exception() or getattr(sys, "last_value", None), KeyboardInterrupt)
-        while self._clocks:
-            opened, clock = self._clocks.popitem()
-            if not opened.abandoned:
-                self._collect(clock, _MOST_PENDING if interrupted else 0)
+        try:
+            while self._clocks:
+                opened, clock = self._clocks.popitem()
+                if not opened.abandoned:
+                    self._collect(clock, _MOST_PENDING if is_interrupted() else 0)
+        finally:
+            with self._adding:
+                self._add_ended()

@@ -120,7 +120,7 @@ class Trace(Timing):
         try:
             super().finish()
         finally:
-            with self._lock:
+            with self._adding:
                 assert self._file
                 self._batch.append("\n]\n")
                 self._write()
