@@ -7,18 +7,26 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import random
+import signal
 import sys
 import tempfile
 import time
+import traceback
 import zlib
 from pathlib import Path
 
 import polykern as pk
+from tests.fuzz import emulation
 from tests.fuzz.search import Trial
 
+_ORACLE_SECONDS = 10
 _HANG_SECONDS = 60
 _MOST_CRASHES = 5
 _FORK = multiprocessing.get_context("fork")  # only the workers open a driver
+
+
+class _SlowOracle(BaseException):
+    """CPython takes too long over a kernel, which is then left out and not counted."""
 
 
 class Run:
@@ -44,16 +52,27 @@ class Run:
             yield self.options.seed + number
 
     def work(self):
+        def give_up_if_in_oracle(_, frame):
+            if any(caller.f_globals is vars(emulation) for caller, _ in traceback.walk_stack(frame)):
+                raise _SlowOracle
+
         def before(case):
             note.write_text(f"# seed {seed}\n{case.script(device)}", encoding="utf-8")
             faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True, file=sys.__stderr__)
 
         faulthandler.enable(sys.__stderr__)
+        signal.signal(signal.SIGALRM, give_up_if_in_oracle)
         gc.freeze()
         gc.set_threshold(50_000)
         device, note = pk.device(self.options.device), self.folder / f"{os.getpid()}.py"
         for seed in self.seeds():
-            trial = Trial(device, seed, before)
+            signal.setitimer(signal.ITIMER_REAL, _ORACLE_SECONDS, 0.1)
+            try:
+                trial = Trial(device, seed, before)
+            except _SlowOracle:
+                continue
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
             with self.lock:
                 self.kernels.value += bool(trial.outcomes or trial.error)
                 self.launches.value += len(trial.outcomes)

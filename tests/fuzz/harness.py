@@ -92,8 +92,9 @@ def _compare_launch(device, kernel, launch):
         if not (found := re.search(r"work-item \(?([\d, ]+)", str(error))):
             raise
         wanted = faults.get(tuple(map(int, found[1].split(","))), "none")
-        if isinstance(error, ZeroDivisionError) and str(wanted).endswith("with size 0"):
-            wanted = error  # x[k % len(x)], where NumPy's k % 0 gives 0
+        if isinstance(error, ZeroDivisionError) and isinstance(wanted, IndexError):
+            if any(getattr(value, "size", 1) == 0 for value in values.values()):
+                wanted = error  # x[k % len(x)], where NumPy's k % 0 gives 0
         if wanted is not None and not isinstance(error, type(wanted)):
             raise Difference(f"wrong fault: {error!r}, where Python has {wanted!r}\nin {launch}") from None
         for array in (

@@ -256,3 +256,21 @@ def test_a_count_made_ahead_of_a_divergent_continue_stays_uniform(device):
 
     [x] = run(device, skipping, 16, np.zeros(16, np.int64), 3, local_size=8)
     assert x.tolist() == [8 * (6 - i % 3) for i in range(16)]
+
+
+def test_a_uniform_break_ahead_of_a_divergent_continue(device):
+    @pk.kernel
+    def skipping(x, trips):
+        i = pk.global_id(0)
+        pk.barrier()
+        for _ in range(trips):
+            if pk.group_id(0) % 2 == 0:
+                break
+            if i & 4:
+                x[i] += 10
+                if i % 3:
+                    continue
+            x[i] += 1
+
+    [x] = run(device, skipping, 32, np.zeros(32, np.int64), 2, local_size=16)
+    assert x.tolist() == [0] * 16 + [2 * ((10 if i % 3 else 11) if i & 4 else 1) for i in range(16, 32)]

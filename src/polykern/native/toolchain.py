@@ -42,7 +42,7 @@ def machine(triple: str, processor: str = "", features: str = "", level: int = 2
     return target.create_target_machine(processor, features, level, reloc="pic", codemodel="small")
 
 
-def optimized(module: Module, target: Any, passes: Sequence[str] | int = CLEAN_UP) -> Any:
+def optimized(module: Module | str, target: Any, passes: Sequence[str] | int = CLEAN_UP) -> Any:
     """Parse a module, then run the named passes, or the standard pipeline of this level.
 
     `target.emit_object` and `target.emit_assembly` take the result.

@@ -221,15 +221,18 @@ def defined_in(block: Sequence[Statement]) -> set[Value]:
     return defined
 
 
-def escapes(block: Block) -> bool:
-    """Whether a block has a jump that lands outside it."""
+def exits(block: Block) -> Iterator[Scope]:
+    """The scopes outside a block that it jumps to."""
     inside: set[Scope] = set()
     for statement in walk(block):
         if isinstance(statement, Scope):
             inside.add(statement)
         elif isinstance(statement, Jump) and statement.scope not in inside:
-            return True
-    return False
+            yield statement.scope
+
+
+def escapes(block: Block) -> bool:
+    return any(exits(block))
 
 
 def expectation(condition: Value) -> bool | None:

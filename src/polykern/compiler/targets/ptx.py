@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from typing import Any
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
@@ -14,7 +15,7 @@ from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors, VectorUnit
-from polykern.compiler.targets.ptx_machine import Gpu
+from polykern.compiler.targets.ptx_machine import UNROLL_HINT, Gpu
 from polykern.errors import CompileError
 from polykern.native import toolchain
 from polykern.native.builder import I64, Module, Value
@@ -27,7 +28,7 @@ _UNIT = VectorUnit(128, 64, "", mask_registers=True, is_simulated=True)
 _LONGEST_REPEATED = 300  # instructions; a longer kernel does not wait for memory
 # PTX for an architecture runs on all later ones, and LLVM writes the oldest PTX version that knows it.
 _ARCHITECTURES = (70, 75, 80)
-_FEW_PASSES = ("sroa", "simplify_cfg", "instruction_combine")
+_FEW_PASSES = (*toolchain.CLEAN_UP, "instruction_combine")
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
@@ -38,7 +39,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     _write_entry(machine, lanes)
     llvm = toolchain.machine("nvptx64-nvidia-cuda", _architecture(target))
     is_simple = not (has_loops(kernel.body) or kernel.local_size or kernel.epilogue)
-    optimized = toolchain.optimized(module, llvm, _FEW_PASSES if is_simple else 2)
+    optimized = toolchain.optimized(_unrolled(module, llvm), llvm, _FEW_PASSES if is_simple else 2)
 
     def assembly() -> str:
         return str(llvm.emit_assembly(optimized))
@@ -54,6 +55,14 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
         machine.reserved_bytes,
         notes,
     )
+
+
+def _unrolled(module: Module, llvm: Any) -> str:
+    """Follow the hints to unroll, and drop those that are left: LLVM would print a warning for each."""
+    if UNROLL_HINT not in (text := str(module)):
+        return text
+    unrolled = toolchain.optimized(text, llvm, (*_FEW_PASSES, "loop_rotate", "simplify_cfg", "loop_unroll"))
+    return str(unrolled).replace(UNROLL_HINT, "")
 
 
 def _architecture(target: Target) -> str:

@@ -33,6 +33,7 @@ from polykern.spec import Word
 
 _GLOBAL, _SHARED = 1, 3
 _WIDEST_LOAD = 16  # bytes
+UNROLL_HINT = "llvm.loop.unroll.count"
 _LONGEST_UNROLLED = 64  # instructions
 _APPROXIMATIONS = {"rsqrt": "rsqrt.approx.f", "sqrt": "sqrt.approx.f", "divide": "div.full"}
 
@@ -217,5 +218,5 @@ class Gpu(Machine):
         if has_loops(loop.body) or len(ops) > _LONGEST_UNROLLED or not loads or "barrier" in ops:
             return ""
         count = 8 if len(ops) <= _LONGEST_UNROLLED // 2 and not any(map(self._lanes.varies, loads)) else 4
-        hint = f'distinct !{{{{self}}, !{{!"llvm.loop.unroll.count", i32 {count}}}}}'
+        hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}}}'
         return f", !llvm.loop {self.function.module.metadata(hint)}"

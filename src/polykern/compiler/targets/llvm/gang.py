@@ -10,7 +10,7 @@ from typing import NamedTuple
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.speculation import can_speculate
-from polykern.compiler.ir.nodes import defined_in, escapes, expectation, operands_of
+from polykern.compiler.ir.nodes import defined_in, escapes, exits, expectation, operands_of
 from polykern.compiler.ir.operations import OPERATIONS, Effect
 from polykern.compiler.targets.llvm import operations
 from polykern.compiler.targets.llvm.gang_values import GangValues, Line
@@ -159,7 +159,7 @@ class GangEmitter(GangValues):
             return super().scope(scope, part)
         entering = _Entering(self.vectors.mask, self.vectors.is_full)
         waiting = self._waiting[scope] = _Waiting(
-            self._empty_mask() if escapes([scope]) else None, self._loop_depth
+            self._empty_mask() if any(map(self.lanes.is_masked, exits([scope]))) else None, self._loop_depth
         )
         self.vectors.may_lose_lanes()
         self.declare(scope.results)
