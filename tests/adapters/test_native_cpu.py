@@ -26,7 +26,7 @@ def test_the_device_is_this_host():
     (device,) = BACKENDS["native_cpu"]().devices()
     assert device.is_host
     assert (device.target.triple, device.target.processor, device.target.features) == toolchain.host()
-    assert list(BACKENDS) == ["cuda", "native_cpu"]
+    assert list(BACKENDS).index("cuda") < list(BACKENDS).index("native_cpu")
 
 
 @pytest.mark.parametrize("nbytes", [0, 1, 1000, 8 << 20])

@@ -176,7 +176,7 @@ def test_tensors(spy, python_launches):
 
 
 def test_tuples_sizes_and_keywords(spy, python_launches):
-    x, queue = np.zeros(3), pk.device("cpu").queue()
+    x, queue = np.zeros(3), pk.device("cpu").default_queue
     values = [(1, 2.0), (1, 2), Pair(1, 2), (x, (pk.asarray(x), 1)), (), (1, 2, 3)]
     calls = [((4, value), {}) for value in values] + [((4, 1, 7.5), {}), ((4, 1, x), {}), ((4,), {})]
     sizes = [
