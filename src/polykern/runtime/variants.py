@@ -56,7 +56,7 @@ class Program:
         limit = opened.device.info.local_memory_bytes
         if not opened.is_host and variant.plan.scratch_bytes > limit:
             raise CompileError(
-                f"kernel {variant.plan.kernel_name} needs {variant.plan.scratch_bytes} bytes of local memory, "
+                f"kernel {self.plan.kernel_name} needs {self.plan.scratch_bytes} bytes of local memory, "
                 f"and the limit of {opened.device.name} is {limit}"
             )
         self.number = next(_numbers) % (1 << PROGRAM_BITS)
