@@ -17,7 +17,7 @@ SETTINGS = {"allow_interspersed_args": False}
 
 def command(
     script: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A Python program.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to it.")] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="Passed to it.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="The timeline.")] = Path(
         "polykern-trace.json"
     ),

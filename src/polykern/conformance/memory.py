@@ -10,7 +10,8 @@ import numpy as np
 
 import polykern as pk
 from polykern.conformance.fixtures import MEMORY_KINDS, increment, numbers, other_devices, place
-from polykern.conformance.harness import case, cases_for, equal, expect
+from polykern.conformance.harness import MissingFeatureError, case, cases_for, equal, expect
+from polykern.spec import MemoryKind
 
 _RECORD = np.dtype([("a", np.int16), ("b", np.uint8, 4)])
 
@@ -50,6 +51,8 @@ def a_prefetch_changes_no_value(device: pk.Device) -> None:
 
 @case
 def the_pool_reuses_memory_and_gives_it_back(device: pk.Device) -> None:
+    if not device.open().pools[MemoryKind.DEVICE].limit:
+        raise MissingFeatureError("the pool, which the leaks layer turns off")
     pk.empty(5000, device=device)
     before = device.memory_stats()
     for _ in range(20):
