@@ -99,6 +99,24 @@ def test_rebinding_is_noticed_at_the_next_launch(device, change):
     assert result(device, kernel) == expected[0] != 116
 
 
+def test_a_computed_property_is_traced_again_only_when_it_changes(device, monkeypatch):
+    class Grid:
+        cells = 4.0
+        spacing = property(lambda self: 1 / self.cells)
+
+    grid = Grid()
+
+    @pk.kernel
+    def inverse(out):
+        out[0] = np.float64(1) / np.float64(grid.spacing)
+
+    for grid.cells in 4.0, np.inf, -np.inf:
+        assert result(device, inverse) == grid.cells
+        with monkeypatch.context() as patch:
+            patch.setattr("polykern.compiler.frontend.trace", None)
+            assert result(device, inverse) == grid.cells
+
+
 def test_closure_cells(device):
     def make(scale):
         def helper():

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from polykern.compiler.signature import Options, Signature
 from polykern.errors import Location
 
@@ -18,7 +20,7 @@ ABSENT: Any = object()
 
 
 class Watch(NamedTuple):
-    """A binding that was compiled in. The trace is stale once it no longer holds the very same object."""
+    """A binding that was compiled in. The trace is stale once it holds another object or number."""
 
     holder: object  # a dict (`name` is a key), a closure cell, or any other object (`name` is an attribute)
     name: str
@@ -29,9 +31,20 @@ class Watch(NamedTuple):
             return self.holder.get(self.name, ABSENT) is self.value
         name = "cell_contents" if isinstance(self.holder, CellType) else self.name
         try:
-            return getattr(self.holder, name) is self.value
+            return _is_same(getattr(self.holder, name), self.value)
         except (AttributeError, ValueError):
             return self.value is ABSENT
+
+
+def _is_same(new: object, old: object) -> bool:
+    """A property makes a new object each time. Bits are compared, since 0.0 == -0.0 and NaN != NaN."""
+    if new is old or type(new) is not type(old):
+        return new is old
+    if type(new) is tuple and type(old) is tuple:
+        return len(new) == len(old) and all(map(_is_same, new, old))
+    if type(new) in (float, complex) or isinstance(new, np.number):
+        return np.asarray(new).tobytes() == np.asarray(old).tobytes()
+    return type(new) in (int, str) and new == old
 
 
 class Trace(NamedTuple):

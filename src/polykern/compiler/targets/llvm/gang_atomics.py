@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, repeat
 
 from polykern.compiler import ir
 from polykern.compiler.ir.operations import COMBINING
 from polykern.compiler.targets.llvm import atomics, operations
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide
-from polykern.native.builder import FALSE, I32, Operand, Value, constant
+from polykern.native.builder import FALSE, Operand, Value
 
 Atomic = Callable[[Value, Sequence[Value]], Value]
 """Emits the operation for one work-item, given its offset and operands."""
@@ -18,34 +19,38 @@ def one_by_one(
     vectors: Vectors,
     access: ir.Value,
     atomic: Atomic,
-    readers: Sequence[Callable[[Operand], Value]],
+    arguments: Sequence[Wide | Value],
     *,
     is_cheap: bool,
     is_used: bool,
 ) -> Wide:
-    """`readers` give each operand's lanes. If it `is_cheap`, a loop over them would double its cost."""
+    """If it `is_cheap`, a loop over them would double its cost."""
     f = vectors.f
     type = operations.type_of(access.type)
     results = vectors.allocate(type)
 
-    def run(lane: Operand) -> None:
-        offset, *operands = (read(lane) for read in readers)
+    def run(lane: Operand, offset: Value, *operands: Value) -> None:
         old = atomic(offset, operands)
         if is_used:
             f.store(old, f.offset(results, lane, type))
 
+    def apart(*more: Wide) -> Iterator[tuple[Value, ...]]:
+        columns = [repeat(a) if isinstance(a, Value) else vectors.scalars(a) for a in (*more, *arguments)]
+        return islice(zip(*columns, strict=False), vectors.gang.lanes)
+
     if vectors.unit.is_simulated:
-        for lane, is_running in enumerate(vectors.scalars(vectors.mask)):
+        for lane, (is_running, *own) in enumerate(apart(vectors.mask)):
             with f.if_(is_running):
-                run(constant(I32, lane))
+                run(lane, *own)
     else:
         for is_full in f.if_else(vectors.is_full if is_cheap else FALSE):
             if not is_full:
+                readers = [a if isinstance(a, Value) else vectors.spill(a) for a in arguments]
                 with vectors.each_running_lane() as running:
-                    run(running)
+                    run(running, *(r if isinstance(r, Value) else r(running) for r in readers))
             else:
-                for lane in range(vectors.gang.lanes):
-                    run(lane)
+                for lane, scalars in enumerate(apart()):
+                    run(lane, *scalars)
     # The lanes that are off hold whatever was there, which must at least be a definite value.
     return [f.emit(piece.type, f"freeze {piece}") for piece in vectors.load(results, type)] if is_used else []
 

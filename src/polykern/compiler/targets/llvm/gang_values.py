@@ -5,7 +5,7 @@ Uniform values stay scalars, and an affine one is its first lane and its step. O
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from polykern.compiler.targets.llvm.gang_memory import Addresses, GangMemory
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
-from polykern.native.builder import I1, I64, Operand, Value, constant
+from polykern.native.builder import I1, I64, Value, constant
 
 _LONGEST_LONE_CHAIN = 4  # multiply-adds
 
@@ -180,17 +180,12 @@ class GangValues(Emitter):
             )
         else:
             is_cheap = machine.owns_local_memory and access.data.space == "local"
-            readers = [self._reader(arg) for arg in access.args]
+            given = [self.wide(arg) if self.lanes.varies(arg) else self.scalar(arg) for arg in access.args]
             result = gang_atomics.one_by_one(
-                vectors, access, run, readers, is_cheap=is_cheap, is_used=self.lanes.is_used(access)
+                vectors, access, run, given, is_cheap=is_cheap, is_used=self.lanes.is_used(access)
             )
         if self.lanes.is_used(access):
             self.define(access, result)
-
-    def _reader(self, value: ir.Value) -> Callable[[Operand], Value]:
-        return (
-            self.vectors.spill(self.wide(value)) if self.lanes.varies(value) else lambda _: self.scalar(value)
-        )
 
     def _compute(self, value: ir.Value) -> Wide:
         f, args = self.f, value.args

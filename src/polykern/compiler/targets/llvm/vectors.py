@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from polykern.native.builder import (
     I1,
     I32,
+    I64,
     TRUE,
     Function,
     Operand,
@@ -30,6 +31,9 @@ LLVM could split one long vector itself, but it takes far longer to, and mishand
 
 def each(operation: Callable[..., Value], *operands: Wide) -> Wide:
     return [operation(*pieces) for pieces in zip(*operands, strict=True)]
+
+
+_PURE = "nounwind memory(none) willreturn"
 
 
 class VectorUnit(NamedTuple):
@@ -100,7 +104,17 @@ class Vectors:
         ]
 
     def scalars(self, values: Wide) -> list[Value]:
-        return [self.f.extract(piece, lane) for piece in values for lane in range(self.gang.width)]
+        f, width = self.f, self.gang.width
+        if values[0].type.element != I32 or width % 2 or self.unit.is_simulated:
+            return [f.extract(piece, lane) for piece in values for lane in range(width)]
+        # Two lanes leave the vector at once. The empty assembly keeps LLVM from parting them again.
+        halves = []
+        for piece in values:
+            pairs = f.cast("bitcast", piece, vector(I64, width // 2))
+            for number in range(width // 2):
+                pair = f.emit(I64, f'call i64 asm "", "=r,0"({f.extract(pairs, number)}) {_PURE}')
+                halves += [pair, f.binary("ashr", pair, 32)]
+        return [f.cast("trunc", half, I32) for half in halves]
 
     def store(self, values: Wide, memory: Value) -> None:
         for number, piece in enumerate(values):
@@ -124,8 +138,6 @@ class Vectors:
 
     def _pick(self, scalars: list[Value], lane: Operand) -> Value:
         assert isinstance(lane, Value)
-        if lane.ref.isdigit():
-            return scalars[int(lane.ref)]
         picked = scalars[0]
         for number, scalar in enumerate(scalars[1:], 1):
             picked = self.f.select(self.f.compare("eq", lane, number), scalar, picked)
@@ -145,7 +157,7 @@ class Vectors:
             [f"={self.unit.register_class}"] * len(values) + [str(n) for n in range(len(values))]
         )
         call = f'call {both.text} asm "", "{constraints}"({", ".join(map(str, values))})'
-        tied = f.emit(both, f"{call} nounwind memory(none) willreturn")
+        tied = f.emit(both, f"{call} {_PURE}")
         return [f.member(tied, number, type) for number in range(len(values))]
 
     # The mask
