@@ -57,7 +57,7 @@ def prove_one_too_many(monkeypatch):
 @pytest.mark.parametrize("plant", [overwrite_waiting_lanes, overwrite_earlier_returns, prove_one_too_many])
 def test_a_planted_bug_is_caught_and_its_script_shows_it(monkeypatch, plant):
     plant(monkeypatch)
-    trials = (Trial(pk.device("cpu"), seed) for seed in range(KERNELS))
+    trials = (Trial(pk.device("cpu"), seed) for seed in range(1000))
     script = next(trial for trial in trials if trial.error).shrink(1).report()
     with pytest.raises(Difference):
         exec(script, {})

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import polykern as pk
+from polykern.compiler.guards import Assumptions
 from tests.language.expressions import agree
 from tests.language.oracle import FLOATS, INTEGERS, TYPES, check, define, launch
 
@@ -215,6 +217,18 @@ def test_hashes(device, text, values):
 @pytest.mark.parametrize("text", ["np.uint64(1) | 1 << a % 64", "np.uint64(a << 32 | a)", "a * a >> 32"])
 def test_python_ints_reach_the_top_bit(device, text):
     agree(device, [text], a=(int, [5, 63, 2**32 - 1]))
+
+
+@pytest.mark.parametrize("b", [1, -5, 2**31 - 1])
+def test_a_uniform_shift_by_31_keeps_its_sign(device, b):
+    @pk.kernel
+    def scale(out, b):
+        out[pk.global_id(0)] = (b + b) * 2**30 // 2**30
+
+    with mock.patch.object(Assumptions, "wish", return_value=False):
+        out = np.zeros(3, np.int64)
+        oracle.launch(device, scale, 3, out, b)
+    assert out.tolist() == [2 * b] * 3
 
 
 def test_floor_division_of_constants_and_elements(device):

@@ -34,7 +34,9 @@ def builds(monkeypatch):
 
 
 def assembled(folder, architecture):
-    (folder / "k.ptx").write_bytes(ptx("compute_80").replace(b".version 9.", b".version 8.0 //"))
+    (folder / "k.ptx").write_bytes(
+        ptx("compute_80").rstrip(b"\0").replace(b".version 9.", b".version 8.0 //")
+    )
     subprocess.run(
         [toolkit.ptxas(), f"-arch={architecture}", "k.ptx", "-o", "k.cubin"], cwd=folder, check=True
     )

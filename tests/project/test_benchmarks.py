@@ -14,9 +14,6 @@ from benchmarks.kernels import CASES
 from benchmarks.rows import Row, Target, WrongResultError, faster, within
 from benchmarks.suites import SUITES
 
-# These use groups or atomics, which the compiler does not have. Each must be reported as failed.
-UNSUPPORTED = {"softmax_groups", "atomic_sum", "tree_sum", "tree_sum_long", "histogram", "matmul_tiled"}
-
 
 def benchmarks(*arguments):
     command = [sys.executable, "-m", "benchmarks", *arguments]
@@ -29,10 +26,7 @@ def test_quick_mode_runs_and_checks_every_case():
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
     expected = {(suite, row.case) for suite in SUITES if "cpu" in suite for row in SUITES[suite]("quick")}
     assert {(line[0], line[1]) for line in table} >= expected, result.stdout + result.stderr
-    assert {line[1] for line in table if line[-1] == "FAILED"} == UNSUPPORTED, result.stdout
-    failures = [line for line in result.stdout.splitlines() if "FAILED" in line and line[0] != "|"]
-    assert all("CompileError" in line for line in failures), result.stdout
-    assert result.returncode == bool(UNSUPPORTED)
+    assert "FAILED" not in result.stdout and result.returncode == 0, result.stdout
 
 
 def test_an_unknown_name_lists_the_known_ones():

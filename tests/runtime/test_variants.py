@@ -39,8 +39,10 @@ def scaled(value):
 
 def test_new_shapes_do_not_compile(device, compiles):
     add = adder(fresh())
-    for size in range(1000, 1200, 16):
-        add.launch(size, pk.zeros(size, device=device))
+    arrays = [pk.zeros(size, device=device) for size in range(1000, 1200, 16)]
+    compiles.clear()  # a GPU fills with a kernel
+    for array in arrays:
+        add.launch(array.size, array)
     assert len(compiles) == 1
 
 

@@ -69,7 +69,8 @@ def optimized(module: Module | str, target: Any, passes: Sequence[str] | int = C
 @cache
 def _jit() -> Any:
     _initialize(True)
-    return llvm.create_lljit_compiler()
+    # The older linker maps each section apart, and aborts if two land more than 2 GiB from each other.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 class Library:

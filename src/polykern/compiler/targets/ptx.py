@@ -11,6 +11,7 @@ from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
 from polykern.compiler.plan import Target
+from polykern.compiler.targets import ptx_errata
 from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
@@ -42,7 +43,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     optimized = toolchain.optimized(_unrolled(module, llvm), llvm, _FEW_PASSES if is_simple else 2)
 
     def assembly() -> str:
-        return str(llvm.emit_assembly(optimized))
+        return ptx_errata.avoided(llvm.emit_assembly(optimized))
 
     sites, notes = tuple(machine.sites), (f"work-items per thread: {items}",)
     return Compiled(
