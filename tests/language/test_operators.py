@@ -227,7 +227,7 @@ def test_a_uniform_shift_by_31_keeps_its_sign(device, b):
 
     with mock.patch.object(Assumptions, "wish", return_value=False):
         out = np.zeros(3, np.int64)
-        oracle.launch(device, scale, 3, out, b)
+        launch(device, scale, 3, out, b)
     assert out.tolist() == [2 * b] * 3
 
 
