@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import itertools
 import os
 import runpy
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +117,8 @@ def _compile(template: str, library: Library) -> Measure:
 
 def _first_result(template: str, warm: bool, library: Library) -> Measure:
     path, kept = _write(template.format(salt=2) + MAIN), tempfile.mkdtemp()
+    # pip gave the peers their bytecode, but gives none to an editable installation.
+    compileall.compile_dir(str(files("polykern")), quiet=1)
 
     def measure() -> float:
         environment = os.environ | cold_caches(kept if warm else tempfile.mkdtemp())
