@@ -274,3 +274,29 @@ def test_a_uniform_break_ahead_of_a_divergent_continue(device):
 
     [x] = run(device, skipping, 32, np.zeros(32, np.int64), 2, local_size=16)
     assert x.tolist() == [0] * 16 + [2 * ((10 if i % 3 else 11) if i & 4 else 1) for i in range(16, 32)]
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (2, 6, 5), (1, 4, 40), (3, 3, 16), (2, 16, 3)])
+def test_long_sums_of_products_keep_their_rows_apart(device, shape):
+    @pk.kernel
+    def mix(x, out):
+        (p, r, c), (_, height, width) = pk.local_id(), pk.local_size()
+        rows, columns = pk.local_array((height, 12), np.float32), pk.local_array((12, width), np.float32)
+        total = x[pk.global_id()]
+        for trip in range(out.shape[0]):
+            for k in range(12):
+                if p == 0 and c == 0:
+                    rows[r, k] = r + k + trip
+                if p == 0 and r == 0:
+                    columns[k, c] = c * k
+            pk.barrier()
+            for k in range(12):
+                total += rows[r, k] * columns[k, c]
+            pk.barrier()
+        out[pk.global_id()] = total
+
+    size = size_for(shape)
+    x = np.arange(np.prod(size), dtype=np.float32).reshape(size)
+    _, r, c = np.indices(size) % np.reshape(shape, (3, 1, 1, 1))
+    expected = x + sum((r + k + trip) * c * k for k in range(12) for trip in range(size[0]))
+    assert np.array_equal(run(device, mix, size, x, np.zeros_like(x), local_size=shape)[1], expected)

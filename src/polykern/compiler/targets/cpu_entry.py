@@ -145,7 +145,7 @@ class Entry:
         machine, body = self._machine, self._bodies.general
         with self._f.for_range(start, stop) as group:
             machine.group_ids = [*outer, group]
-            emitter = GroupEmitter(machine, body.lanes, partial(self._run_gang, body))
+            emitter = GroupEmitter(machine, body.lanes, partial(self._start_gang, body))
             emitter.values |= self._once.values
             emitter.block(body.kernel.body)
 
@@ -163,7 +163,7 @@ class Entry:
                 continue
             with f.for_range(0, width) as last:
                 machine.ids = [*outer, last]
-                self._run_gang(general, Gang(1), body, None, self._once.values)
+                self._start_gang(general, Gang(1), None, self._once.values).block(body)
 
     def _run_vectors(self, outer: list[Value], start: Value, stop: Value) -> None:
         f, machine, (general, usual, _) = self._f, self._machine, self._bodies
@@ -179,12 +179,12 @@ class Entry:
                 with f.if_(f.compare("sge", position.get(), low)), f.loop() as whole:
                     machine.ids[-1] = first = position.get()
                     f.jump_if(f.compare("sgt", following := f.add(first, gang.lanes), high), whole.exit)
-                    self._run_gang(usual, gang, usual.kernel.body, None, known)
+                    self._start_gang(usual, gang, None, known).block(usual.kernel.body)
                     position.set(following)
                 gang = gang._replace(pieces=1)
             machine.ids[-1] = first = position.get()
             f.jump_if(f.compare("sge", first, end), row.exit)
-            self._run_gang(general, gang, general.kernel.body, f.sub(end, first), known)
+            self._start_gang(general, gang, f.sub(end, first), known).block(general.kernel.body)
             position.set(f.add(first, gang.lanes))
 
     def _interior(self, end: Value) -> tuple[Value, Value]:
@@ -216,9 +216,9 @@ class Entry:
             return given.get(value) or self._machine.leaf(value)
         return operations.emit(self._f, value, [self._at_start(arg, given) for arg in value.args])
 
-    def _run_gang(
-        self, body: Body, gang: Gang, block: ir.Block, count: Value | None, known: dict[ir.Value, Value]
-    ) -> None:
+    def _start_gang(
+        self, body: Body, gang: Gang, count: Value | None, known: dict[ir.Value, Value]
+    ) -> Emitter:
         machine = self._machine
         emitter = Emitter(machine)
         if gang.lanes > 1:
@@ -226,4 +226,4 @@ class Entry:
             vectors.run_first(count)
             emitter = RowEmitter(machine, body.lanes, vectors, body.walks, body.interleaved)
         emitter.values |= known
-        emitter.block(block)
+        return emitter

@@ -66,10 +66,12 @@ class Cpu(Machine):
     def publish(self, value: Value, address: Value) -> None:
         self.function.store(value, address, ordering="release")
 
-    def memory(self, buffer: ir.Buffer) -> Value:
+    def is_kept(self, buffer: ir.Buffer) -> bool:
         """A private array that several regions use is kept for every work-item of the group."""
-        f, lanes = self.function, self.gang.lanes
-        is_kept = buffer.space == "private" and self._regions_using[buffer] > 1
+        return buffer.space == "private" and self._regions_using[buffer] > 1
+
+    def memory(self, buffer: ir.Buffer) -> Value:
+        f, lanes, is_kept = self.function, self.gang.lanes, self.is_kept(buffer)
         if buffer not in self._places:
             *outer, row = self.kernel.local_size or (1,)
             copies = (
