@@ -5,6 +5,7 @@ The python device joins them in the folders that test the kernel language, unles
 
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -15,6 +16,7 @@ LANGUAGE_FOLDERS = {"language", "types", "groups"}
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     folder = os.environ["POLYKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="polykern-tests-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     config.addinivalue_line("markers", "compiled_only(reason): not for the python device, and why")

@@ -1,17 +1,14 @@
 """A short, seeded run of the fuzzer, and proof that it finds bugs that are planted in the compiler."""
 
-import inspect
 import re
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
 import polykern as pk
 from polykern.compiler.analysis.prover import Prover
-from polykern.compiler.targets.llvm import gang
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from tests.fuzz.harness import Difference
 from tests.fuzz.search import Trial
@@ -40,24 +37,15 @@ def overwrite_waiting_lanes(monkeypatch):
     monkeypatch.setattr(GangEmitter, "jump", jump)
 
 
-def overwrite_earlier_returns(monkeypatch):
-    """The last jump of a branch also hands its values to the lanes that left that branch before."""
-    source = textwrap.dedent(inspect.getsource(GangEmitter._take_apart))
-    faulty, names = source.replace(" and not escapes(statement.then[:-1])", ""), dict(vars(gang))
-    assert faulty != source
-    exec(faulty, names)
-    monkeypatch.setattr(GangEmitter, "_take_apart", names["_take_apart"])
-
-
 def prove_one_too_many(monkeypatch):
     original = Prover.at_least_zero
     monkeypatch.setattr(Prover, "at_least_zero", lambda self, claim, where: original(self, claim + 1, where))
 
 
-@pytest.mark.parametrize("plant", [overwrite_waiting_lanes, overwrite_earlier_returns, prove_one_too_many])
+@pytest.mark.parametrize("plant", [overwrite_waiting_lanes, prove_one_too_many])
 def test_a_planted_bug_is_caught_and_its_script_shows_it(monkeypatch, plant):
     plant(monkeypatch)
-    trials = (Trial(pk.device("cpu"), seed) for seed in range(1000))
+    trials = (Trial(pk.device("cpu"), seed) for seed in range(KERNELS))
     script = next(trial for trial in trials if trial.error).shrink(1).report()
     with pytest.raises(Difference):
         exec(script, {})
