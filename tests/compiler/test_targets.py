@@ -51,6 +51,19 @@ def test_ptx_assembles(name, architecture, tmp_path):
     assert "0 bytes stack frame" in done.stderr
 
 
+def test_ptx_avoids_what_the_assembler_gets_wrong(tmp_path):
+    @pk.kernel
+    def kernel(x, out):
+        i = pk.global_id(0)
+        out[i] = (out[i] << 31) + -x[i] * np.int64(abs(x[i]))
+
+    text = kernel.explain(np.zeros(8, np.int16), np.zeros(8, np.int64), target="sm_90").split("Assembly:")[1]
+    assert not re.search(r"(neg|abs)\.s16|shl\.b64.*, 31;", text)
+    assert all(replacement in text for replacement in ("neg.s32 wide", "abs.s32 wide", "shf.l.wrap"))
+    (tmp_path / "kernel.ptx").write_text(text)
+    subprocess.run([toolkit.ptxas(), "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
+
+
 def test_a_gpu_thread_moves_16_bytes_at_once():
     assembly = EXAMPLES["saxpy"].explain("cuda")["Assembly"]
     assert re.search(r"ld\.global\.nc\.v4\.b32|ld\.global\.nc\.v2\.b64", assembly)

@@ -61,7 +61,7 @@ class Kind(NamedTuple):
 
 
 PYTHON_BOOL, PYTHON_INT, LARGE_INT = Kind(ir.BOOL, True), Kind(ir.I64, True), Kind(ir.U64, True)
-TOO_LARGE = "a Python int needs more than 64 bits"
+TOO_LARGE = "a Python int needs more than 64 bits, counting its sign"
 
 
 def kind_or_none(context: Context, operand: Operand) -> Kind | None:
