@@ -48,16 +48,20 @@ def test_new_shapes_do_not_compile(device, compiles):
 
 def test_a_nested_kernel_compiles_once_and_leaves_nothing(compiles):
     x, amount = np.zeros(8), fresh()
-    for _ in range(1900):
+
+    def kept_by(launches):
+        tracemalloc.start()
+        for _ in range(launches):
+            adder(amount).launch(8, x)
+        gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # They hold attribute names.
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return kept
+
+    for _ in range(1600):
         adder(amount).launch(8, x)
-    gc.collect()
-    tracemalloc.start()
-    for _ in range(100):
-        adder(amount).launch(8, x)
-    gc.collect()
-    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # They hold attribute names.
-    kept, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    kept = min(kept_by(100) for _ in range(4))  # a table of the interpreter's may be rebuilt during one
     assert (len(compiles), x[0]) == (1, 2000 * amount)
     assert kept < 20_000
 
