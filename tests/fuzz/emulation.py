@@ -195,7 +195,9 @@ def faults_of(function, size, group, arguments):
         except _FAULTS as error:
             faults[module.ids] = error.with_traceback(None)
 
-    real, names["pk"] = names["pk"], module
+    real = dict(names)
+    names |= {name: v.view(_NoWrapping) for name, v in real.items() if isinstance(v, np.ndarray)}
+    names["pk"] = module
     try:
         with quiet():
             corners = itertools.product(*map(range, [0] * len(size), size, group or [1] * len(size)))
@@ -207,7 +209,7 @@ def faults_of(function, size, group, arguments):
                     module.ids = corner
                     work()
     finally:
-        names["pk"] = real
+        names |= real
     return faults
 
 
