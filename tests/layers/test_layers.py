@@ -339,3 +339,8 @@ def test_pytorch_can_capture_a_graph_under_a_profile(device):
             increment.launch(8, x)
         graph.replay()
     assert x.tolist() == [2] * 8 and profile.kernels[0].calls == 1
+
+
+def test_a_log_refuses_a_path_at_once():
+    with pytest.raises(TypeError, match="open text file"):
+        layers.Log("calls.txt")

@@ -253,3 +253,13 @@ def test_no_truncation_or_damage_crashes_the_linker():
         except (pk.BinaryError, pk.NameNotFoundError):
             pass
     assert 0 < linked < 500
+
+
+def test_an_object_may_call_the_compilers_support_library():
+    body = """%at = getelementptr i32, ptr %out, i64 %i
+      %bits = call i32 @__popcountdi2(i64 %i)
+      store i32 %bits, ptr %at"""
+    source = "declare i32 @__popcountdi2(i64)" + over_range("ones", "ptr %out", body)
+    out = np.zeros(100, np.int32)
+    pk.Program.from_binary(compiled(source), "cpu").kernel("ones", [pk.pointer(np.int32)]).launch(100, out)
+    assert out.tolist() == [i.bit_count() for i in range(100)]

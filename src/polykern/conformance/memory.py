@@ -131,6 +131,7 @@ def overlapping_copies(device: pk.Device) -> None:
     for array in x, expected:
         array[1:] = array[:-1]
         array[:] = array[::-1]
+    x[:16:2], expected[:16:2] = x[4:12], expected[4:12].copy()
     equal(x, expected)
 
 

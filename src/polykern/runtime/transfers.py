@@ -104,7 +104,9 @@ def on_host(view: View, stream: Stream | None) -> View:
 
 def _copy_on_host(target: View, source: View) -> None:
     with observed("host_copy", None, nbytes=target.layout.nbytes):
-        np.copyto(target.numpy(), source.numpy())
+        written, read = target.numpy(), source.numpy()
+        # NumPy mishandles some overlaps between unequal strides.
+        np.copyto(written, read.copy() if np.may_share_memory(written, read) else read)
 
 
 def _copy_on(stream: Stream, target: View, source: View) -> None:

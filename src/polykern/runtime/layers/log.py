@@ -9,6 +9,7 @@ from enum import Enum
 from typing import TextIO
 
 from polykern.adapters.interface import Memory, Place
+from polykern.errors import ArgumentTypeError
 from polykern.runtime.layers import text
 from polykern.runtime.layers.stack import Call, Layer
 
@@ -39,6 +40,8 @@ class Log(Layer):
     """Writes a line as each operation ends, with its arguments and its outcome; by default to stderr."""
 
     def __init__(self, file: TextIO | None = None) -> None:
+        if file is not None and not hasattr(file, "write"):
+            raise ArgumentTypeError(f"Log takes an open text file, not a {type(file).__name__}")
         self._file = file
 
     @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from contextlib import suppress
 
 from polykern.errors import BinaryError
 from polykern.runtime.programs import elf
@@ -33,6 +34,8 @@ _FAR = {
     "x86_64": {1, 4, 9, 24, 25, 27, 29, 41, 42},
     "aarch64": {257, 260, 264, 266, 268, 269, 282, 283, 311, 312},
 }
+# A C compiler calls these of its own accord: for complex products, wide division or vectorized maths.
+_SUPPORT_LIBRARIES = ("libgcc_s.so.1", "libmvec.so.1")
 
 
 def linkable(file: elf.File, triple: str) -> bytes:
@@ -106,7 +109,7 @@ def _check_sections(file: elf.File) -> None:
 
 def _check_symbols(file: elf.File) -> None:
     elf.require(file.symbols and not any(file.symbols[0]), "its first symbol is not empty")
-    process, names = ctypes.CDLL(None), set()
+    names = set()
     for symbol in file.symbols[1:]:
         elf.require(symbol.type <= 4, f"symbol {symbol.name!r} has an unsupported type")
         if symbol.is_global:
@@ -114,18 +117,22 @@ def _check_symbols(file: elf.File) -> None:
             names.add(symbol.name)
         if symbol.section == elf.UNDEFINED:
             elf.require(symbol.is_global and symbol.type <= FUNCTION, "a local symbol is not defined")
-            if symbol.name != "_GLOBAL_OFFSET_TABLE_" and not _has(process, symbol.name):
+            if symbol.name != "_GLOBAL_OFFSET_TABLE_" and not _has(symbol.name):
                 raise BinaryError(f"the object uses {symbol.name!r}, which this process does not have")
         elif symbol.section < len(file.sections):
             section = file.sections[symbol.section]
             elf.require(symbol.value + symbol.size <= section.size, "a symbol lies outside its section")
             elf.require(section.flags & elf.ALLOCATED or not symbol.is_global, "a symbol is not loaded")
         elif symbol.section != elf.ABSOLUTE or symbol.is_global:
-            raise BinaryError(f"the object's {symbol.name!r} is in no section: compile it with -fno-common")
+            raise BinaryError(
+                f"the object's {symbol.name!r} is in no section: compile it with -fno-common -fno-lto"
+            )
 
 
-def _has(process: ctypes.CDLL, name: str) -> bool:
-    try:
-        return bool(process[name])
-    except (AttributeError, ValueError):
-        return False
+def _has(name: str) -> bool:
+    """Whether the process exports a name, once the support library that defines it is loaded."""
+    for library in None, *_SUPPORT_LIBRARIES:
+        with suppress(AttributeError, ValueError, OSError):
+            if ctypes.CDLL(library)[name]:
+                return bool(ctypes.CDLL(library, ctypes.RTLD_GLOBAL)[name])
+    return False
