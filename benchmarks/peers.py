@@ -77,22 +77,35 @@ class Polykern(Library):
         self.device.default_queue.wait()
 
 
-class PolykernCuda(Polykern):
-    def __init__(self) -> None:
-        super().__init__("cuda", own_arrays=True)
+class TimedByEvents(Library):
+    """A library whose launches return at once, so that the device's own clock must time them."""
+
+    def record(self) -> Any:
+        raise NotImplementedError
+
+    def between(self, start: Any, end: Any) -> float:
+        raise NotImplementedError
 
     def seconds(self, run, count):
-        queue = self.device.default_queue
         run()  # so that the clock starts on a busy device
-        start = queue.record()
+        start = self.record()
         for _ in range(count):
             run()
-        end = queue.record()
-        end.wait()
+        end = self.record()
+        self.finish()
+        return self.between(start, end)
+
+
+class PolykernCuda(TimedByEvents, Polykern):
+    def __init__(self) -> None:
+        super().__init__("cuda", own_arrays=True)
+        self.record = self.device.default_queue.record
+
+    def between(self, start, end):
         return end.seconds_since(start)
 
 
-class Torch(Library):
+class Torch(TimedByEvents):
     """A twin is a function of `torch` and the arguments."""
 
     def __init__(self, device: str = "cuda") -> None:
@@ -118,14 +131,10 @@ class Torch(Library):
         if self.device == "cuda":
             self.torch.cuda.synchronize()
 
-    def seconds(self, run, count):
-        start, end = (self.torch.cuda.Event(enable_timing=True) for _ in range(2))
-        run()
-        start.record()
-        for _ in range(count):
-            run()
-        end.record()
-        end.synchronize()
+    def record(self):
+        return self.torch.cuda.current_stream().record_event(self.torch.cuda.Event(enable_timing=True))
+
+    def between(self, start, end):
         return start.elapsed_time(end) / 1000
 
 
@@ -231,7 +240,7 @@ class OpenCL(Library):
         return run
 
 
-class CuPy(Library):
+class CuPy(TimedByEvents):
     """A twin is CUDA C, called as an OpenCL one is, and compiled by NVRTC with CuPy's default flags."""
 
     def __init__(self) -> None:
@@ -249,14 +258,10 @@ class CuPy(Library):
         kernel = self.cupy.RawKernel(f'extern "C" {{{twin.code}}}', "run")
         return partial(kernel, grid, block, (*arguments, *map(np.int32, size)))
 
-    def seconds(self, run, count):
-        start, end = self.cupy.cuda.Event(), self.cupy.cuda.Event()
-        run()
-        start.record()
-        for _ in range(count):
-            run()
-        end.record()
-        end.synchronize()
+    def record(self):
+        return self.cupy.cuda.get_current_stream().record()
+
+    def between(self, start, end):
         return self.cupy.cuda.get_elapsed_time(start, end) / 1000
 
 
