@@ -43,16 +43,25 @@ class ImageFormat(IntEnum):
     PYTHON = 3  # no bytes: the variant holds a `Script`
     CUBIN = 4
     FATBIN = 5
+    OPENCL_C = 6  # source text
+    SPIRV = 7
+    OPENCL_BINARY = 8  # whatever a driver gives as a program's binary
+    LEVEL_ZERO_NATIVE = 9
+    AMDGPU_OBJECT = 10  # relocatable: the adapter links it
+    AMDGPU_CODE_OBJECT = 11
+    OFFLOAD_BUNDLE = 12  # Clang's container of code objects
 
 
 class Passing(IntEnum):
-    """How a foreign kernel takes one argument."""
+    """How an entry that does not take the words as they are takes one argument."""
 
     POINTER = 1
     INTEGER = 2  # or a bool
     FLOAT = 3  # float32 or float64
     BYTES = 4  # anything else by value
     LOCAL_MEMORY = 5  # the word is a number of bytes
+    OFFSET = 6  # an int64: the bytes from the pointer just before it to what the word stands for
+    TABLE = 7  # a pointer to device memory that holds the plan's `table`; there is no word
 
 
 class MemoryKind(IntEnum):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern import errors
@@ -14,14 +15,33 @@ if TYPE_CHECKING:
     from polykern.compiler.script import Script
 
 
+class Ability(StrEnum):
+    """What a device of a portable target ("opencl_c", "spirv") may have. Passes make up for the others."""
+
+    FLOAT64 = "float64"
+    WIDE_ATOMICS = "wide_atomics"  # every atomic operation on 64-bit integers
+    FLOAT_ATOMICS = "float_atomics"  # atomic sums of float32, in global and local memory
+    SUBNORMALS = "subnormals"  # of float32
+    EXACT_DIVISION = "exact_division"  # the adapter builds with correctly rounded float32 division and roots
+    SHUFFLES = "shuffles"  # Intel's, in sub-groups that can be required to have 32 work-items
+
+
 class Target(NamedTuple):
     """The exact machine that an image is compiled for."""
 
-    name: str  # a module of `compiler.targets`: "cpu", "ptx"
+    name: str  # a module of `compiler.targets`: "cpu", "ptx", "amdgpu", "opencl_c", "spirv"
     processor: str  # "znver3", "sm_90"
     features: str = ""  # LLVM's feature string
     triple: str = ""  # for "cpu"
     is_source: bool = False  # it runs the kernel's source, so equal IR does not make equal variants
+
+    @staticmethod
+    def portable(name: str, is_cpu: bool, abilities: Iterable[Ability]) -> Target:
+        """A target whose images any driver can build, for devices that have at least these abilities."""
+        return Target(name, "cpu" if is_cpu else "gpu", ",".join(f"+{a}" for a in sorted(abilities)))
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
 
 
 _FAULT_ERRORS: dict[FaultKind, type[errors.Error]] = {
@@ -54,7 +74,7 @@ def _location_from_json(data: Any) -> Location:
 
 
 class Passed(NamedTuple):
-    """One argument of a foreign kernel: `nbytes` bytes, from the start of a word on."""
+    """One parameter of an entry: `nbytes` bytes, from the start of a word on."""
 
     passing: Passing
     word: int
@@ -84,6 +104,10 @@ class Plan(NamedTuple):
     A GPU image has one entry whose parameters are the words. The launch's last dimension is x, the one
     before it y. A thread runs `items_per_unit` work-items along x, and does nothing if it lies outside
     the global size. Any shape of block is right unless `local_size` is set.
+
+    A portable image's entry takes `parameters` instead, and declares its own local memory. Its ids count
+    from the launch's global offset, and it does not read `Word.GROUP_ORIGIN`. With `strides`, it may be
+    given no offset.
     """
 
     format: ImageFormat
@@ -102,6 +126,8 @@ class Plan(NamedTuple):
     )
     strides: bool = False  # a GPU grid may be smaller than the launch, and should be: its threads loop
     call: Call | None = None  # for a foreign kernel, whose plan is never stored
+    parameters: tuple[Passed, ...] = ()  # of a portable image. An OFFSET follows each POINTER
+    table: str = ""  # its compiled-in arrays, in Base64
 
     def fault(self, record: Sequence[int]) -> errors.Error:
         """The error that a fault record, read as signed words, stands for."""
@@ -122,6 +148,7 @@ class Plan(NamedTuple):
             guard=Condition.from_json(plan.guard),
             sites=tuple(map(Site.from_json, plan.sites)),
             local_size=plan.local_size and tuple(plan.local_size),
+            parameters=tuple(Passed(Passing(passing), *rest) for passing, *rest in plan.parameters),
         )
 
 
