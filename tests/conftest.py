@@ -1,6 +1,7 @@
 """Every test has a cache folder apart from the user's, and one that takes `device` runs on each device.
 
-The python device joins them in the folders that test the kernel language, unless a test is marked otherwise.
+OpenCL's drivers compile too slowly for that, so they run only the conformance suite unless `--devices` names
+them. The python device joins in the folders that test the kernel language, unless a test is marked otherwise.
 """
 
 import os
@@ -15,6 +16,10 @@ import polykern as pk
 LANGUAGE_FOLDERS = {"language", "types", "groups"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--devices", help="a selector for the devices of the tests that take one")
+
+
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     folder = os.environ["POLYKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="polykern-tests-")
@@ -24,8 +29,9 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        devices = pk.devices()
-        if metafunc.definition.path.parent.name in LANGUAGE_FOLDERS:
+        chosen = metafunc.config.getoption("devices")
+        devices = pk.devices(chosen or "*:*;!opencl:*")
+        if not chosen and metafunc.definition.path.parent.name in LANGUAGE_FOLDERS:
             devices += pk.devices("python")
         metafunc.parametrize("device", list(map(str, devices)), indirect=True)
 
