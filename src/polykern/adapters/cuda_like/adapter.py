@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,14 +25,14 @@ from polykern.adapters.cuda_like.api import Api
 from polykern.adapters.cuda_like.driver import Driver, padded
 from polykern.adapters.cuda_like.layout import (
     CALL_ARGUMENTS,
-    TOO_MANY_GROUPS,
-    TOO_MUCH_LOCAL_MEMORY,
     Device,
     Foreign,
     Program,
 )
 from polykern.adapters.fields import immortal
+from polykern.adapters.groups import fixed_block
 from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
+from polykern.adapters.statuses import TOO_MANY_GROUPS, TOO_MUCH_LOCAL_MEMORY
 from polykern.compiler.plan import Call, Plan
 from polykern.errors import ArgumentValueError, BinaryError, DriverError, OutOfMemoryError
 from polykern.native import routines
@@ -161,7 +160,7 @@ class CudaLikeContext(Context):
     def prepare(self, program: int, plan: Plan) -> Submitter:
         function = self._create(self._symbols.get_function, program, plan.entry.encode())
         most_threads = self._attribute(function, self._numbers.func_attribute_max_threads_per_block)
-        x, y, z = _fixed_block(plan, most_threads)
+        x, y, z = fixed_block(plan, most_threads)
         shared = {"device": self._device, "function": function, "most_threads": most_threads}
         shared |= {"block_x": x, "block_y": y, "block_z": z}
         state: Program | Foreign
@@ -320,20 +319,6 @@ class CudaLikeContext(Context):
         while not self._is_ready(query, handle):
             if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
                 time.sleep(min(waited * _NAP_FRACTION, _LONGEST_NAP_SECONDS))
-
-
-def _fixed_block(plan: Plan, most_threads: int) -> tuple[int, int, int]:
-    """The block of a kernel that has a local size, as x, y and z; zeros for any other."""
-    if plan.local_size is None:
-        return 0, 0, 0
-    *_, z, y, items = 1, 1, *(plan.local_size[::-1] if plan.call else plan.local_size)
-    block = -(-items // plan.items_per_unit), y, z
-    if math.prod(block) > most_threads:
-        raise ArgumentValueError(
-            f"local_size {plan.local_size} is too large: on this device a group of kernel "
-            f"{plan.kernel_name} can have at most {most_threads * plan.items_per_unit} work-items"
-        )
-    return block
 
 
 class CudaLikeAdapter(Adapter):

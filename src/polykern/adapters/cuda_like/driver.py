@@ -7,8 +7,9 @@ from ctypes import CDLL, CFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_void_p, 
 from itertools import pairwise
 
 from polykern.adapters.cuda_like.api import Api
-from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, FORKED
+from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS
 from polykern.adapters.interface import DeviceInfo
+from polykern.adapters.statuses import FORKED
 from polykern.errors import DriverError, Error, OutOfMemoryError
 from polykern.spec import DeviceType, Feature
 

@@ -2,15 +2,6 @@
 
 from ctypes import Structure, c_int64, c_void_p
 
-FORKED = -2
-"""The status of any call in a process forked from the one that opened the driver."""
-
-TOO_MANY_GROUPS = -3
-"""The status of a foreign kernel's launch whose grid is past the device's limits."""
-
-TOO_MUCH_LOCAL_MEMORY = -4
-"""The status of one that asks for more than the kernel's own local memory leaves."""
-
 CALL_ARGUMENTS = 5
 """The most arguments of any entry point but the launch."""
 

@@ -7,12 +7,13 @@ native, it cannot be parted from its clean-up by a `KeyboardInterrupt`.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from polykern.adapters.cuda_like import geometry
+from polykern.adapters import geometry
 from polykern.adapters.cuda_like.api import Numbers
-from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, FORKED, Device, Program
+from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, Device, Program
 from polykern.adapters.fields import Fields
+from polykern.adapters.statuses import FORKED
 from polykern.native.builder import I32, I64, PTR, Function, Module, Value, Variable, constant
 from polykern.spec import Word
 
@@ -59,7 +60,9 @@ def _define_submit(module: Module, numbers: Numbers) -> None:
     block = geometry.block(f, device, program, extent)
     grid = geometry.grid(f, device, program, extent, block)
     parameters = _parameter_buffer(f, numbers, words, program.address("parameter_bytes"))
-    with in_context(f, device) as status, _parts(f, device, grid, words, status) as part:
+    with in_context(f, device) as status, geometry.parts(f, device, grid, status) as (origin, part):
+        for number, block_index in enumerate(origin):
+            f.store(block_index, f.offset(words, Word.GROUP_ORIGIN + number, I64))
         sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
         local_bytes, no_list = f.resize(program["local_bytes"], I32, signed=False), constant(PTR, 0)
         status.set(
@@ -90,20 +93,3 @@ def _parameter_buffer(f: Function, numbers: Numbers, words: Value, size: Value) 
     for index, item in enumerate(items):
         f.store(item, f.offset(extra, index, PTR))
     return extra
-
-
-@contextmanager
-def _parts(
-    f: Function, device: Fields, grid: list[Value], words: Value, status: Variable
-) -> Iterator[list[Value]]:
-    """Loop over parts of the grid that are within the device's limits, until one fails."""
-    done, part = f.block(), []
-    with ExitStack() as loops:
-        for number, (axis, blocks) in enumerate(zip(geometry.AXES, grid, strict=True)):
-            most = device[f"most_blocks_{axis}"]
-            origin = loops.enter_context(f.for_range(0, blocks, most))
-            f.store(origin, f.offset(words, Word.GROUP_ORIGIN + number, I64))
-            part.append(f.intrinsic("smin", f.sub(blocks, origin), most))
-        yield part
-        f.jump_if(f.compare("ne", status.get(), 0), done, likely=False)
-    f.start(done)

@@ -1,9 +1,16 @@
-"""Generated code that turns a launch's global size into threads and blocks. Triples here are x, y, z."""
+"""Generated code that turns a launch's global size into threads and blocks. Triples here are x, y, z.
+
+`device` and `program` are any structures that have the fields read here, as `cuda_like.layout` names them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 from polykern.adapters.fields import Fields
-from polykern.native.builder import I1, I64, Function, Operand, Value, constant
+from polykern.adapters.statuses import TOO_MANY_GROUPS
+from polykern.native.builder import I1, I64, Function, Operand, Value, Variable, constant
 from polykern.spec import MAX_RANK, Word
 
 AXES = "xyz"
@@ -56,6 +63,25 @@ def grid(
     return [count.get() for count in counts]
 
 
+@contextmanager
+def parts(
+    f: Function, device: Fields, grid: list[Value], status: Variable
+) -> Iterator[tuple[list[Value], list[Value]]]:
+    """Loop over parts of the grid that are within the device's limits, until one fails.
+
+    Gives each part's first block and its number of blocks.
+    """
+    done, origin, part = f.block(), [], []
+    with ExitStack() as loops:
+        for axis, blocks in zip(AXES, grid, strict=True):
+            most = device[f"most_blocks_{axis}"]
+            origin.append(loops.enter_context(f.for_range(0, blocks, most)))
+            part.append(f.intrinsic("smin", f.sub(blocks, origin[-1]), most))
+        yield origin, part
+        f.jump_if(f.compare("ne", status.get(), 0), done, likely=False)
+    f.start(done)
+
+
 def _budget(f: Function, device: Fields, program: Fields, extent: list[Value]) -> Value:
     """The threads in a block: a power of two, and few if the launch would otherwise leave the GPU idle."""
     x, y, z = (f.intrinsic("umin", size, 1 << 20) for size in extent)
@@ -85,3 +111,50 @@ def _even_part(f: Function, count: Value, most: Value) -> Value:
     with f.if_(f.compare("ugt", count, most)):
         size.set(ceiling(f, count, ceiling(f, count, most)))
     return size.get()
+
+
+def dividing_block(f: Function, device: Fields, kernel: Fields, size: list[Value]) -> list[Value]:
+    """The widest block that divides the size, once y and z have what keeps the grid within its limits."""
+    most = kernel["most_threads"]
+    budget = f.intrinsic("umin", most, MOST_THREADS)
+    least_y = _divisor_from(f, size[1], ceiling(f, size[1], device["most_blocks_y"]), most)
+    least_z = _divisor_from(f, size[2], ceiling(f, size[2], device["most_blocks_z"]), most)
+
+    def room(*taken: Value) -> Value:
+        return f.binary("udiv", budget, f.mul(*taken))
+
+    x = _divisor_up_to(f, size[0], f.intrinsic("umax", room(least_y, least_z), 1))
+    y = _divisor_up_to(f, size[1], f.intrinsic("umax", room(x, least_z), least_y))
+    z = _divisor_up_to(
+        f, size[2], f.intrinsic("umax", f.intrinsic("umin", room(x, y), MOST_THREADS_Z), least_z)
+    )
+    too_deep = f.compare("ugt", z, MOST_THREADS_Z)
+    refuse_if(f, f.or_(too_deep, f.compare("ugt", f.mul(f.mul(x, y), z), most)))
+    return [x, y, z]
+
+
+def _divisor_from(f: Function, count: Value, least: Value, most: Value) -> Value:
+    divisor = f.variable(I64, least)
+    with f.loop() as loop:
+        refuse_if(f, f.compare("ugt", divisor.get(), most))
+        f.jump_if(f.compare("eq", f.binary("urem", count, divisor.get()), 0), loop.exit)
+        divisor.set(f.add(divisor.get(), 1))
+    return divisor.get()
+
+
+def _divisor_up_to(f: Function, count: Value, most: Value) -> Value:
+    """The greatest divisor; of whole warps, if there is one."""
+    most = f.intrinsic("umin", most, count)
+    in_warps = f.and_(f.compare("eq", f.and_(count, WARP - 1), 0), f.compare("uge", most, WARP))
+    step = f.select(in_warps, constant(I64, WARP), 1)
+    divisor = f.variable(I64, f.and_(most, f.mul(step, -1)))
+    with f.loop() as loop:
+        f.jump_if(f.compare("eq", f.binary("urem", count, divisor.get()), 0), loop.exit)
+        divisor.set(f.sub(divisor.get(), step))
+    return divisor.get()
+
+
+def refuse_if(f: Function, condition: Value) -> None:
+    """Return from the submit function, since no grid can hold the launch."""
+    with f.if_(condition, likely=False):
+        f.ret(TOO_MANY_GROUPS)

@@ -1,0 +1,1 @@
+"""What OpenCL and Level Zero share: entries that take parameters one by one, and the groups that run them."""

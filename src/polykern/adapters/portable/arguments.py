@@ -1,0 +1,46 @@
+"""Generated code that finds the arguments which differ from those of the entry's last launch."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from polykern.adapters.fields import Fields
+from polykern.adapters.portable.entry import NEVER, Parameter
+from polykern.native.builder import I1, I64, Function, Value
+
+
+@contextmanager
+def changed(f: Function, entry: Fields, words: Value, epoch: Value) -> Iterator[tuple[Value, Fields]]:
+    """Run the body for each such `Parameter`, with its index. It holds its new value by then.
+
+    `epoch` must change whenever memory is freed: a driver resolves a pointer when it is set, and the same
+    word may later stand for another allocation. If the body returns, the next launch sets every argument.
+    """
+    is_stale = f.compare("ne", entry["epoch"], epoch)
+    entry["epoch"] = NEVER
+    first = entry["parameters"]
+    with f.for_range(0, entry["count"]) as index:
+        parameter = Fields(f, Parameter, f.offset(first, f.mul(index, ctypes.sizeof(Parameter))))
+        with f.if_(f.or_(_update(f, parameter, words), is_stale)):
+            yield index, parameter
+    entry["epoch"] = epoch
+
+
+def _update(f: Function, parameter: Fields, words: Value) -> Value:
+    """Take a parameter's value from the words, and tell whether it differs."""
+    source, differs = f.offset(words, parameter["word"], I64), f.variable(I1, 0)
+
+    def take(value: Value, kept: Value) -> None:
+        differs.set(f.or_(differs.get(), f.compare("ne", value, f.load(I64, kept))))
+        f.store(value, kept)
+
+    for is_short in f.if_else(f.compare("ule", parameter["nbytes"], 8), likely=True):
+        if is_short:
+            value = f.or_(f.and_(f.load(I64, source), parameter["mask"]), parameter["fixed"])
+            take(value, parameter.address("value"))
+        else:
+            with f.for_range(0, parameter["nbytes"], 8) as at:
+                take(f.load(I64, f.offset(source, at)), f.offset(parameter["bytes"], at))
+    return differs.get()

@@ -1,0 +1,10 @@
+"""What generated code returns in place of a driver's status. No driver uses these numbers."""
+
+FORKED = -0x7002
+"""The status of any call in a process forked from the one that opened the driver."""
+
+TOO_MANY_GROUPS = -0x7003
+"""The status of a foreign kernel's launch whose grid is past the device's limits."""
+
+TOO_MUCH_LOCAL_MEMORY = -0x7004
+"""The status of one that asks for more than the kernel's own local memory leaves."""
