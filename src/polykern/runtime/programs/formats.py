@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from polykern.compiler.plan import Target
 from polykern.errors import BinaryError
-from polykern.runtime.programs import elf, objects
+from polykern.runtime.programs import elf, objects, spirv
+from polykern.runtime.programs.slots import Slot, Variable
 from polykern.spec import ImageFormat
 
 _CUDA_MACHINE = 190
@@ -26,19 +27,6 @@ _PTX_PARAMETER = re.compile(
 )
 
 
-class Slot(NamedTuple):
-    """What is told of one parameter of a kernel."""
-
-    nbytes: int
-    alignment: int | None = None
-    is_float: bool | None = None
-
-
-class Variable(NamedTuple):
-    nbytes: int
-    writable: bool
-
-
 class Binary(NamedTuple):
     """A checked binary. What it does not tell is `None`, and is asked of the driver."""
 
@@ -46,6 +34,7 @@ class Binary(NamedTuple):
     data: bytes
     kernels: Mapping[str, tuple[Slot, ...] | None] | None = None
     variables: Mapping[str, Variable] | None = None
+    local_sizes: Mapping[str, tuple[int, ...]] = {}  # x first, of the kernels that demand one
 
 
 def recognised(data: bytes, target: Target) -> Binary:
@@ -90,7 +79,7 @@ def _ptx(data: bytes, target: Target) -> Binary:
     text = _PTX_NOISE.sub(" ", data.decode("latin-1"))
     if not text.lstrip().startswith(".version"):
         found = f"it starts with {data[:16]!r}" if data else "it is empty"
-        raise BinaryError(f"the binary is not PTX, a cubin, a fatbin or an ELF object: {found}")
+        raise BinaryError(f"the binary is not PTX, a cubin, a fatbin, SPIR-V or an ELF object: {found}")
     elf.require(b"\0" not in data and ".target" in text, "its PTX is not whole")
     is_closed = all(text.count(left) == text.count(right) for left, right in ("{}", "()"))
     elf.require(is_closed and text.rfind(".entry") <= text.rfind("}"), "its PTX ends within a function")
@@ -109,4 +98,8 @@ def _slots(listed: str) -> tuple[Slot, ...]:
     return tuple(slots)
 
 
-_READERS: dict[bytes, Callable[[bytes, Target], Binary]] = {elf.MAGIC: _elf, _FATBIN_MAGIC: _fatbin}
+_READERS: dict[bytes, Callable[[bytes, Target], Binary]] = {
+    elf.MAGIC: _elf,
+    _FATBIN_MAGIC: _fatbin,
+    spirv.MAGIC: lambda data, target: Binary(ImageFormat.SPIRV, data, *spirv.read(data)),
+}

@@ -125,6 +125,11 @@ class ForeignDispatcher(BaseDispatcher):
         return self._forms[signature]
 
     def _plan(self, signature: Signature) -> Plan:
+        demanded, given = self.program._binary.local_sizes.get(self._symbol), signature.local_size
+        if demanded and (*(given or (0,)), 1, 1)[:3] != demanded:
+            raise ArgumentValueError(
+                f"kernel {self.name} was built for groups of {demanded}: give that as its local_size"
+            )
         passed, conditions = [], list[Condition]()
         for item, (type, word) in zip(self.items, placed(signature.arguments), strict=False):
             passing, nbytes, alignment = passing_of(item)

@@ -23,6 +23,7 @@ from polykern.runtime.pool import Block
 from polykern.runtime.programs import builds, formats, signatures
 from polykern.runtime.programs.kernels import ForeignDispatcher, ForeignKernel
 from polykern.runtime.programs.mangling import declaration_of
+from polykern.runtime.programs.slots import Slot
 from polykern.spec import MemoryKind
 
 _BYTE = np.dtype(np.uint8)
@@ -47,7 +48,7 @@ class Program:
         self._slots = binary.kernels or {}
         if binary.kernels is None:
             self._slots = {
-                symbol: None if sizes is None else tuple(map(formats.Slot, sizes))
+                symbol: None if sizes is None else tuple(map(Slot, sizes))
                 for symbol, sizes in opened.context.kernels(self._module.handle).items()
             }
         self._declarations = {symbol: declaration_of(symbol) for symbol in self._slots}

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from polykern.compiler.signature import named_dtype
 from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.runtime.programs.formats import Slot
+from polykern.runtime.programs.slots import Slot
 from polykern.spec import Passing
 
 _POINTER_BYTES = 8
@@ -107,7 +107,7 @@ def settled(
 ) -> tuple[Item, ...]:
     """A kernel's signature: the one given, checked, or else the one that its C++ types spell."""
     if slots is None or spelled is None or len(spelled) != len(slots):
-        spelled = [""] * len(slots or ())
+        spelled = [slot.spelling for slot in slots or ()]
     if given is None:
         told = tuple(filter(None, map(_told, spelled)))
         if slots is None or len(told) < len(slots):
