@@ -93,6 +93,10 @@ class Feature(IntFlag):
 BUNDLE_FORMAT = 1  # rises when an earlier release could not read a bundle; a later one reads every format
 IMAGE_ABI = 1  # rises when the words, `Plan` or an image's interface change; stored images are then ignored
 
+OPAQUE = 1 << 60
+"""From here to twice this, a pointer's word is no address: it numbers a buffer, above a byte offset."""
+OPAQUE_OFFSET_BITS = 40
+
 MAX_RANK = 3
 MAX_ARRAY_DIMENSIONS = 12  # an index and a shape must fit in a fault record together
 MAX_WORDS = 500  # a GPU takes 4 KiB of parameters

@@ -8,13 +8,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from polykern.compiler.plan import Plan, Target, Variant
 from polykern.spec import DeviceType, Feature, ImageFormat, MemoryKind
 
 if TYPE_CHECKING:
     from polykern.adapters.compilers import Compiler
+    from polykern.adapters.slots import Slot
     from polykern.compiler.script import Script
 
 
@@ -33,6 +34,11 @@ class DeviceInfo(NamedTuple):
     dlpack_type: int  # the DLDeviceType of its device memory
     features: Feature = Feature(0)
     uuid: str | None = None  # in the usual form with hyphens, if the driver gives one
+    reaches_host_memory: bool = True  # if not, only copies use `MemoryKind.HOST`, and launches stage it
+    opaque_alignment: int = 1  # of an opaque word that a foreign kernel can take as a pointer
+    binary_format: ImageFormat | None = (
+        None  # of every foreign binary but SPIR-V, if only the driver can tell
+    )
 
 
 class Memory(NamedTuple):
@@ -40,6 +46,15 @@ class Memory(NamedTuple):
 
     handle: int
     host_address: int | None  # set if the host may read and write it directly
+
+
+class Imported(NamedTuple):
+    """Memory that another library allocated."""
+
+    word: int  # of its first byte
+    nbytes: int | None = None
+    writable: bool = True
+    keeper: object = None  # the word is valid while this lives
 
 
 class Place(NamedTuple):
@@ -112,6 +127,14 @@ class Context(ABC):
         """The launch word by which a kernel finds this byte of an allocation."""
         return memory.handle + offset
 
+    def import_memory(self, handle: int) -> Imported:
+        """The memory behind one of the driver's own handles."""
+        return Imported(handle)
+
+    def export_memory(self, memory: Memory, offset: int, exact: bool) -> tuple[int, int]:
+        """The driver's own handle for a byte of an allocation, and the bytes to add to it: 0 if `exact`."""
+        return self.word(memory, offset), 0
+
     @abstractmethod
     def copy(self, queue: int, destination: Place, source: Place, nbytes: int) -> None:
         """Queue a copy of contiguous bytes that do not overlap."""
@@ -124,8 +147,8 @@ class Context(ABC):
     def prepare(self, program: int, plan: Plan) -> Submitter:
         """How to launch the plan's entry of a program; valid until that is released."""
 
-    def kernels(self, program: int) -> Mapping[str, Sequence[int] | None]:
-        """The entries that the driver finds in a program, with their parameters' sizes if it tells them."""
+    def kernels(self, program: int) -> Mapping[str, Sequence[int | Slot] | None]:
+        """The entries that the driver finds in a program, with their parameters or the sizes of these."""
         return {}
 
     def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
@@ -191,6 +214,17 @@ class Adapter(ABC):
     @abstractmethod
     def open(self, index: int) -> Context:
         """Open one of those devices."""
+
+    def admit(self, kind: Literal["queue", "event", "memory"], handle: int, index: int | None) -> int:
+        """Meet another library's object, perhaps before any device is open, and give its device's index.
+
+        That must be `index`, if one is given. `ArgumentValueError` says why the object cannot be used.
+        """
+        return index or 0
+
+    def problems(self) -> Sequence[str]:
+        """Why devices may be missing from the list, such as one broken driver among several."""
+        return ()
 
     def locate(self, address: int) -> int | None:
         """The index of the device whose memory this is, if the driver can tell."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +17,7 @@ from polykern.runtime.pool import MemoryStats, Pool, memory_kind
 from polykern.runtime.queues import Queue
 from polykern.runtime.selector import BACKEND_NAMES, Selector, parse
 from polykern.runtime.streams import Streams
-from polykern.spec import MemoryKind
+from polykern.spec import DeviceType, MemoryKind
 
 if TYPE_CHECKING:
     from polykern.adapters.interface import Adapter, Context, DeviceInfo
@@ -126,6 +126,7 @@ class Device:
 class _Backend(NamedTuple):
     devices: tuple[Device, ...]
     absence: str  # why there are none
+    problems: Callable[[], Sequence[str]] = tuple
 
 
 _backends: dict[str, _Backend] = {}
@@ -150,7 +151,7 @@ def _discover(name: str) -> _Backend:
         return _Backend((), str(error))
     except Exception as error:  # One broken adapter must not hide the others.
         return _Backend((), f"its adapter failed with {type(error).__name__}: {error}")
-    return _Backend(found, "its driver lists no device")
+    return _Backend(found, "its driver lists no device", adapter.problems)
 
 
 def _names() -> tuple[str, ...]:
@@ -179,7 +180,18 @@ def _candidates(wanted: Selector) -> Iterator[str]:
 
 
 def _matches(selector: str | None, reasons: dict[str, str]) -> Iterator[Device]:
-    """The devices that match. `reasons` gets, for each backend that was tried, why it may have none."""
+    """The devices that match, best first: a driver's device that is no GPU comes after the host itself."""
+    later = []
+    for found in _by_backend(selector, reasons):
+        if found.info.type is DeviceType.GPU or found.info.is_host or found.backend in adapters.BY_NAME_ONLY:
+            yield found
+        else:
+            later.append(found)
+    yield from later
+
+
+def _by_backend(selector: str | None, reasons: dict[str, str]) -> Iterator[Device]:
+    """`reasons` gets, for each backend that was tried, why it may have none."""
     if not isinstance(selector, str | None):
         raise ArgumentTypeError(f"a device selector is a string such as 'gpu' or 'cuda:0', not {selector!r}")
     if os.environ.get("POLYKERN_LAYERS"):
@@ -197,7 +209,8 @@ def _matches(selector: str | None, reasons: dict[str, str]) -> Iterator[Device]:
             yield from (d for d in matching if allowed.selects(name, d.index, d.info.type))
             if not matching:
                 listed = ", ".join(f"{d} ({d.info.type.name}, {d.name})" for d in backend.devices)
-                reasons[name] = f"it has only {listed}" if listed else backend.absence
+                reason = f"it has only {listed}" if listed else backend.absence
+                reasons[name] = "; ".join((reason, *backend.problems()))
 
 
 def _search(selector: str | None) -> tuple[list[Device], dict[str, str]]:

@@ -105,7 +105,7 @@ class BaseDispatcher(launcher.Table):
 
     def _start(self, launch: Launch) -> None:
         arguments, stream, trace = launch.arguments, launch.stream, launch.trace
-        on_host = {first: view for first, view in arguments.views.items() if view.device is None}
+        on_host = {first: view for first, view in arguments.views.items() if view.needs_staging}
         if stream.opened.is_host or not on_host:
             repeated, crossed = _run(launch)
             # Launches that keep crossing queues stay here, as do those that print or may be debugged.
@@ -115,6 +115,7 @@ class BaseDispatcher(launcher.Table):
 
         from polykern.runtime import staging
 
+        on_host = {first: staging.bare(view, first in trace.written) for first, view in on_host.items()}
         staged = staging.upload(stream, on_host)
         for first, view in staged.items():
             arguments.place(first, view)

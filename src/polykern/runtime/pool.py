@@ -39,11 +39,14 @@ class Block:
     """An allocation, and the queued work that later work on it must follow."""
 
     __slots__ = (
-        "address", "exposed", "kind", "memory", "opened", "reusable", "size", "users", "writer", "written_by",
+        "address", "exposed", "kind", "memory", "opened", "reached_by", "reusable", "size", "users", "writer",
+        "written_by",
     )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, kind: MemoryKind, memory: Memory, size: int) -> None:
         self.opened = opened
+        is_reached = kind is not MemoryKind.HOST or opened.device.info.reaches_host_memory
+        self.reached_by = opened if is_reached else None  # the device whose kernels can use it in place
         self.kind = kind
         self.memory = memory
         self.size = size

@@ -44,6 +44,14 @@ def _overlapping(views: Mapping[int, View]) -> Iterator[tuple[dict[int, View], i
         yield group, end - start
 
 
+def bare(view: View, writes: bool) -> View:
+    """An array as a plain host array. Queued work on a device's host memory is waited for."""
+    if not view.block:
+        return view
+    ordering.settle(view.block, writes=writes)
+    return host_view(view.numpy())
+
+
 def upload(stream: Stream, views: Mapping[int, View]) -> dict[int, View]:
     """Queue copies of host arrays, and give the arrays on the device. Those that overlap still do."""
     device, staged = stream.opened.device, {}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from polykern.compiler.plan import Plan
     from polykern.runtime.backlog import Backlog, Kind, Step
     from polykern.runtime.devices import OpenDevice
+    from polykern.runtime.relay import Relay
 
 PROGRAM_BITS = 24
 """A launch's tag is its number within its stream, above this many bits that tell the program."""
@@ -44,6 +45,7 @@ class State(IntEnum):
     RECORD_ON_HOST = 3  # a record that shows a fault, while launches must go through Python
     LAUNCHES = 4
     THREADED = 5
+    CHECKED = 6  # counts the launches that can fault
 
 
 class _Slot(NamedTuple):
@@ -52,6 +54,7 @@ class _Slot(NamedTuple):
     claim: Place
     record: Place
     zeros: Place
+    remote: Place | None  # the record that kernels write, if they cannot reach the host's
 
 
 class Marker:
@@ -99,7 +102,7 @@ class Stream:
 
     __slots__ = (
         "__weakref__", "backlog", "covered", "failure", "handle", "held", "interrupted", "opened", "owned",
-        "promised", "record_address", "slot", "state", "tail", "threaded", "transient",
+        "promised", "record_address", "relay", "slot", "state", "tail", "threaded", "transient",
     )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None, *, owned: bool) -> None:
@@ -118,11 +121,22 @@ class Stream:
         self.covered: dict[Stream, int] = {}  # the launches of other streams that a wait on this one covers
         self.state = np.zeros(len(State), np.int64)
         self.state[State.HANDLE] = handle
+        self.relay: Relay | None = None
         if slot:
-            assert slot.claim.memory and slot.record.memory and slot.record.memory.host_address
+            written = slot.remote or slot.record
+            assert (
+                slot.claim.memory
+                and written.memory
+                and slot.record.memory
+                and slot.record.memory.host_address
+            )
             self.state[State.CLAIM] = opened.context.word(slot.claim.memory, slot.claim.offset)
-            self.state[State.RECORD] = opened.context.word(slot.record.memory, slot.record.offset)
+            self.state[State.RECORD] = opened.context.word(written.memory, written.offset)
             self.record_address = slot.record.memory.host_address + slot.record.offset
+            if slot.remote:
+                from polykern.runtime.relay import Relay
+
+                self.relay = Relay(slot.remote, self.record_address, _SLOT_BYTES)
         self.update_gate()
 
     def __del__(self) -> None:
@@ -171,6 +185,8 @@ class Stream:
         marker = Marker(self.opened, None)
 
         def record() -> None:
+            if self.relay:
+                self.relay.fetch(self, int(self.state[State.CHECKED]))
             marker.handle = self.context.record(self.handle, timed)
 
         if self.backlog:
@@ -219,6 +235,8 @@ class Stream:
         """Wait for the work that the adapter has, without raising any fault."""
         try:
             if not self.transient:
+                if self.relay:
+                    self.relay.fetch(self, int(self.state[State.CHECKED]))
                 self.context.wait(self.handle)
             elif tail := self.tail:
                 tail.wait()
@@ -240,6 +258,8 @@ class Stream:
         self.raise_fault()
 
     def fault_record(self) -> ctypes.Array[ctypes.c_int64]:
+        if self.relay:
+            self.relay.deliver(self)
         return FaultRecord.from_address(self.record_address)
 
     def raise_fault(self, launches: int | None = None) -> None:
@@ -276,13 +296,14 @@ class Stream:
                 return None
             fault = streams.plans[program].fault(list(record))
             # No launch is queued while the record is set, so none can fall between these two resets.
+            handle = streams.default.handle if self.transient else self.handle
+            if self.transient and self.tail:
+                context.order_after(handle, self.tail.recorded())
+            context.copy(handle, self.slot.claim, self.slot.zeros, 4)
+            if self.relay:
+                self.relay.reset(self, handle, self.slot.zeros)
             if self.transient:
-                if self.tail:
-                    context.order_after(streams.default.handle, self.tail.recorded())
-                context.copy(streams.default.handle, self.slot.claim, self.slot.zeros, 4)
                 streams.default.drain()
-            else:
-                context.copy(self.handle, self.slot.claim, self.slot.zeros, 4)
             record[Record.SITE] = 0
         return fault
 
@@ -300,6 +321,7 @@ class Streams:
         self._by_handle: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._borrowed: list[Stream] = []
         self._free_slots: list[_Slot] = []
+        self.landings: list[Place] = []  # unused places in host memory for a `Relay`'s copies
         shared = opened.device.info.dlpack_type in DEFAULT_STREAMS
         self.default = self._add(0 if shared else opened.context.make_queue(), owned=False)
 
@@ -363,7 +385,7 @@ class Streams:
     def disable(self) -> None:
         """Send every launch and wait to `Stream.context`, which raises."""
         for stream in self.all():
-            stream.record_address = ctypes.addressof(_ALWAYS_FAULTED)
+            stream.record_address, stream.relay = ctypes.addressof(_ALWAYS_FAULTED), None
             stream.update_gate()
 
     def _add(self, handle: int, *, owned: bool) -> Stream:
@@ -379,10 +401,18 @@ class Streams:
         claims, records = context.allocate(size, MemoryKind.DEVICE), context.allocate(size, MemoryKind.HOST)
         assert records.host_address
         ctypes.memset(records.host_address, 0, size)
-        context.copy(handle, Place(claims, 0), Place(records, 0), size)
+        is_reached = self.opened.device.info.reaches_host_memory
+        remote = None if is_reached else context.allocate(size, MemoryKind.DEVICE)
+        for zeroed in filter(None, (claims, remote)):
+            context.copy(handle, Place(zeroed, 0), Place(records, 0), size)
         context.wait(handle)
         self._free_slots += [
-            _Slot(Place(claims, offset), Place(records, offset), Place(records, 0))
+            _Slot(
+                Place(claims, offset),
+                Place(records, offset),
+                Place(records, 0),
+                remote and Place(remote, offset),
+            )
             for offset in range(_SLOT_BYTES, size, _SLOT_BYTES)
         ]
 
@@ -397,4 +427,4 @@ class Streams:
                 self._by_handle.pop(stream.handle, None)
                 stream.context.release_queue(stream.handle)
                 self._free_slots += [stream.slot] if stream.slot else []
-                stream.slot, stream.transient = None, True
+                stream.slot, stream.relay, stream.transient = None, None, True

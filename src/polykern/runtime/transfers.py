@@ -159,6 +159,11 @@ def fill(target: View, value: Any, stream: Stream | None = None) -> None:
     elif target.is_on_host:
         ordering.settle_on_host(target, writes=True)
         np.copyto(target.numpy(), element)
+    elif target.block and target.needs_staging:
+        if stream:
+            stream.wait()
+        ordering.settle(target.block)
+        np.copyto(target.numpy(), element)
     elif target.layout.size:
         unit = _unit(target)
         part = strided(_UNITS[unit], target.layout.shape, target.layout.strides)

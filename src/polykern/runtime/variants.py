@@ -81,6 +81,8 @@ class Program:
             status = self._submit(self.submitter.state, stream.handle, block.buffer_info()[0])
             if status or record[Record.SITE]:
                 raise self.failure(status, ctypes.addressof(record))
+        if self.plan.sites:
+            stream.state[State.CHECKED] += 1
 
     def failure(self, status: int, record: int) -> Exception:
         """The error for a submit function's status or, if that is 0, for the fault record at an address."""

@@ -44,6 +44,11 @@ class View(NamedTuple):
     def is_on_host(self) -> bool:
         return self.device is None or self.device.info.is_host
 
+    @property
+    def needs_staging(self) -> bool:
+        """Whether no kernel but the host's can use it in place."""
+        return self.block.reached_by is None if self.block else self.device is None
+
     def place(self) -> Place:
         """Where its lowest byte is, for a copy."""
         if self.is_on_host:

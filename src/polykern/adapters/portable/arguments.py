@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from polykern.adapters.fields import Fields
 from polykern.adapters.portable.entry import NEVER, Parameter
 from polykern.native.builder import I1, I64, Function, Value
+from polykern.spec import OPAQUE
 
 
 @contextmanager
@@ -28,6 +29,10 @@ def changed(f: Function, entry: Fields, words: Value, epoch: Value) -> Iterator[
     entry["epoch"] = epoch
 
 
+def is_opaque(f: Function, word: Value) -> Value:
+    return f.compare("eq", f.and_(word, -OPAQUE), OPAQUE)
+
+
 def _update(f: Function, parameter: Fields, words: Value) -> Value:
     """Take a parameter's value from the words, and tell whether it differs."""
     source, differs = f.offset(words, parameter["word"], I64), f.variable(I1, 0)
@@ -38,8 +43,9 @@ def _update(f: Function, parameter: Fields, words: Value) -> Value:
 
     for is_short in f.if_else(f.compare("ule", parameter["nbytes"], 8), likely=True):
         if is_short:
-            value = f.or_(f.and_(f.load(I64, source), parameter["mask"]), parameter["fixed"])
-            take(value, parameter.address("value"))
+            word = f.load(I64, source)
+            mask = f.select(is_opaque(f, word), parameter["opaque_mask"], parameter["mask"])
+            take(f.or_(f.and_(word, mask), parameter["fixed"]), parameter.address("value"))
         else:
             with f.for_range(0, parameter["nbytes"], 8) as at:
                 take(f.load(I64, f.offset(source, at)), f.offset(parameter["bytes"], at))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from polykern.adapters.groups import fixed_block
 from polykern.compiler.plan import Passed, Plan
-from polykern.spec import Passing
+from polykern.spec import OPAQUE_OFFSET_BITS, Passing
 
 NEVER = -1
 """The `epoch` of an entry whose arguments must all be set."""
@@ -31,6 +31,7 @@ class Parameter(Structure):
         ("word", c_int64),
         ("nbytes", c_int64),
         ("mask", c_int64),
+        ("opaque_mask", c_int64),  # in its place, for a word that is opaque
         ("fixed", c_int64),
         ("value", c_int64),  # the last that was set
         ("bytes", c_void_p),  # where that lies: at `value`, or elsewhere if it is longer
@@ -57,18 +58,16 @@ class Entry(Structure):
     )
 
 
-def describe(entry: Entry, plan: Plan, limits: Limits, table: int = 0, offset_bits: int = 0) -> object:
-    """Fill in an entry, and give what must live as long as it does.
-
-    `table` is the word of the plan's table. The low `offset_bits` of a pointer's word go to its OFFSET.
-    """
+def describe(entry: Entry, plan: Plan, limits: Limits, table: int = 0) -> object:
+    """Fill in an entry, and give what must live as long as it does. `table` is the word of the plan's table."""
     passed = plan.call.arguments if plan.call else plan.parameters
     parameters = (Parameter * len(passed))()
     kept: list[object] = [parameters]
     for parameter, one in zip(parameters, passed, strict=True):
         parameter.passing, parameter.nbytes = one.passing, one.nbytes
-        parameter.mask = _mask(one, 0 if plan.call else offset_bits)
-        parameter.word = one.word if parameter.mask else 0
+        parameter.mask = _mask(one, 0)
+        parameter.opaque_mask = _mask(one, 0 if plan.call else OPAQUE_OFFSET_BITS)
+        parameter.word = one.word if parameter.opaque_mask else 0
         parameter.fixed = table if one.passing is Passing.TABLE else 0
         parameter.bytes = addressof(parameter) + Parameter.value.offset
         if one.nbytes > 8:
@@ -89,6 +88,7 @@ def describe(entry: Entry, plan: Plan, limits: Limits, table: int = 0, offset_bi
 
 
 def _mask(passed: Passed, offset_bits: int) -> int:
+    """So many low bits of a pointer's word go to its OFFSET."""
     offsets = (1 << offset_bits) - 1
     special = {Passing.POINTER: ~offsets, Passing.OFFSET: offsets, Passing.TABLE: 0}
     return special.get(passed.passing, -1 if passed.nbytes >= 8 else (1 << 8 * passed.nbytes) - 1)

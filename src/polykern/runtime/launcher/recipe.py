@@ -261,7 +261,11 @@ def _choices(launch: Launch) -> Iterator[Choice]:
         if program := launch.family.programs.get((launch.stream.opened, index)):
             submit, state = program.submitter
             choice = choice._replace(
-                submit=submit, state=state, number=program.number, failure=Object(program.failure)
+                submit=submit,
+                state=state,
+                number=program.number,
+                can_fault=int(bool(program.plan.sites)),
+                failure=Object(program.failure),
             )
         yield choice
 

@@ -156,6 +156,7 @@ class Choice(NamedTuple):
     submit: int = 0
     state: int = 0
     number: int = 0
+    can_fault: int = 0
     failure: Object | int = 0  # `Program.failure`
 
 

@@ -216,6 +216,7 @@ def _join_stream(code: Code, frame: Record, state: Value, choice: Record) -> tup
 
     number = f.add(code.element(I64, state, State.LAUNCHES), 1)
     code.put(number, state, State.LAUNCHES)
+    code.put(f.add(code.element(I64, state, State.CHECKED), choice.word("can_fault")), state, State.CHECKED)
     with frame.each("blocks", Use) as use, f.if_(use.is_set("written")):
         slot = f.offset(use.pointer("object"), slot_offset(Block, "written_by"))
         previous = f.load(PTR, slot)

@@ -217,7 +217,7 @@ class _StepWriter:
     def read_own_array(self) -> None:
         code, f = self.code, self.f
         block, layout = code.slot(self.object, Array, "_block"), code.slot(self.object, Array, "_layout")
-        code.require_equal(code.slot(block, Block, "opened"), self.entry.pointer("opened"))
+        code.require_equal(code.slot(block, Block, "reached_by"), self.entry.pointer("opened"))
         self.check_dtype(code.tuple_item(layout, Layout._fields.index("dtype")))
         self.check_writable(code.is_true(code.slot(self.object, Array, "_writable")))
         address = code.address_in(code.slot(self.object, Array, "_address"))

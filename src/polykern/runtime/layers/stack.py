@@ -17,7 +17,8 @@ from polykern.runtime.locks import SETUP
 if TYPE_CHECKING:
     from polykern.runtime.devices import Device, OpenDevice
 
-_PURE = {"word", "error", "current", "interrupt", "languages"}  # They ask nothing of the device.
+# These ask nothing of the device.
+_PURE = {"word", "import_memory", "export_memory", "error", "current", "interrupt", "languages"}
 _METHODS = {
     name: tuple(inspect.signature(method).parameters)[1:]
     for name, method in vars(Context).items()

@@ -7,10 +7,10 @@ import struct
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from polykern.adapters.slots import Slot, Variable
 from polykern.compiler.plan import Target
 from polykern.errors import BinaryError
 from polykern.runtime.programs import elf, objects, spirv
-from polykern.runtime.programs.slots import Slot, Variable
 from polykern.spec import ImageFormat
 
 _CUDA_MACHINE = 190
@@ -37,8 +37,13 @@ class Binary(NamedTuple):
     local_sizes: Mapping[str, tuple[int, ...]] = {}  # x first, of the kernels that demand one
 
 
-def recognised(data: bytes, target: Target) -> Binary:
-    """A binary for a device with this target, else `BinaryError`."""
+def recognised(data: bytes, target: Target, own: ImageFormat | None = None) -> Binary:
+    """A binary for a device with this target, else `BinaryError`. `own` is its `binary_format`."""
+    if own and not data.startswith(spirv.MAGIC):
+        elf.require(data, "it is empty")
+        if data.startswith(elf.MAGIC):
+            elf.File(data)
+        return Binary(own, data)
     read = next((read for magic, read in _READERS.items() if data.startswith(magic)), _ptx)
     return read(data, target)
 

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from polykern.adapters.compilers import Source
 from polykern.adapters.interface import Image
+from polykern.adapters.slots import Slot
 from polykern.errors import ArgumentTypeError, ArgumentValueError, NameNotFoundError
 from polykern.runtime import creation, variants
 from polykern.runtime.array import Array, over
@@ -23,7 +24,6 @@ from polykern.runtime.pool import Block
 from polykern.runtime.programs import builds, formats, signatures
 from polykern.runtime.programs.kernels import ForeignDispatcher, ForeignKernel
 from polykern.runtime.programs.mangling import declaration_of
-from polykern.runtime.programs.slots import Slot
 from polykern.spec import MemoryKind
 
 _BYTE = np.dtype(np.uint8)
@@ -39,7 +39,7 @@ class Program:
         self.device = device
         self.log = log
         """What the compiler said, such as warnings."""
-        self._binary = binary = formats.recognised(data, device.info.target)
+        self._binary = binary = formats.recognised(data, device.info.target, device.info.binary_format)
         self._symbols = dict(symbols or {})
         opened = device.open()
         variants.unload_if_due()
@@ -48,8 +48,8 @@ class Program:
         self._slots = binary.kernels or {}
         if binary.kernels is None:
             self._slots = {
-                symbol: None if sizes is None else tuple(map(Slot, sizes))
-                for symbol, sizes in opened.context.kernels(self._module.handle).items()
+                symbol: None if told is None else tuple(s if isinstance(s, Slot) else Slot(s) for s in told)
+                for symbol, told in opened.context.kernels(self._module.handle).items()
             }
         self._declarations = {symbol: declaration_of(symbol) for symbol in self._slots}
         self._variables: dict[str, Array[Any]] = {}
@@ -114,7 +114,9 @@ class Program:
         """
         symbol = self._kernel_symbol(*_strings([name], "a kernel's name must be a string"))
         declared = self._declarations[symbol]
-        items = signatures.settled(declared.name, signature, self._slots[symbol], declared.parameters)
+        items = signatures.settled(
+            declared.name, signature, self._slots[symbol], declared.parameters, self._binary.format
+        )
         dispatcher = ForeignDispatcher(self, declared.name, symbol, items, bool(cooperative))
         with SETUP:
             self._dispatchers.add(dispatcher)

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from polykern.adapters.slots import Slot
 from polykern.compiler.signature import named_dtype
 from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.runtime.programs.slots import Slot
-from polykern.spec import Passing
+from polykern.spec import ImageFormat, Passing
 
 _POINTER_BYTES = 8
 _MOST_ALIGNMENT = 4096
+_WITH_LOCAL_PARAMETERS = ImageFormat.SPIRV, ImageFormat.OPENCL_BINARY, ImageFormat.LEVEL_ZERO_NATIVE
+_KINDS = {Passing.POINTER: "a pointer", Passing.LOCAL_MEMORY: "local memory", Passing.BYTES: "a value"}
 
 # As a demangled name spells them, on 64-bit Linux. A plain `char` may have either sign.
 _C_TYPES = {
@@ -103,18 +105,18 @@ def passing_of(item: Item) -> tuple[Passing, int, int]:
 
 
 def settled(
-    kernel: str, given: Any, slots: Sequence[Slot] | None, spelled: Sequence[str] | None
+    kernel: str, given: Any, slots: Sequence[Slot] | None, spelled: Sequence[str] | None, format: ImageFormat
 ) -> tuple[Item, ...]:
     """A kernel's signature: the one given, checked, or else the one that its C++ types spell."""
     if slots is None or spelled is None or len(spelled) != len(slots):
         spelled = [slot.spelling for slot in slots or ()]
     if given is None:
-        told = tuple(filter(None, map(_told, spelled)))
+        told: tuple[Item, ...] = tuple(filter(None, map(_item, slots or (), spelled)))
         if slots is None or len(told) < len(slots):
             raise ArgumentTypeError(
                 f"kernel {kernel} needs a signature, such as [np.float32, pk.pointer(np.float32)]: "
                 f"its binary does not tell {'its parameters' if slots is None else 'their types'}"
-                + (f", only that {_sizes(slots)}" if slots else "")
+                + _sizes(", only that", slots)
             )
         return told
     if not isinstance(given, Sequence) or isinstance(given, str | bytes | Pointer | ByValue):
@@ -122,7 +124,11 @@ def settled(
     items = tuple(
         i if isinstance(i, Pointer | ByValue) or i is LocalMemory else ByValue(_dtype(i)) for i in given
     )
-    parameters = [(n, item) for n, item in enumerate(items) if isinstance(item, Pointer | ByValue)]
+    parameters = [
+        (n, item)
+        for n, item in enumerate(items)
+        if item is not LocalMemory or format in _WITH_LOCAL_PARAMETERS
+    ]
     if len(items) - len(parameters) > 1:
         raise ArgumentTypeError("a signature can have only one pk.LocalMemory: the kernel may divide it")
     if slots is None:
@@ -130,18 +136,24 @@ def settled(
     if len(parameters) != len(slots):
         raise ArgumentTypeError(
             f"the signature has {len(parameters)} parameters, and kernel {kernel} has {len(slots)}"
-            + (f": {_sizes(slots)}" if slots else "")
+            + _sizes(":", slots)
         )
     for (position, item), slot, spelling in zip(parameters, slots, spelled, strict=True):
         if difference := _difference(item, slot, spelling):
+            shown = "pk.LocalMemory" if item is LocalMemory else repr(item)
             raise ArgumentTypeError(
-                f"item {position} of the signature is {item!r}, and that parameter of {kernel} {difference}"
+                f"item {position} of the signature is {shown}, and that parameter of {kernel} {difference}"
             )
     return items
 
 
-def _sizes(slots: Sequence[Slot]) -> str:
-    return f"its parameters take {', '.join(str(slot.nbytes) for slot in slots)} bytes"
+def _sizes(opening: str, slots: Sequence[Slot] | None) -> str:
+    sizes = [slot.nbytes for slot in slots or ()]
+    return f"{opening} its parameters take {', '.join(map(str, sizes))} bytes" if sizes and all(sizes) else ""
+
+
+def _item(slot: Slot, spelling: str) -> Item | None:
+    return LocalMemory if slot.passing is Passing.LOCAL_MEMORY else _told(spelling)
 
 
 def _told(spelling: str) -> Pointer | ByValue | None:
@@ -152,10 +164,14 @@ def _told(spelling: str) -> Pointer | ByValue | None:
     return Pointer(named_dtype(name) if name else None, pointee.endswith(" const"))
 
 
-def _difference(item: Pointer | ByValue, slot: Slot, spelling: str) -> str | None:
-    """How a parameter differs from an item. A 64-bit integer may stand for a pointer, as a raw address."""
+def _difference(item: Item, slot: Slot, spelling: str) -> str | None:
+    """How a parameter differs from an item. A 64-bit integer may stand for a pointer that is a mere word."""
     (passing, nbytes, _), told = passing_of(item), _told(spelling)
-    if nbytes != slot.nbytes:
+    if slot.passing and slot.passing is not (passing if passing in _KINDS else Passing.BYTES):
+        return f"is {_KINDS[slot.passing]}"
+    if not isinstance(item, Pointer | ByValue):
+        return None
+    if slot.nbytes not in (nbytes, None):
         return f"takes {slot.nbytes} bytes, not {nbytes}"
     if isinstance(item, ByValue) and len({item.alignment, slot.alignment} - {None}) > 1:
         return f"is aligned to {slot.alignment}"

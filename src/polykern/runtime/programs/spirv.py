@@ -7,9 +7,9 @@ from collections import defaultdict
 from enum import IntEnum
 from typing import NamedTuple
 
+from polykern.adapters.slots import Slot, Variable
 from polykern.errors import BinaryError
 from polykern.runtime.programs.elf import require
-from polykern.runtime.programs.slots import Slot, Variable
 from polykern.spec import Passing
 
 MAGIC = struct.pack("<I", 0x07230203)

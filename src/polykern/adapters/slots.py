@@ -10,7 +10,7 @@ from polykern.spec import Passing
 class Slot(NamedTuple):
     """What is told of one parameter of a kernel."""
 
-    nbytes: int
+    nbytes: int | None
     alignment: int | None = None
     is_float: bool | None = None
     passing: Passing | None = None  # POINTER, LOCAL_MEMORY, or BYTES for anything by value
