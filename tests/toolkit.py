@@ -4,6 +4,8 @@ They come from NVIDIA's wheels (the `test` extra), or else from an installed CUD
 """
 
 import os
+import platform
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -31,3 +33,26 @@ def ptxas() -> Path:
 def header(name: str) -> Path:
     """A CUDA header, such as "cuda.h"."""
     return _find(f"include/{name}")
+
+
+def system_header(name: str, package: str) -> Path:
+    """A header that one of Debian's packages installs."""
+    path = Path("/usr/include", name)
+    return path if path.is_file() else missing(f"{name} is not installed: apt install {package}")
+
+
+def rocm() -> Path:
+    """The prefix of conda-forge's HIP runtime, hipRTC and comgr."""
+    if platform.machine() != "x86_64":
+        pytest.skip("ROCm exists only for x86-64")
+    prefix = Path(sys.prefix, "drivers")
+    found = any(prefix.glob("lib/libamdhip64.so.*"))
+    return prefix if found else missing(f"conda-forge's hip-runtime-amd is not installed in {prefix}")
+
+
+def hip_headers() -> Path:
+    """The folder of HIP 7's headers, which neither Debian nor conda-forge has, and Triton's wheel has."""
+    for root in Path(sys.prefix, "drivers"), Path(sysconfig.get_path("platlib")):
+        if (folder := root / "triton/backends/amd/include").is_dir():
+            return folder
+    return missing("HIP's headers are not installed: pip install --no-deps triton")

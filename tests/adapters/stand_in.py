@@ -1,6 +1,6 @@
-"""A stand-in for libcuda, whose entry points are native callbacks typed from the prototypes in cuda.h.
+"""Stand-ins for libcuda and HIP, whose entry points are native callbacks typed from the vendors' headers.
 
-It keeps a stack of contexts for each thread and a log of calls, and refuses what the driver would refuse.
+One keeps each thread's context or device and a log of calls, and refuses what the driver would refuse.
 """
 
 import ctypes
@@ -11,41 +11,31 @@ import re
 import threading
 from typing import NamedTuple
 
-import toolkit
+from adapters import vendors
 
-INVALID_VALUE, INVALID_CONTEXT, INVALID_HANDLE, NOT_READY = 1, 201, 400, 600
-NEEDS_NO_CONTEXT = re.compile("cu(Init|Driver|GetError|Device|Ctx|Pointer)")
-FIRST_VERSIONS = {"cuEventElapsedTime", "cuDeviceGetUuid", "cuMemPrefetchAsync"}  # which older drivers have
+from polykern.adapters import libraries
+from polykern.adapters.cuda import CUDA
+from polykern.adapters.hip.api import HIP
+from polykern.compiler.plan import Target
+from polykern.spec import ImageFormat
 
-
-@functools.cache
-def header():
-    return re.sub(r"/\*.*?\*/", "", toolkit.header("cuda.h").read_text(errors="replace"), flags=re.S)
-
-
-@functools.cache
-def parameter_types(symbol):
-    """The ctypes of an entry point's parameters; a KeyError for any that is no integer or pointer."""
-    found = re.findall(rf"CUresult CUDAAPI {re.sub(r'_v[0-9]$', '', symbol)}\s*\((.*?)\);", header(), re.S)
-    declared = found[-1 if symbol in FIRST_VERSIONS else 0]
-    narrow = ["int", "unsigned int", "CUdevice", "CUresult", "CUdevice_attribute", "CUfunction_attribute"]
-    narrow.append("CUpointer_attribute")
-    wide = ["*", "size_t", "CUdeviceptr", "CUcontext", "CUmodule", "CUfunction", "CUstream", "CUevent"]
-    types = dict.fromkeys(narrow, ctypes.c_uint32) | dict.fromkeys(wide, ctypes.c_uint64)
-    return [types["*" if "*" in p else " ".join(p.split()[:-1])] for p in declared.split(",")]
-
-
-@functools.cache
-def number(name):
-    """The value of a macro or enumerator."""
-    found = re.search(rf"#define {name}\s+(\w+)|\b{name}\s*=\s*(\w+)", header())
-    if found:
-        return int(found[1] or found[2], 0)
-    earlier = re.search(rf"\{{([^{{}}]*?)\b{name}\b", header()[header().index(name) - 4000 :])[1].split(",")[
-        :-1
-    ]
-    steps, last = next((n, e) for n, e in enumerate(reversed(earlier), 1) if "=" in e)
-    return int(last.split("=")[1], 0) + steps
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, INVALID_PTX, NO_BINARY = 1, 2, 201, 218, 209
+INVALID_HANDLE, NOT_FOUND, NOT_READY = 400, 500, 600
+LIMITS = {
+    "max_threads_per_block": 1024,
+    "max_block_dim_x": 1024,
+    "max_block_dim_y": 1024,
+    "max_block_dim_z": 64,
+    "max_grid_dim_x": 2**31 - 1,
+    "max_grid_dim_y": 65535,
+    "max_grid_dim_z": 65535,
+    "max_shared_memory_per_block_optin": 232448,
+    "managed_memory": 1,
+    "concurrent_managed_access": 1,
+    "multiprocessor_count": 132,
+    "compute_capability_major": 9,
+    "compute_capability_minor": 0,
+}
 
 
 def put(address, value, type=ctypes.c_uint64):
@@ -60,25 +50,26 @@ class Launched(NamedTuple):
 
 
 class StandIn:
-    """Attributes that start with "cu" are its exports. `failures` maps one to the status that it returns."""
+    """CUDA's driver. `failures` maps an export to the status that it returns.
+
+    Its numbers are the table's, which test_bindings.py holds to the headers.
+    """
+
+    api, backend, target = CUDA, "cuda", Target("ptx", "sm_90")
+    format, image = ImageFormat.PTX, b".version 7.8"
+    extra_marks = 1, 2, 0
+    needs_no_context = re.compile("cu(Init|Driver|GetError|Device|Ctx|Pointer)")
+
+    @staticmethod
+    @functools.cache
+    def prototypes():
+        return vendors.cuda().prototypes(CUDA.prototypes(), vendors.FIRST_VERSIONS)
 
     def __init__(self):
+        self.prototypes()
+        self.symbols, self.numbers = self.api.symbols, self.api.numbers
         self.version, self.device_count, self.most_threads = 12_040, 2, 1024
-        self.limits = {
-            "MAX_THREADS_PER_BLOCK": 1024,
-            "MAX_BLOCK_DIM_X": 1024,
-            "MAX_BLOCK_DIM_Y": 1024,
-            "MAX_BLOCK_DIM_Z": 64,
-            "MAX_GRID_DIM_X": 2**31 - 1,
-            "MAX_GRID_DIM_Y": 65535,
-            "MAX_GRID_DIM_Z": 65535,
-            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 232448,
-            "MANAGED_MEMORY": 1,
-            "CONCURRENT_MANAGED_ACCESS": 1,
-            "MULTIPROCESSOR_COUNT": 132,
-            "COMPUTE_CAPABILITY_MAJOR": 9,
-            "COMPUTE_CAPABILITY_MINOR": 0,
-        }
+        self.limits = dict(LIMITS)
         self.failures, self.absent = {}, set()
         self.calls, self.launches, self.live = [], [], {}
         self.busy_queries = 0
@@ -91,22 +82,36 @@ class StandIn:
         """This thread's stack."""
         return vars(self._thread).setdefault("contexts", [])
 
+    def install(self, monkeypatch):
+        """Stand in for the driver's library, and for no other."""
+        name = "libcuda.so" if self.api is CUDA else "libamdhip64.so"
+        monkeypatch.setattr(libraries, "CDLL", lambda file: self if name in file else ctypes.CDLL(file))
+        return self
+
+    def context_of(self, index):
+        return 1000 + index
+
     def called(self, symbol):
         return [arguments for name, *arguments in self.calls if name == symbol]
 
     def __getattr__(self, symbol):
-        if not symbol.startswith("cu") or symbol in self.absent:
+        if symbol not in self.prototypes() or symbol in self.absent:
             raise AttributeError(f"undefined symbol: {symbol}")
-        behaviour = getattr(self, f"_{symbol}")
+        behaviour = self._behaviour(symbol)
 
         def entry_point(*arguments):
             self.calls.append((symbol, *arguments))
-            if not NEEDS_NO_CONTEXT.match(symbol) and self.contexts[-1:] not in ([1000], [1001]):
-                return INVALID_CONTEXT
-            return self.failures.get(symbol) or behaviour(*arguments) or 0
+            return self._status(symbol, lambda: self.failures.get(symbol) or behaviour(*arguments) or 0)
 
-        self._kept.append(ctypes.CFUNCTYPE(ctypes.c_int, *parameter_types(symbol))(entry_point))
+        self._kept.append(self.prototypes()[symbol](entry_point))
         return self._kept[-1]
+
+    def _behaviour(self, symbol):
+        return getattr(self, f"_{symbol}")
+
+    def _status(self, symbol, run):
+        has_context = self.needs_no_context.match(symbol) or self.contexts[-1:] in ([1000], [1001])
+        return run() if has_context else INVALID_CONTEXT
 
     def _make(self, kind, result, handle=None):
         handle = handle or next(self._handles)
@@ -124,7 +129,7 @@ class StandIn:
 
     def _memory(self, kind, result, nbytes):
         if not 0 < nbytes < 1 << 30:
-            return number("CUDA_ERROR_OUT_OF_MEMORY") if nbytes else INVALID_VALUE
+            return OUT_OF_MEMORY if nbytes else INVALID_VALUE
         self._kept.append(ctypes.create_string_buffer(nbytes + 256))
         self._make(kind, result, (ctypes.addressof(self._kept[-1]) + 255) & -256)
 
@@ -168,7 +173,7 @@ class StandIn:
         put(result, 80 << 30)
 
     def _cuDeviceGetAttribute(self, result, attribute, device):
-        limits = {number(f"CU_DEVICE_ATTRIBUTE_{name}"): value for name, value in self.limits.items()}
+        limits = {getattr(self.numbers, f"device_attribute_{name}"): n for name, n in self.limits.items()}
         put(result, limits[attribute], ctypes.c_int)
 
     def _cuDevicePrimaryCtxRetain(self, result, device):
@@ -206,22 +211,22 @@ class StandIn:
             return self._make("module", result)
         arrays = (ctypes.c_int * count).from_address(options), (ctypes.c_uint64 * count).from_address(values)
         given = dict(zip(*arrays, strict=True))
-        log = ctypes.c_char * given[number("CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES")]
-        log.from_address(given[number("CU_JIT_ERROR_LOG_BUFFER")]).value = b"line 1; fatal : Missing .version"
-        return number("CUDA_ERROR_INVALID_PTX")
+        log = ctypes.c_char * given[self.numbers.jit_error_log_buffer_size_bytes]
+        log.from_address(given[self.numbers.jit_error_log_buffer]).value = b"line 1; fatal : Missing .version"
+        return INVALID_PTX
 
     def _cuFuncSetAttribute(self, function, attribute, value):
-        return 0 if attribute == number("CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES") else INVALID_VALUE
+        return 0 if attribute == self.numbers.func_attribute_max_dynamic_shared_size_bytes else INVALID_VALUE
 
     def _cuModuleUnload(self, module):
         return self._unmake("module", module)
 
     def _cuModuleGetFunction(self, result, module, name):
         put(result, module + 1)
-        return ctypes.string_at(name) != b"k" and number("CUDA_ERROR_NOT_FOUND")
+        return ctypes.string_at(name) != b"k" and NOT_FOUND
 
     def _cuModuleGetGlobal_v2(self, address, size, module, name):
-        return number("CUDA_ERROR_NOT_FOUND")
+        return NOT_FOUND
 
     def _cuLaunchCooperativeKernel(self, *arguments):
         return self._cuLaunchKernel(*arguments, 0)
@@ -231,13 +236,13 @@ class StandIn:
 
     def _cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, local_bytes, stream, parameters, extra):
         grid, block = (gx, gy, gz), (bx, by, bz)
-        for kind, sizes in ("GRID", grid), ("BLOCK", block):
+        for kind, sizes in ("grid", grid), ("block", block):
             if not all(
-                0 < n <= self.limits[f"MAX_{kind}_DIM_{a}"] for a, n in zip("XYZ", sizes, strict=True)
+                0 < n <= self.limits[f"max_{kind}_dim_{a}"] for a, n in zip("xyz", sizes, strict=True)
             ):
                 return INVALID_VALUE
         first, words, second, size, end = (ctypes.c_uint64 * 5).from_address(extra)
-        if math.prod(block) > self.most_threads or parameters or (first, second, end) != (1, 2, 0):
+        if math.prod(block) > self.most_threads or parameters or (first, second, end) != self.extra_marks:
             return INVALID_VALUE
         count = ctypes.c_size_t.from_address(size).value // 8
         self.launches.append(
@@ -271,3 +276,75 @@ class StandIn:
         put(result, 250 if start < end else -250, ctypes.c_float)
 
     _cuStreamQuery = _cuEventQuery = _query
+
+
+class HipStandIn(StandIn):
+    """HIP's runtime. `contexts` holds the thread's current device, once that has been set."""
+
+    api, backend, target = HIP, "hip", Target("amdgpu", "gfx942")
+    format, image = ImageFormat.AMDGPU_CODE_OBJECT, b"\x7fELF"
+    extra_marks = 1, 2, 3
+
+    @staticmethod
+    @functools.cache
+    def prototypes():
+        return vendors.hip().prototypes(HIP.prototypes(), vendors.HIP_5_PROPERTIES)
+
+    def __init__(self):
+        super().__init__()
+        self.version, self.architecture, self.last_error = 60_342_134, b"gfx942:sramecc+:xnack-", 0
+        self.limits["max_shared_memory_per_block_optin"] = 64 << 10
+        del self.limits["compute_capability_major"], self.limits["compute_capability_minor"]
+
+    def context_of(self, index):
+        return index
+
+    def _behaviour(self, symbol):
+        """An entry point with no method of its own does what CUDA's of that role does."""
+        if own := getattr(self, f"_{symbol}", None):
+            return own
+        return super()._behaviour(CUDA.symbols[HIP.symbols.index(symbol)])
+
+    def _status(self, symbol, run):
+        if (status := run()) and status != NOT_READY and symbol != "hipGetLastError":
+            self.last_error = status
+        return status
+
+    def _hipGetLastError(self):
+        error, self.last_error = self.last_error, 0
+        return error
+
+    def _hipGetDevice(self, result):
+        put(result, (self.contexts or [0])[0], ctypes.c_int)
+
+    def _hipSetDevice(self, device):
+        if device >= self.device_count:
+            return self.numbers.error_invalid_device
+        self.contexts[:] = [device] if device else []
+
+    def _properties(self, structure, result):
+        questions = f"sizeof({structure})", f"offsetof({structure}, gcnArchName)"
+        nbytes, offset = vendors.hip().numbers(questions).values()
+        ctypes.memset(result, 0x55, nbytes)
+        ctypes.memmove(result + offset, self.architecture, len(self.architecture) + 1)
+
+    def _hipGetDevicePropertiesR0600(self, result, device):
+        self._properties("hipDeviceProp_tR0600", result)
+
+    def _hipGetDeviceProperties(self, result, device):
+        self._properties("hipDeviceProp_tR0000", result)
+
+    def _hipMemcpyAsync(self, destination, source, nbytes, kind, stream):
+        if kind != self.numbers.memcpy_default:
+            return INVALID_VALUE
+        ctypes.memmove(destination, source, nbytes)
+
+    def _hipModuleLoadDataEx(self, result, image, count, options, values):
+        return self._make("module", result) if ctypes.string_at(image, 4) == b"\x7fELF" else NO_BINARY
+
+    def _hipModuleLaunchKernel(self, function, *arguments):
+        if any(
+            blocks * threads >= 2**32 for blocks, threads in zip(arguments[:3], arguments[3:6], strict=True)
+        ):
+            return INVALID_VALUE
+        return self._cuLaunchKernel(function, *arguments)

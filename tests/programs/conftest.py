@@ -1,11 +1,9 @@
 import pytest
 import toolkit
-from adapters import stand_in
 from programs.driver import Driver
 
 import polykern as pk
 from polykern.adapters import BACKENDS, nvrtc
-from polykern.adapters.cuda_like import driver as driver_module
 from polykern.runtime import devices, launcher
 from polykern.runtime.launch import BaseDispatcher
 
@@ -20,17 +18,14 @@ def compiler():
 
 @pytest.fixture
 def driver(monkeypatch):
-    stand_in.header()
-    library = Driver()
-    monkeypatch.setattr(driver_module, "CDLL", {"libcuda.so.1": library}.get)
-    return library
+    return Driver().install(monkeypatch)
 
 
 @pytest.fixture
 def stand_in_gpu(driver):
     """A device over the stand-in driver, which no selector finds."""
-    adapter = BACKENDS["cuda"]()
-    device = pk.Device("cuda", 0, adapter.devices()[0], adapter)
+    adapter = BACKENDS[driver.backend]()
+    device = pk.Device(driver.backend, 0, adapter.devices()[0], adapter)
     opened = device.open()
     yield device
     opened.abandoned = True

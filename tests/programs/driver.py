@@ -4,7 +4,7 @@ import ctypes
 import struct
 from typing import NamedTuple
 
-from adapters.stand_in import INVALID_VALUE, StandIn, number, put
+from adapters.stand_in import INVALID_VALUE, NO_BINARY, NOT_FOUND, StandIn, put
 
 from polykern.runtime.programs import elf, formats
 
@@ -55,7 +55,7 @@ class Driver(StandIn):
         if magic == elf.MAGIC:
             file = cubin_at(image)
             if 90 not in file.data[48:50]:
-                return number("CUDA_ERROR_NO_BINARY_FOR_GPU")
+                return NO_BINARY
             kernels = {
                 name.removeprefix(".nv.info."): parameter_sizes(file.data[s.offset : s.offset + s.size])
                 for name, s in zip(file.section_names, file.sections, strict=True)
@@ -94,17 +94,17 @@ class Driver(StandIn):
 
     def _cuModuleGetGlobal_v2(self, address, size, module, name):
         if (variable := self.variables.get((module, ctypes.string_at(name).decode()))) is None:
-            return number("CUDA_ERROR_NOT_FOUND")
+            return NOT_FOUND
         put(address, ctypes.addressof(variable))
         put(size, len(variable))
 
     def _cuFuncGetAttribute(self, result, attribute, function):
-        is_local = attribute == number("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")
+        is_local = attribute == self.numbers.func_attribute_shared_size_bytes
         put(result, OWN_LOCAL_BYTES if is_local else self.most_threads, ctypes.c_int)
 
     def _cuFuncSetAttribute(self, function, attribute, value):
         self.allowed[function] = value
-        return value + OWN_LOCAL_BYTES > self.limits["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] and INVALID_VALUE
+        return value + OWN_LOCAL_BYTES > self.limits["max_shared_memory_per_block_optin"] and INVALID_VALUE
 
     def _launch(self, cooperative, function, gx, gy, gz, bx, by, bz, local_bytes, stream, parameters):
         module, name, sizes = self.functions[function]

@@ -17,6 +17,13 @@ def _cuda() -> Adapter:
     return CudaLikeAdapter(CUDA)
 
 
+def _hip() -> Adapter:
+    from polykern.adapters.cuda_like.adapter import CudaLikeAdapter
+    from polykern.adapters.hip.api import HIP
+
+    return CudaLikeAdapter(HIP)
+
+
 def _native_cpu() -> Adapter:
     from polykern.adapters.native_cpu.adapter import CpuAdapter
 
@@ -38,6 +45,7 @@ def _mock() -> Adapter:
 BACKENDS: dict[str, Callable[[], Adapter]] = {
     "mock": _mock,
     "cuda": _cuda,
+    "hip": _hip,
     "native_cpu": _native_cpu,
     "python": _python,
 }

@@ -10,27 +10,40 @@ from polykern.spec import ImageFormat
 
 if TYPE_CHECKING:
     from polykern.adapters.compilers import Compiler
+    from polykern.adapters.cuda_like.driver import Driver
 
 
-def _nvrtc(driver_version: int) -> Compiler:
+def _nvrtc(driver_major: int) -> Compiler:
     from polykern.adapters import nvrtc
 
-    return nvrtc.load(driver_version // 1000)
+    return nvrtc.load(driver_major)
 
 
-CUDA = Api(
+def _target(driver: Driver, index: int) -> Target:
+    numbers = CUDA.numbers
+    major, minor = (
+        numbers.device_attribute_compute_capability_major,
+        numbers.device_attribute_compute_capability_minor,
+    )
+    return Target("ptx", f"sm_{driver.attribute(index, major)}{driver.attribute(index, minor)}")
+
+
+CUDA: Api = Api(
     name="CUDA",
-    library="libcuda.so.1",
-    oldest_version=11_000,
+    files=lambda: ["libcuda.so.1"],
+    version_units=(1000, 10),
+    oldest_version=(11, 0),
     image_formats=(ImageFormat.PTX, ImageFormat.CUBIN, ImageFormat.FATBIN),
     languages={"cuda": _nvrtc},
-    target=lambda major, minor: Target("ptx", f"sm_{major}{minor}"),
+    target=_target,
     dlpack_type=2,
+    buffered_copy_bytes=64 << 10,
     symbols=Symbols(
         initialize="cuInit",
         version="cuDriverGetVersion",
         error_name="cuGetErrorName",
         error_text="cuGetErrorString",
+        forget_error="",
         count_devices="cuDeviceGetCount",
         get_device="cuDeviceGet",
         device_name="cuDeviceGetName",
@@ -79,6 +92,7 @@ CUDA = Api(
         error_out_of_memory=2,
         error_not_initialized=3,
         error_no_device=100,
+        error_invalid_device=101,
         error_unsupported_ptx_version=222,
         error_not_found=500,
         error_not_ready=600,

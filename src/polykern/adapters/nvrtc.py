@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import ctypes
-import hashlib
 import os
-import re
 import sys
-from collections.abc import Iterator, Sequence
-from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from collections.abc import Iterable, Iterator
+from ctypes import POINTER, byref, c_int
 from functools import cache
 from pathlib import Path
 
-from polykern.adapters.compilers import Built, Compiler, Source
-from polykern.errors import BuildError, DriverError
+from polykern.adapters import rtc
+from polykern.adapters.compilers import Source
+from polykern.adapters.libraries import Library
+from polykern.errors import DriverError
 
 _OLDEST_MAJOR = 12
-_FILE_NAME = b"program.cu"
 _ARCHITECTURE = ("-arch", "--gpu-architecture")
-_INCLUDE = re.compile(
-    rb'#[ \t]*include(?:_next)?\b[ \t]*(?:["<]([^">\n]+))?|__has_include\s*\(\s*["<]([^">\n]+)'
-)
+_OUTPUTS = ("CUBIN", "PTX")
+
+PROTOTYPES = rtc.prototypes("nvrtc", _OUTPUTS) | {
+    "nvrtcGetNumSupportedArchs": (c_int, POINTER(c_int)),
+    "nvrtcGetSupportedArchs": (c_int, POINTER(c_int)),
+}
 
 
 def _roots() -> Iterator[Path]:
@@ -55,48 +56,30 @@ def _header_folders(own: Path, major: int) -> list[Path]:
     return [folder for folder in folders if folder.is_dir()]
 
 
-class Nvrtc(Compiler):
+class Nvrtc(rtc.Rtc):
+    language, prefix, file_name, outputs = "CUDA C++", "nvrtc", b"program.cu", _OUTPUTS
+
     def __init__(self, path: Path) -> None:
-        try:
-            # It opens these by name, and a wheel's folder is on no search path.
-            self._builtins = [ctypes.CDLL(str(part)) for part in path.parent.glob("libnvrtc-builtins.so.*.*")]
-            self._library = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise DriverError(f"NVRTC cannot be loaded ({error})") from None
-        self._library.nvrtcGetErrorString.restype = c_char_p
-        major, minor, count = c_int(), c_int(), c_int()
-        self._call("nvrtcVersion", byref(major), byref(minor))
-        self._call("nvrtcGetNumSupportedArchs", byref(count))
-        self._call("nvrtcGetSupportedArchs", architectures := (c_int * count.value)())
+        for part in path.parent.glob("libnvrtc-builtins.so.*.*"):
+            Library("NVRTC", [str(part)], {})  # It opens these by name, and a wheel's folder is on no path.
+        super().__init__("NVRTC", [str(path)], PROTOTYPES)
+        self._call("GetNumSupportedArchs", byref(count := c_int()))
+        self._call("GetSupportedArchs", architectures := (c_int * count.value)())
         self._architectures = list(architectures)
-        self._headers = _header_folders(path.parents[1], major.value)
-        files = [(str(file), file.stat().st_ctime_ns) for file in (path, *self._headers)]
-        self._version = major.value, minor.value, files
+        self._headers = _header_folders(path.parents[1], self._version[0])
 
-    def identity(self, source: Source) -> object | None:
-        headers = _user_headers(source)
-        return None if headers is None else (self._version, headers)
+    def _installation(self) -> Iterable[Path]:
+        return Path(self._library.file), *self._headers
 
-    def build(self, source: Source) -> Built:
+    def _options(self, source: Source) -> list[str]:
         options = [*source.options, *(f"-I{folder}" for folder in self._headers)]
         if not any(option.startswith(_ARCHITECTURE) for option in options):
             options.append(f"-arch={self._architecture(source.target.processor)}")
-        program = c_void_p()
-        self._call("nvrtcCreateProgram", byref(program), _encoded(source.text), _FILE_NAME, 0, None, None)
-        try:
-            for name in source.names:
-                self._call("nvrtcAddNameExpression", program, _encoded(name))
-            listed = (c_char_p * len(options))(*map(_encoded, options))
-            status = self._library.nvrtcCompileProgram(program, len(listed), listed)
-            log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
-            if status:
-                hint = f"; NVIDIA's headers come with pip install 'polykern[cuda{self._version[0]}]'"
-                reason = self._reason(status) + (hint if "open source file" in log else "")
-                raise BuildError(f"the CUDA C++ source did not build ({reason}):", log)
-            data = self._output(program, "CUBIN") or self._output(program, "PTX")
-            return Built(data, log, {name: self._symbol(program, name) for name in source.names})
-        finally:
-            self._library.nvrtcDestroyProgram(byref(program))
+        return options
+
+    def _hint(self, log: str) -> str:
+        hint = f"; NVIDIA's headers come with pip install 'polykern[cuda{self._version[0]}]'"
+        return hint if "open source file" in log else ""
 
     def _architecture(self, processor: str) -> str:
         """Machine code for the GPU; for one that is newer than NVRTC, PTX, which the driver compiles."""
@@ -108,51 +91,3 @@ class Nvrtc(Compiler):
                 f"use polykern[cuda{_OLDEST_MAJOR}] in its place"
             )
         return processor if number in older else f"compute_{max(older)}"
-
-    def _output(self, program: c_void_p, kind: str) -> bytes:
-        size = c_size_t()
-        self._call(f"nvrtcGet{kind}Size", program, byref(size))
-        if not size.value:
-            return b""
-        self._call(f"nvrtcGet{kind}", program, content := ctypes.create_string_buffer(size.value))
-        return content.raw
-
-    def _symbol(self, program: c_void_p, name: str) -> str:
-        self._call("nvrtcGetLoweredName", program, _encoded(name), byref(symbol := c_char_p()))
-        return (symbol.value or b"").decode()
-
-    def _call(self, function: str, *arguments: object) -> None:
-        if status := getattr(self._library, function)(*arguments):
-            raise DriverError(f"{function} failed: {self._reason(status)}")
-
-    def _reason(self, status: int) -> str:
-        return str(self._library.nvrtcGetErrorString(status).decode())
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _values(options: Sequence[str], *names: str) -> Iterator[str]:
-    """What an option is given, however that is spelled: "-Ix", "-I=x", "-I x", or "-I" and then "x"."""
-    for option, following in zip(options, (*options[1:], ""), strict=False):
-        for name in filter(option.startswith, names):
-            yield option.removeprefix(name).lstrip("= ") or following
-
-
-def _user_headers(source: Source) -> list[tuple[str, str]] | None:
-    """A digest of each file that an include may name, NVIDIA's aside; None if a macro names one."""
-    folders = list(_values(source.options, "-I", "--include-path"))
-    first = "".join(f'#include "{name}"\n' for name in _values(source.options, "-include", "--pre-include"))
-    pending, digests = [(".", _encoded(first + source.text))], {}
-    while pending:
-        own, text = pending.pop()
-        for included, tested in _INCLUDE.findall(text):
-            if not (name := os.fsdecode(included or tested)):
-                return None
-            for path in (os.path.abspath(os.path.join(folder, name)) for folder in (own, *folders)):
-                if path not in digests and os.path.isfile(path) and os.access(path, os.R_OK):
-                    content = Path(path).read_bytes()
-                    digests[path] = hashlib.sha256(content).hexdigest()
-                    pending.append((os.path.dirname(path), content))
-    return sorted(digests.items())

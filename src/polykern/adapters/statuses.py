@@ -1,5 +1,7 @@
 """What generated code returns in place of a driver's status. No driver uses these numbers."""
 
+from polykern.errors import DriverError
+
 FORKED = -0x7002
 """The status of any call in a process forked from the one that opened the driver."""
 
@@ -8,3 +10,11 @@ TOO_MANY_GROUPS = -0x7003
 
 TOO_MUCH_LOCAL_MEMORY = -0x7004
 """The status of one that asks for more than the kernel's own local memory leaves."""
+
+
+def forked(driver: str) -> DriverError:
+    """The error for `FORKED`."""
+    return DriverError(
+        f"{driver} cannot be used in a process forked after it was opened; "
+        "start the process with multiprocessing's 'spawn' method"
+    )

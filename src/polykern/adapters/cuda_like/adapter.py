@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import (
@@ -21,18 +20,14 @@ from ctypes import (
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from polykern.adapters.cuda_like.api import Api
-from polykern.adapters.cuda_like.driver import Driver, padded
-from polykern.adapters.cuda_like.layout import (
-    CALL_ARGUMENTS,
-    Device,
-    Foreign,
-    Program,
-)
+from polykern.adapters.cuda_like.api import Api, Listing
+from polykern.adapters.cuda_like.driver import Driver
+from polykern.adapters.cuda_like.layout import Device, Foreign, Program
 from polykern.adapters.fields import immortal
 from polykern.adapters.groups import fixed_block
 from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
 from polykern.adapters.statuses import TOO_MANY_GROUPS, TOO_MUCH_LOCAL_MEMORY
+from polykern.adapters.waiting import wait_until
 from polykern.compiler.plan import Call, Plan
 from polykern.errors import ArgumentValueError, BinaryError, DriverError, OutOfMemoryError
 from polykern.native import routines
@@ -42,13 +37,8 @@ from polykern.spec import MemoryKind, Passing
 if TYPE_CHECKING:
     from polykern.adapters.compilers import Compiler
 
-_CALL = CFUNCTYPE(c_int, *[c_void_p] * (2 + CALL_ARGUMENTS))
 _HOST = -1  # where a device is asked for
 _LOG_BYTES = 8192
-_BUFFERED_COPY_BYTES = 64 << 10  # the driver sends this much pageable memory without waiting for the stream
-_SPIN_SECONDS = 0.005
-_NAP_FRACTION = 0.01  # of the time already waited, which bounds what sleeping adds to a wait
-_LONGEST_NAP_SECONDS = 0.002
 
 
 class CudaLikeContext(Context):
@@ -59,12 +49,15 @@ class CudaLikeContext(Context):
         self._symbols = symbols = driver.api.symbols
         self._numbers = numbers = driver.api.numbers
         self._index = index
-        self._prepared: dict[int, list[object]] = {}  # for each module
-        context = c_void_p()
-        driver.call(symbols.retain_context, byref(context), driver.device(index))
-        self.native, self._ordinal = context.value or 0, driver.device(index)
+        self._prepared: dict[int, list[object]] = {}  # what each module and its submitters need
+        self.native = self._ordinal = driver.device(index)
+        if driver.api.has_contexts:
+            driver.call(symbols.retain_context, byref(context := c_void_p()), self._ordinal)
+            self.native = context.value or 0
+        self._target = driver.api.target(driver, index)
         device = Device(
-            context=context,
+            is_usable=True,
+            context=self.native,
             current_context=driver.addresses[symbols.current_context],
             push_context=driver.addresses[symbols.push_context],
             pop_context=driver.addresses[symbols.pop_context],
@@ -74,18 +67,23 @@ class CudaLikeContext(Context):
             most_blocks_y=driver.attribute(index, numbers.device_attribute_max_grid_dim_y),
             most_blocks_z=driver.attribute(index, numbers.device_attribute_max_grid_dim_z),
         )
-        os.register_at_fork(after_in_child=lambda: setattr(device, "context", None))
+        os.register_at_fork(after_in_child=lambda: setattr(device, "is_usable", False))
         self._device = addressof(immortal(device))
         self._code = routines.load("cuda_like", self._generate, ["call", "submit"], driver.api.name)
-        self._call_in_context = _CALL(self._code["call"])
+        self._in_context = {
+            symbol: CFUNCTYPE(result, c_void_p, c_void_p, *parameters)(self._code["call"])
+            for symbol, (result, *parameters) in driver.api.prototypes().items()
+        }
 
     def _generate(self) -> Module:
         from polykern.adapters.cuda_like import submit
 
-        return submit.generate(self._numbers)
+        return submit.generate(self._driver.api)
 
     def _status(self, symbol: str, *arguments: object) -> int:
-        return int(self._call_in_context(self._device, self._driver.addresses[symbol], *padded(arguments)))
+        if status := int(self._in_context[symbol](self._device, self._driver.addresses[symbol], *arguments)):
+            self._driver.forget_error()
+        return status
 
     def _call(self, symbol: str, *arguments: object) -> None:
         if status := self._status(symbol, *arguments):
@@ -103,28 +101,28 @@ class CudaLikeContext(Context):
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        self._driver.call(self._symbols.push_context, self.native)
+        driver, symbols = self._driver, self._symbols
+        earlier = byref(c_void_p()) if driver.api.has_contexts else driver.integer(symbols.current_context)
+        driver.call(symbols.push_context, self.native)
         try:
             yield
         finally:
-            self._driver.call(self._symbols.pop_context, byref(c_void_p()))
+            driver.call(symbols.pop_context, earlier)
 
     def prefetch(self, queue: int, place: Place, nbytes: int, to_host: bool) -> None:
         self._call(self._symbols.prefetch, place.address, nbytes, _HOST if to_host else self._ordinal, queue)
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
         symbols, numbers = self._symbols, self._numbers
+        host = numbers.memhostalloc_portable | numbers.memhostalloc_devicemap
         symbol, flags = {
-            MemoryKind.DEVICE: (symbols.allocate, 0),
-            MemoryKind.HOST: (
-                symbols.allocate_host,
-                numbers.memhostalloc_portable | numbers.memhostalloc_devicemap,
-            ),
-            MemoryKind.SHARED: (symbols.allocate_shared, numbers.mem_attach_global),
+            MemoryKind.DEVICE: (symbols.allocate, []),
+            MemoryKind.HOST: (symbols.allocate_host, [host | (numbers.memhostalloc_coherent or 0)]),
+            MemoryKind.SHARED: (symbols.allocate_shared, [numbers.mem_attach_global]),
         }[kind]
         address = c_void_p()
         # A size that fits no size_t must fail as too large, not wrap round.
-        if status := self._status(symbol, byref(address), min(max(nbytes, 1), 1 << 60), flags):
+        if status := self._status(symbol, byref(address), min(max(nbytes, 1), 1 << 60), *flags):
             raise self._driver.error(
                 status, f"cannot allocate {nbytes:,} bytes of {kind.name.lower()} memory"
             )
@@ -136,25 +134,28 @@ class CudaLikeContext(Context):
         )
 
     def copy(self, queue: int, destination: Place, source: Place, nbytes: int) -> None:
-        if destination.memory is None or (source.memory is None and nbytes > _BUFFERED_COPY_BYTES):
+        if destination.memory is None or (
+            source.memory is None and nbytes > self._driver.api.buffered_copy_bytes
+        ):
             self.wait(queue)  # or the driver would, deaf to Ctrl-C
-        self._call(self._symbols.copy, destination.address, source.address, nbytes, queue)
+        direction = () if self._numbers.memcpy_default is None else (self._numbers.memcpy_default,)
+        self._call(self._symbols.copy, destination.address, source.address, nbytes, *direction, queue)
 
     def load(self, image: Image) -> int:
         api, numbers = self._driver.api, self._numbers
         if image.format not in api.image_formats:
             raise BinaryError(f"{api.name} cannot load a {image.format.name} image")
-        module, log = c_void_p(), create_string_buffer(_LOG_BYTES)
+        data, module, log = api.loadable(image, self._target), c_void_p(), create_string_buffer(_LOG_BYTES)
         options = (c_int * 2)(numbers.jit_error_log_buffer, numbers.jit_error_log_buffer_size_bytes)
         values = (c_void_p * 2)(addressof(log), len(log))
-        if status := self._status(self._symbols.load_module, byref(module), image.data, 2, options, values):
+        if status := self._status(self._symbols.load_module, byref(module), data, 2, options, values):
             too_old = status == numbers.error_unsupported_ptx_version
             what = f"the {api.name} driver {'is too old to' if too_old else 'cannot'} load {image.name}"
             error = self._driver.error(status, what)
             kind = OutOfMemoryError if isinstance(error, OutOfMemoryError) else BinaryError
             raise kind(f"{error}\n{log.value.decode(errors='replace')}".strip())
         assert module.value
-        self._prepared[module.value] = []
+        self._prepared[module.value] = [data]  # HIP does not promise to copy it.
         return module.value
 
     def prepare(self, program: int, plan: Plan) -> Submitter:
@@ -201,7 +202,10 @@ class CudaLikeContext(Context):
                 words.append(passed.word)
         kept.append(parameters := (c_int64 * len(words))(*words))
         state.count, state.parameters = len(words), addressof(parameters)
-        return routines.load("cuda_like_foreign", foreign.generate, ["submit"])["submit"]
+        api = self._driver.api
+        return routines.load("cuda_like_foreign", partial(foreign.generate, api), ["submit"], api.name)[
+            "submit"
+        ]
 
     def _attribute(self, function: int, attribute: int) -> int:
         value = c_int()
@@ -210,10 +214,13 @@ class CudaLikeContext(Context):
 
     def _allow_local_memory(self, function: int, nbytes: int) -> None:
         attribute = self._numbers.func_attribute_max_dynamic_shared_size_bytes
-        self._call(self._symbols.set_function_attribute, function, attribute, nbytes)
+        if self._symbols.set_function_attribute:
+            self._call(self._symbols.set_function_attribute, function, attribute, nbytes)
 
     def kernels(self, program: int) -> Mapping[str, Sequence[int] | None]:
         api, count = self._driver.api, c_int()
+        if not api.listing:
+            return {}
         if missing := [symbol for symbol in api.listing if symbol not in self._driver.addresses]:
             raise DriverError(
                 f"the {api.name} driver is too old to list a binary's kernels (it lacks {missing[0]}): "
@@ -226,12 +233,12 @@ class CudaLikeContext(Context):
         for function in filter(None, functions):
             name = c_char_p()
             self._call(api.listing.function_name, byref(name), function)
-            found[(name.value or b"").decode(errors="replace")] = self._parameter_sizes(function)
+            found[(name.value or b"").decode(errors="replace")] = self._parameter_sizes(api.listing, function)
         return found
 
-    def _parameter_sizes(self, function: int) -> list[int]:
+    def _parameter_sizes(self, listing: Listing, function: int) -> list[int]:
         """The driver tells their number only by refusing the next."""
-        listing, offset, size = self._driver.api.listing, c_size_t(), c_size_t()
+        offset, size = c_size_t(), c_size_t()
         self._call(listing.load_function, function)
         sizes: list[int] = []
         while not (
@@ -250,19 +257,24 @@ class CudaLikeContext(Context):
         return None if status else (Memory(address.value or 0, None), size.value)
 
     def languages(self) -> Mapping[str, Callable[[], Compiler]]:
-        version = self._driver.integer(self._symbols.version)
-        return {name: partial(load, version) for name, load in self._driver.api.languages.items()}
+        return {
+            name: partial(load, self._driver.version[0]) for name, load in self._driver.api.languages.items()
+        }
 
     def release_program(self, program: int) -> None:
-        del self._prepared[program]
+        kept = self._prepared.pop(program)
         self._destroy(self._symbols.unload_module, program)
+        kept.clear()
 
     def error(self, status: int) -> Exception:
+        self._driver.forget_error()
         if status == TOO_MANY_GROUPS:
             device = Device.from_address(self._device)
+            most = self._driver.api.most_threads_along_axis
             limits = device.most_blocks_x, device.most_blocks_y, device.most_blocks_z
             return ArgumentValueError(
                 f"the launch needs too many groups: a foreign kernel can have at most {limits}"
+                + (f", and {most} work-items along each dimension" if most else "")
             )
         if status == TOO_MUCH_LOCAL_MEMORY:
             limit = self._numbers.device_attribute_max_shared_memory_per_block_optin
@@ -302,23 +314,16 @@ class CudaLikeContext(Context):
         self._call(self._symbols.stream_wait_event, queue, event, 0)
 
     def wait(self, queue: int) -> None:
-        self._wait_until_ready(self._symbols.query_stream, queue)
+        wait_until(partial(self._is_ready, self._symbols.query_stream, queue))
 
     def wait_event(self, event: int) -> None:
-        self._wait_until_ready(self._symbols.query_event, event)
+        wait_until(partial(self._is_ready, self._symbols.query_event, event))
 
     def _is_ready(self, query: str, handle: int) -> bool:
         status = self._status(query, handle)
         if status and status != self._numbers.error_not_ready:
             raise self._driver.error(status, "queued work failed")
         return not status
-
-    def _wait_until_ready(self, query: str, handle: int) -> None:
-        """Ask again and again, because no signal interrupts the driver's own waits."""
-        start = time.perf_counter()
-        while not self._is_ready(query, handle):
-            if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
-                time.sleep(min(waited * _NAP_FRACTION, _LONGEST_NAP_SECONDS))
 
 
 class CudaLikeAdapter(Adapter):

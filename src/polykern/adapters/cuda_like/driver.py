@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import os
-from ctypes import CDLL, CFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_void_p, cast, create_string_buffer
+from ctypes import byref, c_char_p, c_int, c_size_t, create_string_buffer
 from itertools import pairwise
 
 from polykern.adapters.cuda_like.api import Api
-from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS
 from polykern.adapters.interface import DeviceInfo
-from polykern.adapters.statuses import FORKED
+from polykern.adapters.libraries import Library
+from polykern.adapters.statuses import FORKED, forked
 from polykern.errors import DriverError, Error, OutOfMemoryError
 from polykern.spec import DeviceType, Feature
-
-# Integers and pointers travel in registers, so one prototype serves, and surplus arguments do no harm.
-_ENTRY_POINT = CFUNCTYPE(c_int, *[c_void_p] * CALL_ARGUMENTS)
-
-
-def padded(arguments: tuple[object, ...]) -> tuple[object, ...]:
-    return arguments + (None,) * (CALL_ARGUMENTS - len(arguments))
 
 
 class Driver:
@@ -27,39 +20,40 @@ class Driver:
     def __init__(self, api: Api) -> None:
         self.api = api
         self._process = os.getpid()
-        try:
-            library = CDLL(api.library)
-        except OSError as error:
-            raise DriverError(f"the {api.name} driver is not installed ({error})") from None
-        try:
-            self.addresses = {name: cast(getattr(library, name), c_void_p).value or 0 for name in api.symbols}
-        except AttributeError as error:
-            raise DriverError(f"the {api.name} driver is too old: update it ({error})") from None
-        for name in api.listing:
-            if entry_point := getattr(library, name, None):
-                self.addresses[name] = cast(entry_point, c_void_p).value or 0
+        optional = *api.optional, *(api.listing or ())
+        library = Library(f"the {api.name} driver", api.files(), api.prototypes(), optional)
+        self.addresses, self._functions = library.addresses, library.functions
         self._initialize()
+        major, rest = divmod(self.integer(api.symbols.version), api.version_units[0])
+        self.version = major, rest // api.version_units[1]
+        if self.version < api.oldest_version:
+            found, needed = ("{}.{}".format(*version) for version in (self.version, api.oldest_version))
+            raise DriverError(
+                f"the {api.name} driver is too old: it supports {found}, and {needed} is needed"
+            )
 
     def _initialize(self) -> None:
         api = self.api
         status = self._status(api.symbols.initialize, 0)
-        if status == api.numbers.error_no_device:
+        if status in (api.numbers.error_no_device, api.numbers.error_invalid_device):
             raise DriverError(f"the {api.name} driver finds no device")
         if status == api.numbers.error_not_initialized:
             cause = "is this process a fork of one that used it?"
             raise self.error(status, f"the {api.name} driver did not start ({cause})")
         if status:
             raise self.error(status, f"the {api.name} driver did not start")
-        if (version := self.integer(api.symbols.version)) < api.oldest_version:
-            found, needed = (f"{v // 1000}.{v % 1000 // 10}" for v in (version, api.oldest_version))
-            raise DriverError(
-                f"the {api.name} driver is too old: it supports {found}, and {needed} is needed"
-            )
 
     def _status(self, symbol: str, *arguments: object) -> int:
         if os.getpid() != self._process:
             return FORKED
-        return int(_ENTRY_POINT(self.addresses[symbol])(*padded(arguments)))
+        if status := int(self._functions[symbol](*arguments)):
+            self.forget_error()
+        return status
+
+    def forget_error(self) -> None:
+        """After a failed call: or PyTorch would take the failure for that of its own next launch."""
+        if self.api.symbols.forget_error and os.getpid() == self._process:
+            self._functions[self.api.symbols.forget_error]()
 
     def call(self, symbol: str, *arguments: object) -> None:
         if status := self._status(symbol, *arguments):
@@ -74,10 +68,7 @@ class Driver:
     def error(self, status: int, what: str) -> Error:
         """The error for a status, in the driver's own words."""
         if status == FORKED:
-            return DriverError(
-                f"{self.api.name} cannot be used in a process forked after it was opened; "
-                "start the process with multiprocessing's 'spawn' method"
-            )
+            return forked(self.api.name)
         name, text = c_char_p(), c_char_p()
         self._status(self.api.symbols.error_name, status, byref(name))
         self._status(self.api.symbols.error_text, status, byref(text))
@@ -88,7 +79,7 @@ class Driver:
     def device(self, index: int) -> int:
         return self.integer(self.api.symbols.get_device, index)
 
-    def attribute(self, index: int, attribute: int) -> int:
+    def attribute(self, index: int, attribute: int | None) -> int:
         return self.integer(self.api.symbols.device_attribute, attribute, self.device(index))
 
     def _features(self, index: int) -> Feature:
@@ -119,10 +110,7 @@ class Driver:
         return DeviceInfo(
             name=name.value.decode(errors="replace"),
             type=DeviceType.GPU,
-            target=self.api.target(
-                self.attribute(index, numbers.device_attribute_compute_capability_major),
-                self.attribute(index, numbers.device_attribute_compute_capability_minor),
-            ),
+            target=self.api.target(self, index),
             compute_units=self.attribute(index, numbers.device_attribute_multiprocessor_count),
             memory_bytes=memory.value,
             max_local_size=self.attribute(index, numbers.device_attribute_max_threads_per_block),

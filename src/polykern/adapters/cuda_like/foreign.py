@@ -6,6 +6,7 @@ split. The driver is given the address of each parameter, and lays them out as t
 
 from __future__ import annotations
 
+from polykern.adapters.cuda_like.api import Api
 from polykern.adapters.cuda_like.layout import Device, Foreign
 from polykern.adapters.cuda_like.submit import in_context
 from polykern.adapters.fields import Fields
@@ -15,7 +16,7 @@ from polykern.native.builder import FALSE, I32, I64, PTR, Function, Module, Valu
 from polykern.spec import MAX_WORDS, Word
 
 
-def generate() -> Module:
+def generate(api: Api) -> Module:
     module = Module()
     f = module.function("submit", I32, [PTR, PTR, PTR])
     kernel, (stream, words) = Fields(f, Foreign, f.parameters[0]), f.parameters[1:]
@@ -25,6 +26,8 @@ def generate() -> Module:
     for axis, length in zip(AXES, size, strict=True):
         changed = f.or_(changed, f.compare("ne", length, kernel[f"size_{axis}"]))
     with f.if_(changed):
+        for length in size if api.most_threads_along_axis else ():
+            refuse_if(f, f.compare("ugt", length, api.most_threads_along_axis or 0))
         _shape(f, device, kernel, size)
 
     local_bytes = f.select(
@@ -38,7 +41,7 @@ def generate() -> Module:
         f.store(f.offset(words, word, I64), f.offset(parameters, index, PTR))
     sizes = [kernel[f"{name}_{axis}"] for name in ("grid", "block") for axis in AXES]
     numbers = [f.resize(number, I32, signed=False) for number in (*sizes, local_bytes)]
-    with in_context(f, device) as status:
+    with in_context(f, api, device) as status:
         # The cooperative entry point has no last parameter, and ignores it.
         arguments = kernel["function"], *numbers, stream, parameters, constant(PTR, 0)
         status.set(f.call(kernel["launch"], I32, *arguments))

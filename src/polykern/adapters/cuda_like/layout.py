@@ -10,7 +10,8 @@ class Device(Structure):
     """An open device."""
 
     _fields_ = (
-        ("context", c_void_p),  # its primary context; null after a fork
+        ("is_usable", c_int64),  # not after a fork
+        ("context", c_void_p),  # its primary context, or its number
         ("current_context", c_void_p),  # these four are the driver's entry points
         ("push_context", c_void_p),
         ("pop_context", c_void_p),

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from polykern.adapters import geometry
-from polykern.adapters.cuda_like.api import Numbers
+from polykern.adapters.cuda_like.api import Api, Numbers
 from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, Device, Program
 from polykern.adapters.fields import Fields
 from polykern.adapters.statuses import FORKED
@@ -18,19 +18,19 @@ from polykern.native.builder import I32, I64, PTR, Function, Module, Value, Vari
 from polykern.spec import Word
 
 
-def generate(numbers: Numbers) -> Module:
+def generate(api: Api) -> Module:
     module = Module()
-    _define_call(module)
-    _define_submit(module, numbers)
+    _define_call(module, api)
+    _define_submit(module, api)
     return module
 
 
 @contextmanager
-def in_context(f: Function, device: Fields) -> Iterator[Variable]:
+def in_context(f: Function, api: Api, device: Fields) -> Iterator[Variable]:
     """Run the body with the device's context current, if that can be done. Gives the status."""
     status = f.variable(I32, FORKED)
-    with f.if_(device.is_set("context"), likely=True):
-        current = f.variable(PTR, 0)
+    with f.if_(device.is_set("is_usable"), likely=True):
+        current = f.variable(PTR, 0)  # A device's number fills only its low half.
         f.call(device["current_context"], I32, current.address)
         foreign = f.compare("ne", current.get(), device["context"])
         status.set(0)
@@ -39,19 +39,19 @@ def in_context(f: Function, device: Fields) -> Iterator[Variable]:
         with f.if_(f.compare("eq", status.get(), 0), likely=True):
             yield status
             with f.if_(foreign):
-                f.call(device["pop_context"], I32, current.address)
+                f.call(device["pop_context"], I32, current.address if api.has_contexts else current.get())
 
 
-def _define_call(module: Module) -> None:
-    """`int32 call(device, entry point, arguments...)`."""
+def _define_call(module: Module, api: Api) -> None:
+    """`int32 call(device, entry point, arguments...)`. They travel in registers, so fewer do no harm."""
     f = module.function("call", I32, [PTR] * (2 + CALL_ARGUMENTS))
     device, entry_point, *arguments = f.parameters
-    with in_context(f, Fields(f, Device, device)) as status:
+    with in_context(f, api, Fields(f, Device, device)) as status:
         status.set(f.call(entry_point, I32, *arguments))
     f.ret(status.get())
 
 
-def _define_submit(module: Module, numbers: Numbers) -> None:
+def _define_submit(module: Module, api: Api) -> None:
     """It keeps the GIL, so that launches reach the driver in the order in which the runtime noted them."""
     f = module.function("submit", I32, [PTR, PTR, PTR])
     program, (stream, words) = Fields(f, Program, f.parameters[0]), f.parameters[1:]
@@ -59,8 +59,9 @@ def _define_submit(module: Module, numbers: Numbers) -> None:
     extent = geometry.threads(f, program, words)
     block = geometry.block(f, device, program, extent)
     grid = geometry.grid(f, device, program, extent, block)
-    parameters = _parameter_buffer(f, numbers, words, program.address("parameter_bytes"))
-    with in_context(f, device) as status, geometry.parts(f, device, grid, status) as (origin, part):
+    parameters = _parameter_buffer(f, api.numbers, words, program.address("parameter_bytes"))
+    limits = _limits(f, device, block, most) if (most := api.most_threads_along_axis) else device
+    with in_context(f, api, device) as status, geometry.parts(f, limits, grid, status) as (origin, part):
         for number, block_index in enumerate(origin):
             f.store(block_index, f.offset(words, Word.GROUP_ORIGIN + number, I64))
         sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
@@ -78,6 +79,15 @@ def _define_submit(module: Module, numbers: Numbers) -> None:
             )
         )
     f.ret(status.get())
+
+
+def _limits(f: Function, device: Fields, block: list[Value], most_threads: int) -> Fields:
+    """The most blocks of this shape along each axis."""
+    limits = Fields(f, Device)
+    for axis, threads in zip(geometry.AXES, block, strict=True):
+        room = f.binary("udiv", constant(I64, most_threads), threads)
+        limits[f"most_blocks_{axis}"] = f.intrinsic("umin", device[f"most_blocks_{axis}"], room)
+    return limits
 
 
 def _parameter_buffer(f: Function, numbers: Numbers, words: Value, size: Value) -> Value:
