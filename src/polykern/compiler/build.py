@@ -12,9 +12,9 @@ from polykern.compiler.frontend.tracing import nesting_limit
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.passes import pipeline
-from polykern.compiler.passes.settings import Settings
-from polykern.compiler.plan import Plan, Target, Variant
-from polykern.compiler.targets.interface import ENTRY, Compiled
+from polykern.compiler.plan import Ability, Plan, Target, Variant
+from polykern.compiler.targets.interface import Compiled
+from polykern.compiler.targets.needs import refuse_what_is_lacking
 from polykern.compiler.trace import Trace
 from polykern.errors import ArgumentValueError, CompileError
 from polykern.native import toolchain
@@ -23,12 +23,16 @@ _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = Target("cpu", "x86-64-v3", "+avx2,+f16c", _X86)
 _AVX512 = Target("cpu", "x86-64-v4", "+avx512f,+avx512bw,+avx512dq,+avx512vl,+f16c", _X86)
 _NEON = Target("cpu", "generic", "+neon", _ARM)
+_USUAL = Ability.FLOAT64, Ability.WIDE_ATOMICS, Ability.SUBNORMALS
 _NAMED = {
     "sse2": Target("cpu", "x86-64", "", _X86),
     "avx2": _AVX2,
     "avx512": _AVX512,
     "neon": _NEON,
     "cuda": Target("ptx", "sm_80"),
+    "opencl": Target.portable("opencl_c", False, [*_USUAL, Ability.EXACT_DIVISION]),
+    "opencl_cpu": Target.portable("opencl_c", True, _USUAL),
+    "spirv": Target.portable("spirv", False, [*_USUAL, Ability.EXACT_DIVISION, Ability.SHUFFLES]),
 }
 
 
@@ -59,9 +63,10 @@ def _compile(trace: Trace, target: Target, assumptions: Assumptions) -> Compiled
         )
     permission.require(trace, target)
     backend = _backend(target)
-    converts_halves = not target.triple.startswith("x86") or "+f16c" in target.features
     with nesting_limit():
-        kernel = pipeline.run(trace.kernel, Settings(assumptions, backend.RUNS_GANGS, converts_halves))
+        kernel = pipeline.run(trace.kernel, backend.settings(trace.kernel, target, assumptions))
+        if target.is_portable:
+            refuse_what_is_lacking(trace, kernel, target)
         compiled: Compiled = backend.compile(kernel, target, assumptions)
     return compiled
 
@@ -77,7 +82,7 @@ def build(trace: Trace, target: Target, words: Sequence[int] | Assumptions | Non
     kernel = compiled.kernel
     plan = Plan(
         _backend(target).FORMAT,
-        ENTRY,
+        compiled.entry,
         kernel.name,
         kernel.rank,
         kernel.words,
@@ -89,6 +94,8 @@ def build(trace: Trace, target: Target, words: Sequence[int] | Assumptions | Non
         kernel.local_size,
         compiled.reserved_bytes,
         bool(kernel.epilogue),
+        parameters=compiled.parameters,
+        table=compiled.table,
     )
     return Variant(compiled.image(), plan)
 

@@ -20,7 +20,7 @@ class Ability(StrEnum):
 
     FLOAT64 = "float64"
     WIDE_ATOMICS = "wide_atomics"  # every atomic operation on 64-bit integers
-    FLOAT_ATOMICS = "float_atomics"  # atomic sums of float32, in global and local memory
+    FLOAT_ATOMICS = "float_atomics"  # atomic sums of float32, in global and local memory: SPIR-V only
     SUBNORMALS = "subnormals"  # of float32
     EXACT_DIVISION = "exact_division"  # the adapter builds with correctly rounded float32 division and roots
     SHUFFLES = "shuffles"  # Intel's, in sub-groups that can be required to have 32 work-items
@@ -39,6 +39,10 @@ class Target(NamedTuple):
     def portable(name: str, is_cpu: bool, abilities: Iterable[Ability]) -> Target:
         """A target whose images any driver can build, for devices that have at least these abilities."""
         return Target(name, "cpu" if is_cpu else "gpu", ",".join(f"+{a}" for a in sorted(abilities)))
+
+    @property
+    def is_portable(self) -> bool:
+        return self.processor in ("cpu", "gpu")
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -107,7 +111,7 @@ class Plan(NamedTuple):
 
     A portable image's entry takes `parameters` instead, and declares its own local memory. Its ids count
     from the launch's global offset, and it does not read `Word.GROUP_ORIGIN`. With `strides`, it may be
-    given no offset.
+    given no offset, and at most 256 threads in a group.
     """
 
     format: ImageFormat

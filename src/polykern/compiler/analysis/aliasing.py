@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.guards import Assumptions, Condition, all_of, any_of, at_least_zero
+from polykern.compiler.ir.operations import ACCESSES, ATOMICS, WRITES
 
 
 class Aliasing:
@@ -18,6 +19,24 @@ class Aliasing:
         return buffer not in others and self._assumptions.wish(
             all_of(_disjoint(buffer, other) for other in others)
         )
+
+
+def unaliased_buffers(values: Sequence[ir.Value], assumptions: Assumptions) -> set[ir.Buffer]:
+    """The arguments that share no written memory, and so may be accessed out of order with the others.
+
+    One that is written must stay in order with barriers and fences, which LLVM would not see to.
+    """
+    accesses = [value for value in values if value.op in ACCESSES and value.data.words]
+    buffers = dict.fromkeys(access.data for access in accesses)
+    written = {access.data for access in accesses if access.op in WRITES | ATOMICS}
+    is_alone = not any(value.op in ("barrier", "fence") for value in values)
+    aliasing = Aliasing(assumptions)
+    return {
+        buffer
+        for buffer in buffers
+        if (is_alone or buffer not in written)
+        and aliasing.apart(buffer, (buffers.keys() if buffer in written else written) - {buffer})
+    }
 
 
 def _disjoint(first: ir.Buffer, second: ir.Buffer) -> Condition:

@@ -113,7 +113,7 @@ class Context:
         self.joins: list[Join] = []
         self.node: ast.AST = ast.Pass()
         self.watches: dict[tuple[int, str], Watch] = {}
-        self.locations: dict[ir.Value, Location] = {}  # of stores and of float64 values
+        self.locations: dict[ir.Value, Location] = {}  # of stores, atomics and float64 values
         self.loop_depth = 0
         self.counters: set[ir.Value] = set()  # the variables of loops over ranges
         self.statements_read = 0

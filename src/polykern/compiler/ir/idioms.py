@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from polykern.compiler.ir.builder import Builder, Operand
 from polykern.compiler.ir.nodes import FALSE, TRUE, Buffer, Scope, Value, constant
-from polykern.compiler.ir.types import VOID, Type
+from polykern.compiler.ir.types import UNSIGNED, VOID, Type
+
+_LARGEST_DISPLACEMENT = 1 << 20  # less than the room that a small buffer leaves
 
 
 @contextmanager
@@ -36,12 +38,50 @@ def counting(builder: Builder, start: Value, stop: Operand, step: Operand) -> It
     builder.close(end, around, [])
 
 
+def displaced(offset: Value) -> tuple[Value, int] | None:
+    """An offset as a value and a constant. Added after the extension to 64 bits, that lets neighbours share
+    a register."""
+    is_sum = offset.op == "add" and offset.args[1].op == "constant"
+    if is_sum and abs(offset.args[1].data) < _LARGEST_DISPLACEMENT:
+        return offset.args[0], offset.args[1].data
+    return None
+
+
 def load(builder: Builder, buffer: Buffer, offset: Value) -> Value:
     return builder.emit("load", buffer.type, (offset,), buffer)
 
 
 def store(builder: Builder, buffer: Buffer, offset: Value, value: Value) -> None:
     builder.emit("store", VOID, (offset, value), buffer)
+
+
+def swapping(
+    builder: Builder, buffer: Buffer, offset: Value, type: Type, change: Callable[[Value], Value]
+) -> Value:
+    """Change the bits at an offset atomically, by compare-and-swap. Gives what they were."""
+    end, seen = Scope(), Value("merge", type)
+    with builder.nested() as around:
+        first = builder.emit("atomic_load", type, (offset,), buffer)
+        with builder.nested(repeats=True) as trip:
+            wanted = change(seen)
+            with when(builder, builder.compare("eq", wanted, seen)):
+                builder.jump(end, [seen])
+            found = builder.emit("atomic_cas", type, (offset, seen, wanted), buffer)
+            with when(builder, builder.compare("eq", found, seen)):
+                builder.jump(end, [seen])
+        builder.loop([seen], [first], trip, [found])
+    return builder.close(end, around, [Value("merge", type)])[0]
+
+
+def add_by_swapping(builder: Builder, buffer: Buffer, offset: Value, addend: Value) -> Value:
+    """An atomic sum of floats. Gives what the element held."""
+
+    def add(bits: Value) -> Value:
+        total = builder.binary("add", builder.emit("bitcast", addend.type, (bits,)), addend)
+        return builder.emit("bitcast", bits.type, (total,))
+
+    before = swapping(builder, buffer, offset, UNSIGNED[addend.type.bits], add)
+    return builder.emit("bitcast", addend.type, (before,))
 
 
 def barrier(builder: Builder) -> None:

@@ -9,7 +9,7 @@ Leaves belong to no block and are visible everywhere:
 
 - "constant": `data` is the number.
 - "word": a word of the launch; `data` is a `Leaf` with its index.
-- "global_id", "group_id", "local_id", "thread", "each_item": see `places`.
+- "global_id", "group_id", "local_id", "group_count", "group_size", "thread", "each_item": see `places`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,19 @@ from polykern.compiler.ir.types import BOOL, Type
 from polykern.compiler.signature import ArrayWords, Options
 
 _serials = itertools.count(1)
-_LEAVES = frozenset({"constant", "word", "global_id", "group_id", "local_id", "thread", "each_item"})
+_LEAVES = frozenset(
+    {
+        "constant",
+        "word",
+        "global_id",
+        "group_id",
+        "local_id",
+        "group_count",
+        "group_size",
+        "thread",
+        "each_item",
+    }
+)
 
 
 class Value:

@@ -67,7 +67,8 @@ OPERATIONS: dict[str, Operation] = {
     "load": Operation("i:T", Effect.GUARDED),
     "store": Operation("i?:v", Effect.REQUIRED),
     "allocate": Operation(":v", Effect.REQUIRED),  # a local or private buffer begins a new life, as zeros
-    # These may treat an element as any type of its width. They give what it held before.
+    # These may treat an element as any type of its width, and an aligned pair of 16-bit ones as 32 bits.
+    # They give what it held before.
     **dict.fromkeys(("atomic_add", "atomic_min", "atomic_max"), Operation("iN:N", Effect.REQUIRED, 20)),
     **dict.fromkeys(
         ("atomic_and", "atomic_or", "atomic_xor", "atomic_exchange"), Operation("iI:I", Effect.REQUIRED, 20)
@@ -96,6 +97,9 @@ OPERATIONS: dict[str, Operation] = {
 
 NO_WRAP = "no wrap"
 """Marks a signed sum that is known to fit wherever its result is used."""
+
+SYSTEM_WIDE = "system-wide"
+"""Marks a fence that orders accesses for the host too."""
 
 COMMUTATIVE = frozenset(
     {"add", "mul", "exact_add", "exact_mul", "min", "max", "and", "or", "xor", "eq", "ne"}

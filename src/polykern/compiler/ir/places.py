@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from polykern.compiler.ir.builder import Builder
 from polykern.compiler.ir.nodes import Leaf, Value, constant, leaf, word
-from polykern.compiler.ir.types import BOOL, I64, Type
+from polykern.compiler.ir.types import BOOL, I32, I64, Type
 from polykern.spec import Word
 
 
@@ -35,9 +35,19 @@ def local_index(builder: Builder, local_size: Sequence[int], type: Type | None =
     return index
 
 
+def in_grid(dimension: int) -> tuple[Value, ...]:
+    """Where the adapter shapes the grid: the group's number, their count, and the same of its threads."""
+    names = "group_id", "group_count", "local_id", "group_size"
+    return tuple(leaf(name, I64, Leaf(dimension, 0, I32.high)) for name in names)
+
+
 def each_item() -> Value:
     """The condition of an `If` that stands for a loop over the work-items of a group."""
     return leaf("each_item", BOOL, Leaf(0, 0, 1))
+
+
+MOST_LOOPING_THREADS = 256
+"""The most threads that share local memory in a kernel with an epilogue."""
 
 
 def thread() -> Value:

@@ -46,6 +46,10 @@ class Type:
             return max(-low, high) <= 1 << self.precision
         return self.low <= low and high <= self.high
 
+    def bits_of(self, number: Any) -> int:
+        """A value of this type as it lies in memory, read as an unsigned integer."""
+        return int.from_bytes(np.array(number, self.dtype).tobytes(), "little")
+
     def wrap(self, number: Any) -> Any:
         """The value of this type that a Python number becomes: rounded, or reduced to its low bits."""
         if not self.is_float:

@@ -98,8 +98,7 @@ class _Verifier:
         fitting = all(_matches(letter, t, common) for letter, t in zip(operands + result, types, strict=True))
         _require(fitting, f"an operation has the types {types}", value)
         if value.op in ACCESSES:
-            suits = (
-                types[1].bits == value.data.type.bits if value.op in ATOMICS else types[1] is value.data.type
-            )
+            widths = value.data.type.bits, max(value.data.type.bits, 32)
+            suits = types[1].bits in widths if value.op in ATOMICS else types[1] is value.data.type
             _require(suits, "an access has another type than its buffer", value)
         self.define([value])

@@ -64,6 +64,7 @@ class _Combining(Rewriter):
         self._settings = settings
         self._targets: dict[ir.Value, ir.Buffer] = {}
         self._copies = 0
+        self._totals: dict[ir.Type, ir.Buffer] = {}
         self._before, self._gathering, self._after = ir.Builder(), ir.Builder(), ir.Builder()
 
     def plan(self, buffer: ir.Buffer, accesses: Sequence[ir.Value]) -> None:
@@ -87,6 +88,9 @@ class _Combining(Rewriter):
         if self._settings.runs_gangs:
             _pass_on(builder, buffer, op, _rebuild(builder, offset), total)
             return accumulator
+        if not self._settings.shuffles:
+            self._gather_in_memory(buffer, op, offset, total)
+            return accumulator
         thread = places.thread()
         for distance in halves(SUBGROUP_SIZE):
             source = builder.binary("add", thread, distance)
@@ -100,6 +104,21 @@ class _Combining(Rewriter):
         with when(self._after, self._after.compare("eq", thread, 0)):
             _pass_on(self._after, buffer, op, _rebuild(self._after, offset), load(self._after, shared, zero))
         return accumulator
+
+    def _gather_in_memory(self, buffer: ir.Buffer, op: str, offset: ir.Value, total: ir.Value) -> None:
+        """The first thread combines the totals of all."""
+        builder, thread, first = self._gathering, places.thread(), ir.constant(ir.I64, 0)
+        fresh = ir.Buffer("totals", total.type, space="local", length=places.MOST_LOOPING_THREADS)
+        totals = self._totals.setdefault(total.type, fresh)
+        if totals is not fresh:
+            barrier(builder)
+        store(builder, totals, thread, total)
+        barrier(builder)
+        with when(builder, builder.compare("eq", thread, 0)):
+            with counting(builder, ir.constant(ir.I64, 1), places.thread_count(), 1) as other:
+                pair = load(builder, totals, first), load(builder, totals, other)
+                store(builder, totals, first, builder.binary(COMBINING[op], *pair))
+            _pass_on(builder, buffer, op, _rebuild(builder, offset), load(builder, totals, first))
 
     def _keep_copy(self, buffer: ir.Buffer, op: str) -> ir.Buffer:
         assert buffer.words

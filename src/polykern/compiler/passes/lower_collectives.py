@@ -36,6 +36,7 @@ class _Lowering(Rewriter):
         self._size = math.prod(self._shape)
         self._subgroups = -(-self._size // SUBGROUP_SIZE)
         self._runs_gangs = settings.runs_gangs
+        self._shuffles = settings.shuffles
         self._is_strict = kernel.options.strict
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
@@ -74,7 +75,7 @@ class _Lowering(Rewriter):
 
     def _shuffle(self, value: ir.Value, source: ir.Value) -> ir.Value:
         builder = self.builder
-        if not self._runs_gangs:
+        if self._shuffles:
             return builder.emit("shuffle", value.type, (value, source))
         buffer = self._buffer(value.type, self._size + 2 * SUBGROUP_SIZE)
         store(builder, buffer, builder.binary("exact_add", self._own, SUBGROUP_SIZE), value)
@@ -117,11 +118,38 @@ class _Lowering(Rewriter):
             accumulator = ir.Buffer("total", value.type, space="accumulator"), op
             builder.emit("accumulate", ir.VOID, (value,), accumulator)
             return builder.emit("total", value.type, (), accumulator)
+        if not (self._runs_gangs or self._shuffles):
+            return self._through_memory(op, value)
         totals = self._publish(self._tree(op, value, self._size), builder.compare("eq", self._lane, 0), count)
         if self._runs_gangs or count <= _MOST_TOTALS_FOR_EACH or self._size % SUBGROUP_SIZE:
             return self._in_registers(op, self._read_all(totals))
         total = load(builder, totals, builder.binary("min", self._lane, count - 1))
         return self._of_first_lane(self._tree(op, total, count, in_each=True))
+
+    def _through_memory(self, op: str, value: ir.Value) -> ir.Value:
+        """The same trees with few barriers: one work-item does all of each. Rows are padded apart."""
+        builder, row = self.builder, SUBGROUP_SIZE + 1
+        buffer = self._buffer(value.type, self._subgroups * row)
+        store(builder, buffer, builder.binary("exact_add", self._own, self._subgroup), value)
+        barrier(builder)
+        whole, rest = divmod(self._size, SUBGROUP_SIZE)
+        for test, length in ("lt", SUBGROUP_SIZE * bool(whole)), ("eq", rest):
+            if length:
+                with when(builder, builder.compare(test, self._own, whole)):
+                    self._fold(op, buffer, builder.binary("exact_mul", self._own, row), range(length))
+        barrier(builder)
+        first, totals = ir.constant(ir.I64, 0), range(0, buffer.length, row)
+        if len(totals) <= _MOST_TOTALS_FOR_EACH:
+            return self._in_registers(op, [load(builder, buffer, ir.constant(ir.I64, n)) for n in totals])
+        with when(builder, builder.compare("eq", self._own, 0)):
+            self._fold(op, buffer, first, totals)
+        barrier(builder)
+        return load(builder, buffer, first)
+
+    def _fold(self, op: str, buffer: ir.Buffer, start: ir.Value, offsets: range) -> None:
+        builder = self.builder
+        values = [load(builder, buffer, builder.binary("exact_add", start, offset)) for offset in offsets]
+        store(builder, buffer, start, self._in_registers(op, values))
 
     def _in_registers(self, op: str, values: Sequence[ir.Value]) -> ir.Value:
         for distance in halves(len(values)):

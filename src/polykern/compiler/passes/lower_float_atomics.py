@@ -8,7 +8,7 @@ numbers to zero, so an addend small enough for that to matter takes the loop.
 from __future__ import annotations
 
 from polykern.compiler import ir
-from polykern.compiler.ir.idioms import when
+from polykern.compiler.ir.idioms import add_by_swapping, when
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.ir.types import SIGNED, UNSIGNED
 from polykern.compiler.passes.settings import Settings
@@ -27,9 +27,10 @@ class _Lowering(Rewriter):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._is_cpu = settings.runs_gangs
+        self._may_flush = settings.adds_float32 and not settings.is_cpu
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
-        if old.op == "atomic_add" and old.type is ir.F32 and old.data.words and not self._is_cpu:
+        if old.op == "atomic_add" and old.type is ir.F32 and old.data.words and self._may_flush:
             return self._add(old.data, *args)
         if old.op not in ("atomic_min", "atomic_max") or not old.type.is_float:
             return super().instruction(old, args)
@@ -56,19 +57,10 @@ class _Lowering(Rewriter):
         return before
 
     def _add(self, buffer: ir.Buffer, offset: ir.Value, value: ir.Value) -> ir.Value:
-        builder, end, seen = self.builder, ir.Scope(), ir.Value("merge", ir.U32)
+        builder, end = self.builder, ir.Scope()
         is_tiny = builder.compare("lt", builder.unary("abs", value), _LEAST_SAFE_ADDEND)
         with builder.nested() as body:
             with when(builder, builder.unary("rarely", is_tiny)):
-                first = builder.emit("atomic_load", ir.U32, (offset,), buffer)
-                with builder.nested(repeats=True) as trip:
-                    before = builder.emit("bitcast", ir.F32, (seen,))
-                    after = builder.emit("bitcast", ir.U32, (builder.binary("add", before, value),))
-                    with when(builder, builder.compare("eq", after, seen)):
-                        builder.jump(end, [before])
-                    found = builder.emit("atomic_cas", ir.U32, (offset, seen, after), buffer)
-                    with when(builder, builder.compare("eq", found, seen)):
-                        builder.jump(end, [before])
-                builder.loop([seen], [first], trip, [found])
+                builder.jump(end, [add_by_swapping(builder, buffer, offset, value)])
             builder.jump(end, [builder.emit("atomic_add", ir.F32, (offset, value), buffer)])
         return builder.close(end, body, [ir.Value("merge", ir.F32)])[0]

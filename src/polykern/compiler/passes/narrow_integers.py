@@ -56,7 +56,7 @@ class _Narrowing(Rewriter):
         super().__init__()
         self._small = kernel.small
         self._ranges = Ranges(kernel)
-        self._lanes = Lanes(kernel) if settings.runs_gangs else None
+        self._lanes = Lanes(kernel) if settings.is_cpu else None
         self._steps: set[ir.Value] = set()
         self._counters: set[ir.Value] = set()
         self._assumed: set[ir.Value] = set()

@@ -8,6 +8,11 @@ from polykern.compiler.guards import Assumptions
 
 
 class Settings(NamedTuple):
+    """The defaults suit a GPU."""
+
     assumptions: Assumptions
-    runs_gangs: bool  # the target keeps uniform and affine integers in 64-bit scalar registers
+    runs_gangs: bool = False  # one thread runs many work-items in the lanes of vectors, and a whole group
+    is_cpu: bool = False  # uniform and affine integers are best left in 64-bit scalar registers
     converts_halves: bool = True  # it has instructions for float16
+    adds_float32: bool = True  # atomically, with one instruction
+    shuffles: bool = True  # the work-items of a sub-group can exchange values without a barrier

@@ -12,7 +12,7 @@ from functools import reduce
 from polykern.compiler import ir
 from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.ir.idioms import when
-from polykern.compiler.ir.nodes import has_loops, word
+from polykern.compiler.ir.nodes import exits, has_loops, word
 from polykern.compiler.ir.operations import COLLECTIVES, OPERATIONS, Effect
 from polykern.compiler.ir.rewriter import InPlace, Rewriter
 from polykern.compiler.passes.settings import Settings
@@ -21,13 +21,15 @@ _LONGEST_COPY = 120  # instructions
 
 
 def version_loops(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
-    return _Versioning(settings).rewrite_if(kernel, "check") if has_loops(kernel.body) else kernel
+    return _Versioning(kernel, settings).rewrite_if(kernel, "check") if has_loops(kernel.body) else kernel
 
 
 class _Versioning(Rewriter):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, kernel: ir.Kernel, settings: Settings) -> None:
         super().__init__()
-        self._may_put_off = not settings.runs_gangs
+        # Work-items may choose different versions, so a way out that skips a barrier must stand only once.
+        self._needs_one_exit = kernel.local_size is not None and not settings.runs_gangs
+        self._may_put_off = not settings.is_cpu
 
     def scope(self, old: ir.Scope) -> None:
         super().scope(old)
@@ -35,7 +37,10 @@ class _Versioning(Rewriter):
         loop = scope.body[-1] if isinstance(scope, ir.Scope) and scope is self.scopes[old] else None
         if isinstance(scope, ir.Scope) and isinstance(loop, ir.Loop) and (found := counted(loop)):
             leaving = found.exit.then[-1]
-            if isinstance(leaving, ir.Jump) and leaving.scope is scope and not has_loops(loop.body):
+            suits = not has_loops(loop.body) and not (
+                self._needs_one_exit and set(exits(loop.body)) - {scope}
+            )
+            if isinstance(leaving, ir.Jump) and leaving.scope is scope and suits:
                 scope.body[-1:-1] = self._fast_version(found, scope)
 
     def _fast_version(self, loop: Counted, scope: ir.Scope) -> ir.Block:

@@ -1,1 +1,1 @@
-"""From IR to an image. Each target is a module with `RUNS_GANGS`, `FORMAT` and `compile`; see `interface`."""
+"""From IR to an image. Each target is a module with `FORMAT`, `settings` and `compile`; see `interface`."""

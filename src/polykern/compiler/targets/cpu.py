@@ -9,6 +9,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
 from polykern.compiler.targets.cpu_entry import Bodies, Entry, unit_counts, unit_shape
 from polykern.compiler.targets.cpu_machine import Cpu
@@ -20,10 +21,16 @@ from polykern.native.builder import I32, I64, PTR, Module
 from polykern.spec import ImageFormat
 
 FORMAT = ImageFormat.CPU_OBJECT
-RUNS_GANGS = True
 
 # The IR arrives optimized, and LLVM's instruction combiner would undo the form of its masks.
 _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
+
+
+def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
+    converts_halves = not target.triple.startswith("x86") or target.has("f16c")
+    return Settings(
+        assumptions, runs_gangs=True, is_cpu=True, converts_halves=converts_halves, shuffles=False
+    )
 
 
 def vector_unit(target: Target) -> VectorUnit:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from polykern.compiler import ir
-from polykern.compiler.plan import Site
+from polykern.compiler.plan import Passed, Site
 
 ENTRY = "kernel"
 
@@ -22,3 +22,6 @@ class Compiled(NamedTuple):
     cost: int
     reserved_bytes: int
     notes: tuple[str, ...] = ()  # for `explain`
+    entry: str = ENTRY
+    parameters: tuple[Passed, ...] = ()
+    table: str = ""

@@ -79,6 +79,7 @@ def _instruction(name: str, context: Context, element: View, *operands: Operand)
             advice = "make the dtype with align=True" if buffer.words else "give it a local array of its own"
             context.fail(f"this field of {buffer.name} is held in pieces, and cannot be atomic: {advice}")
         old = builder.emit(f"atomic_{name}", ir.VOID if name == "store" else moved, (offset, *values), buffer)
+        context.locations[old] = context.location()
         return (
             NONE
             if name == "store"

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.ir.idioms import displaced
 from polykern.compiler.ir.nodes import expectation
 from polykern.compiler.ir.operations import ATOMICS
 from polykern.compiler.targets.llvm import atomics, operations
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.native.builder import I8, I64, Value, Variable
-
-_LARGEST_DISPLACEMENT = 1 << 20  # less than the room that a small buffer leaves
 
 
 class Emitter:
@@ -96,13 +95,10 @@ class Emitter:
         )
 
     def _address(self, access: ir.Value) -> Value:
-        """A constant is added after the extension to 64 bits, so that neighbours share a register."""
         offset, buffer = access.args[0], access.data
-        last = offset.args[1] if offset.op == "add" else offset
-        if offset.op == "add" and last.op == "constant" and abs(last.data) < _LARGEST_DISPLACEMENT:
-            return self.f.offset(
-                self.element_address(buffer, self.scalar(offset.args[0])), last.data, stored_type(buffer.type)
-            )
+        if parts := displaced(offset):
+            start = self.element_address(buffer, self.scalar(parts[0]))
+            return self.f.offset(start, parts[1], stored_type(buffer.type))
         return self.element_address(buffer, self.scalar(offset))
 
     # Control flow

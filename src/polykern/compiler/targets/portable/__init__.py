@@ -1,0 +1,64 @@
+"""What OpenCL C and SPIR-V share: the last passes, and the entry's parameters."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable
+
+from polykern.compiler import ir
+from polykern.compiler.guards import Assumptions
+from polykern.compiler.ir.operations import OPERATIONS
+from polykern.compiler.ir.verifier import verify
+from polykern.compiler.passes.lower_atomics import lower_atomics
+from polykern.compiler.passes.lower_faults import lower_faults
+from polykern.compiler.passes.lower_to_basics import lower_to_basics
+from polykern.compiler.passes.place_work_items import place_work_items
+from polykern.compiler.passes.remove_dead import remove_dead
+from polykern.compiler.passes.settings import Settings
+from polykern.compiler.plan import Ability, Target
+from polykern.compiler.targets.interface import Compiled
+from polykern.compiler.targets.portable.entry import ENTRY, Entry
+from polykern.language.groups import SUBGROUP_SIZE
+
+
+def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
+    """A driver's sub-groups are known to be work-items in a row only if whole ones fit the last dimension."""
+    in_rows = kernel.local_size is not None and kernel.local_size[-1] % SUBGROUP_SIZE == 0
+    shuffles = in_rows and target.has(Ability.SHUFFLES)
+    return Settings(
+        assumptions,
+        is_cpu=target.processor == "cpu",
+        converts_halves=False,
+        adds_float32=target.has(Ability.FLOAT_ATOMICS),
+        shuffles=shuffles,
+    )
+
+
+def compile_with(
+    write: Callable[[Entry], tuple[Callable[[], bytes], Callable[[], str]]],
+    kernel: ir.Kernel,
+    target: Target,
+    assumptions: Assumptions,
+) -> Compiled:
+    """`write` gives the image and the assembly."""
+    is_cpu = target.processor == "cpu"
+    # A CPU's own division and roots are exact, whatever its driver promises.
+    is_inexact = not target.has(Ability.EXACT_DIVISION) and (kernel.options.strict or not is_cpu)
+    lowered, sites = lower_faults(kernel)
+    lowered = place_work_items(lowered, ir.I32 if kernel.is_modest and not is_cpu else ir.I64)
+    lowered = lower_atomics(lowered, adds_float32=target.has(Ability.FLOAT_ATOMICS))
+    lowered = lower_to_basics(lowered, divides_in_float64=is_inexact and target.has(Ability.FLOAT64))
+    lowered = remove_dead(lowered, Settings(assumptions))
+    verify(lowered)
+    entry = Entry(lowered, assumptions)
+    return Compiled(
+        kernel,
+        *write(entry),
+        sites,
+        1,
+        sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body)),
+        sum(buffer.bytes + -buffer.bytes % 16 for buffer in entry.buffers if buffer.space == "local"),
+        entry=ENTRY,
+        parameters=entry.parameters,
+        table=base64.b64encode(entry.table).decode(),
+    )
