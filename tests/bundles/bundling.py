@@ -10,6 +10,7 @@ import pytest
 
 import polykern as pk
 from polykern.runtime.bundles import container
+from polykern.runtime.bundles.targets import label
 
 Line = namedtuple("Line", "slope offset")  # not the class that the bundle was built with
 PARTICLE = np.dtype([("position", np.float32, 2), ("mass", np.float64)], align=True)
@@ -44,7 +45,7 @@ def check_shipped(bundle, device):
 
 def target_of(device):
     """The name under which to build for a device."""
-    return "cpu" if device.info.is_host else device.info.target.processor
+    return "cpu" if device.info.is_host else label(device.info.target)
 
 
 def altered(path, destination, change):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import polykern as pk
 from polykern.compiler.build import named_target
-from polykern.compiler.plan import Target
+from polykern.compiler.plan import Ability, Target
 from polykern.runtime.bundles import targets
 
 LINUX = "x86_64-pc-linux-gnu"
@@ -45,11 +45,31 @@ def test_an_image_for_one_processor_runs_on_no_other():
     assert targets.best([level, own], own._replace(processor="znver3")) == level
 
 
+@pytest.mark.parametrize(
+    ("kernel", "is_cpu", "lacking", "expected"),
+    [
+        (shipped.saxpy, False, Ability.FLOAT64, "opencl"),
+        (shipped.mixture, False, Ability.FLOAT64, None),
+        (shipped.mixture, False, Ability.WIDE_ATOMICS, "opencl"),
+        (shipped.saxpy, False, Ability.EXACT_DIVISION, None),
+        (shipped.saxpy, True, Ability.EXACT_DIVISION, "opencl_cpu"),
+    ],
+)
+def test_a_portable_image_asks_only_for_what_its_kernel_needs(bundled, kernel, is_cpu, lacking, expected):
+    bundle = bundled(kernel, targets=["opencl", "opencl_cpu", "spirv"])
+    device_target = Target.portable("opencl_c", is_cpu, set(Ability) - {lacking})
+    best = targets.best(bundle[kernel.__name__]._dispatcher.signatures[0].images, device_target)
+    assert (best and targets.label(best)) == expected
+
+
 def test_the_default_targets_need_no_device_and_build_the_same_bytes_twice(tmp_path):
     for name in "first", "second":
         pk.build_bundle({"saxpy": shipped.saxpy}, tmp_path / name)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
-    assert "sse2, avx2, avx512, neon, sm_70, sm_80, portable IR" in str(pk.load_bundle(tmp_path / "first"))
+    listed = (
+        "sse2, avx2, avx512, neon, sm_70, sm_80, gfx90a, gfx942, gfx1100, gfx1201, spirv, opencl, opencl_cpu"
+    )
+    assert f"{listed}, portable IR" in str(pk.load_bundle(tmp_path / "first"))
 
 
 def untyped(x):

@@ -14,7 +14,7 @@ from tests.fuzz.emulation import faults_of
 from tests.fuzz.launches import knobs
 from tests.language import oracle
 
-_FOREIGN = ("avx512", "neon", "cuda")
+_FOREIGN = ("avx512", "neon", "cuda", "spirv")
 ROUTES = (*["specialized"] * 12, *["narrow"] * 4, *["general"] * 3, "narrow general", *_FOREIGN)
 """How a kernel is compiled. "narrow" is for 128-bit vectors; a target's name also compiles for that."""
 

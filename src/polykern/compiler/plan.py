@@ -44,6 +44,9 @@ class Target(NamedTuple):
     def is_portable(self) -> bool:
         return self.processor in ("cpu", "gpu")
 
+    def without(self, feature: str) -> Target:
+        return self._replace(features=",".join(f for f in self.features.split(",") if f != f"+{feature}"))
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 

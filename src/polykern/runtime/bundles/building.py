@@ -19,14 +19,17 @@ from polykern.runtime.bundles import container
 from polykern.runtime.bundles.examples import Example, examples_of, stored_annotations
 from polykern.runtime.bundles.loading import BundledKernel
 from polykern.runtime.bundles.values import LIBRARIES, NoIdentityError, store_type, store_value
-from polykern.runtime.bundles.variants import variants_for
+from polykern.runtime.bundles.variants import least_able, variants_for
 from polykern.runtime.kernel import Kernel
 from polykern.spec import IMAGE_ABI
 
 if TYPE_CHECKING:
-    from polykern.compiler.plan import Target
+    from polykern.compiler.plan import Plan, Target
 
-DEFAULT_TARGETS = ("sse2", "avx2", "avx512", "neon", "sm_70", "sm_80")
+DEFAULT_TARGETS = (
+    *("sse2", "avx2", "avx512", "neon", "sm_70", "sm_80"),
+    *("gfx90a", "gfx942", "gfx1100", "gfx1201", "spirv", "opencl", "opencl_cpu"),
+)
 
 
 def build_bundle(
@@ -88,6 +91,14 @@ def _short_name(file: str) -> str:
     return path.relative_to(max(roots, key=lambda root: len(root.parts))).as_posix() if roots else path.name
 
 
+def _stored(plan: Plan) -> bytes:
+    """Defaults are left out, so a release that lacks a field reads every plan that does without it."""
+    defaults = plan._field_defaults.items()
+    return container.encoded(
+        {field: value for field, value in plan._asdict().items() if (field, value) not in defaults}
+    )
+
+
 class _Writer:
     def __init__(self, targets: Sequence[Target]) -> None:
         self.targets = targets
@@ -136,10 +147,10 @@ class _Writer:
             {
                 "target": [target.name, target.processor, target.features, target.triple],
                 "variants": [
-                    [self.section(container.encoded(variant.plan._asdict())), self.section(variant.image)]
+                    [self.section(_stored(variant.plan)), self.section(variant.image)]
                     for variant in variants_for(trace, target, examples)
                 ],
             }
-            for target in self.targets
+            for target in (least_able(trace, target) for target in self.targets)
         ]
         return {"ir": self.section(stored), "images": images}

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from polykern.compiler import build
 from polykern.compiler.guards import ALWAYS, NEVER, Assumptions, Condition, all_of
+from polykern.compiler.plan import Ability
+from polykern.errors import CompileError
 
 if TYPE_CHECKING:
     from polykern.compiler.plan import Target, Variant
@@ -35,6 +38,15 @@ class _Granting(Assumptions):
     @property
     def guard(self) -> Condition:
         return all_of(condition for condition, granted in self.answers.items() if granted)
+
+
+def least_able(trace: Trace, target: Target) -> Target:
+    """A portable target without the abilities that the kernel does not need, so that more devices suit it."""
+    for ability in filter(target.has, (Ability.FLOAT64, Ability.WIDE_ATOMICS)):
+        with suppress(CompileError):
+            build.build(trace, lesser := target.without(ability), None)
+            target = lesser
+    return target
 
 
 def variants_for(trace: Trace, target: Target, examples: Sequence[Example]) -> list[Variant]:
