@@ -24,6 +24,18 @@ def _hip() -> Adapter:
     return CudaLikeAdapter(HIP)
 
 
+def _level_zero() -> Adapter:
+    from polykern.adapters.level_zero.adapter import LevelZeroAdapter
+
+    return LevelZeroAdapter()
+
+
+def _opencl() -> Adapter:
+    from polykern.adapters.opencl.adapter import OpenClAdapter
+
+    return OpenClAdapter()
+
+
 def _native_cpu() -> Adapter:
     from polykern.adapters.native_cpu.adapter import CpuAdapter
 
@@ -46,6 +58,8 @@ BACKENDS: dict[str, Callable[[], Adapter]] = {
     "mock": _mock,
     "cuda": _cuda,
     "hip": _hip,
+    "level_zero": _level_zero,
+    "opencl": _opencl,
     "native_cpu": _native_cpu,
     "python": _python,
 }

@@ -1,0 +1,1 @@
+"""oneAPI Level Zero, for Intel's GPUs."""

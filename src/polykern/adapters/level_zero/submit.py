@@ -1,0 +1,116 @@
+"""The generated submit function. It keeps the GIL, which guards the kernel's state and the command list."""
+
+from __future__ import annotations
+
+import ctypes
+
+from polykern.adapters import geometry, statuses
+from polykern.adapters.fields import Fields
+from polykern.adapters.geometry import AXES
+from polykern.adapters.level_zero.api import ABSENT
+from polykern.adapters.level_zero.layout import TOO_MANY_AT_ONCE, Kernel, Shared
+from polykern.adapters.portable import arguments, shapes
+from polykern.adapters.portable.entry import NEVER, Entry, Parameter
+from polykern.native.builder import FALSE, I32, I64, PTR, Function, Module, Value, constant
+from polykern.spec import Passing
+
+_NULL = constant(PTR, 0)
+_NO_EVENTS = _NULL, constant(I32, 0), _NULL
+
+
+def generate() -> Module:
+    module = Module()
+    f = module.function("submit", I32, [PTR, PTR, PTR])
+    state, queue, words = f.parameters
+    kernel, entry = Fields(f, Kernel, state), Fields(f, Entry, state)
+    device = Fields(f, Shared, kernel["device"])
+    _refuse_if(f, f.not_(device.is_set("is_usable")), statuses.FORKED)
+    shape, grid = shapes.settle(f, entry, words, divide=True)
+    for axis, groups in zip(AXES, grid, strict=True):  # A 32-bit global offset could reach no further.
+        geometry.refuse_if(f, f.compare("ugt", groups, entry[f"most_blocks_{axis}"]))
+    with f.if_(entry.is_set("is_foreign")):
+        too_much = f.compare("ugt", _local_bytes(f, entry, words), kernel["most_local_bytes"])
+        _refuse_if(f, too_much, statuses.TOO_MUCH_LOCAL_MEMORY)
+
+    with f.if_(f.and_(device.is_set("launch_with_arguments"), f.not_(kernel.is_set("is_cooperative")))):
+        with arguments.changed(f, entry, words, device["epoch"]):
+            pass
+        entry["epoch"] = NEVER  # Should the driver lack the call, nothing is set.
+        given = kernel["handle"], *_by_value(f, grid), *_by_value(f, shape), kernel["values"], _NULL
+        status = f.call(device["launch_with_arguments"], I32, queue, *given, *_NO_EVENTS)
+        is_absent = FALSE
+        for result in ABSENT:
+            is_absent = f.or_(is_absent, f.compare("eq", status, result))
+        with f.if_(f.not_(is_absent), likely=True):
+            f.ret(status)
+        device["launch_with_arguments"] = 0
+
+    _set_arguments(f, device, kernel, entry, words)
+    _set_group_size(f, device, kernel, shape)
+    with f.if_(kernel.is_set("is_cooperative")):
+        _check_cooperative(f, device, kernel, grid)
+    counts = f.allocate(I32, len(AXES))
+    for index, groups in enumerate(grid):
+        f.store(_narrow(f, groups), f.offset(counts, index, I32))
+    launch = f.select(kernel.is_set("is_cooperative"), device["launch_cooperative"], device["launch"])
+    f.ret(f.call(launch, I32, queue, kernel["handle"], counts, *_NO_EVENTS))
+    return module
+
+
+def _refuse_if(f: Function, condition: Value, status: Value | int) -> None:
+    with f.if_(condition, likely=False):
+        f.ret(status)
+
+
+def _call(f: Function, entry_point: Value, *given: Value) -> None:
+    status = f.call(entry_point, I32, *given)
+    _refuse_if(f, f.compare("ne", status, 0), status)
+
+
+def _narrow(f: Function, value: Value) -> Value:
+    return f.resize(value, I32, signed=False)
+
+
+def _by_value(f: Function, triple: list[Value]) -> tuple[Value, Value]:
+    """A structure of three uint32, which x86-64 and Arm both pass in two registers."""
+    x, y, z = triple
+    return f.or_(x, f.binary("shl", y, 32)), z
+
+
+def _local_bytes(f: Function, entry: Fields, words: Value) -> Value:
+    total = f.variable(I64, 0)
+    with f.for_range(0, entry["count"]) as index:
+        at = f.offset(entry["parameters"], f.mul(index, ctypes.sizeof(Parameter)))
+        parameter = Fields(f, Parameter, at)
+        with f.if_(f.compare("eq", parameter["passing"], Passing.LOCAL_MEMORY)):
+            total.set(f.add(total.get(), f.load(I64, f.offset(words, parameter["word"], I64))))
+    return total.get()
+
+
+def _set_arguments(f: Function, device: Fields, kernel: Fields, entry: Fields, words: Value) -> None:
+    with arguments.changed(f, entry, words, device["epoch"]) as (index, parameter):
+        is_local = f.compare("eq", parameter["passing"], Passing.LOCAL_MEMORY)
+        size = f.select(is_local, parameter["value"], parameter["nbytes"])
+        value = f.select(is_local, _NULL, parameter["bytes"])
+        _call(f, device["set_argument"], kernel["handle"], _narrow(f, index), size, value)
+
+
+def _set_group_size(f: Function, device: Fields, kernel: Fields, shape: list[Value]) -> None:
+    differs = FALSE
+    for axis, size in zip(AXES, shape, strict=True):
+        differs = f.or_(differs, f.compare("ne", size, kernel[f"group_{axis}"]))
+    with f.if_(differs):
+        kernel["group_x"] = 0
+        _call(f, device["set_group_size"], kernel["handle"], *(_narrow(f, size) for size in shape))
+        for axis, size in zip(AXES, shape, strict=True):
+            kernel[f"group_{axis}"] = size
+
+
+def _check_cooperative(f: Function, device: Fields, kernel: Fields, grid: list[Value]) -> None:
+    """Groups that wait for one that cannot start would hang the device."""
+    suggested = f.variable(I32, 0)
+    _call(f, device["count_cooperative"], kernel["handle"], suggested.address)
+    room = f.resize(suggested.get(), I64, signed=False)
+    for groups in grid:
+        room = f.binary("udiv", room, groups)
+    _refuse_if(f, f.compare("eq", room, 0), TOO_MANY_AT_ONCE)
