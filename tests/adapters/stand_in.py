@@ -257,11 +257,7 @@ class StandIn:
         return self._unmake("stream", stream)
 
     def _cuStreamWaitEvent(self, stream, event, flags):
-        return (self.live.get(stream), self.live.get(event), flags) != (
-            "stream",
-            "event",
-            0,
-        ) and INVALID_HANDLE
+        return INVALID_VALUE if flags else self._cuEventRecord(event, stream)
 
     def _cuEventCreate(self, result, flags):
         self._make("event", result)
@@ -270,7 +266,8 @@ class StandIn:
         return self._unmake("event", event)
 
     def _cuEventRecord(self, event, stream):
-        return (self.live.get(event), self.live.get(stream)) != ("event", "stream") and INVALID_HANDLE
+        is_stream = not stream or self.live.get(stream) == "stream"
+        return 0 if is_stream and self.live.get(event) == "event" else INVALID_HANDLE
 
     def _cuEventElapsedTime(self, result, start, end):
         put(result, 250 if start < end else -250, ctypes.c_float)

@@ -43,9 +43,11 @@ def named_target(name: str) -> Target:
         return Target("cpu", processor, features, triple)
     if re.fullmatch(r"sm_\d{2,3}[af]?", name):
         return Target("ptx", name)
+    if found := re.fullmatch(r"(gfx[0-9a-f]{3,4})(?::wave(32|64))?", name):
+        return Target("amdgpu", found[1], f"+wavefrontsize{found[2]}" if found[2] else "")
     if name not in _NAMED:
         raise ArgumentValueError(
-            f"unknown target {name!r}: use cpu, {', '.join(_NAMED)} or a name such as sm_90"
+            f"unknown target {name!r}: use cpu, {', '.join(_NAMED)} or a name such as sm_90 or gfx942"
         )
     return _NAMED[name]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -16,6 +17,8 @@ CPU, CUDA, ROCM = 1, 2, 10
 _HOST_TYPES = (CPU, 3, 11)  # plain, and pinned by CUDA or ROCm
 _MANAGED_TYPES = {13: CUDA}
 
+_LEGACY_STREAM, _THREADS_STREAM = 1, 2  # handles, in CUDA and HIP alike
+_NO_ORDERING = -1
 DEFAULT_STREAMS = {CUDA: 1, ROCM: 0}
 """For device types with streams, DLPack's number for the default one, whose handle is 0."""
 
@@ -27,7 +30,7 @@ class Tensor(ctypes.Structure):
     """`DLTensor`."""
 
     _fields_ = (
-        ("data", c_uint64),
+        ("data", c_int64),  # with a sign, as a launch's words have
         ("device_type", c_int32),
         ("device_id", c_int32),
         ("ndim", c_int32),
@@ -110,11 +113,13 @@ def device_of(array: Any) -> tuple[int, int] | None:
 
 def stream_number(type: int, handle: int) -> int | None:
     """What `__dlpack__` calls a stream."""
+    if type == ROCM and handle == _THREADS_STREAM:  # It has no number, and only the array's library tells it.
+        return _NO_ORDERING
     return handle or DEFAULT_STREAMS[type] if type in DEFAULT_STREAMS else None
 
 
 def stream_handle(type: int, number: int | None) -> int:
-    return 0 if number is None or number == DEFAULT_STREAMS.get(type) else number
+    return 0 if number is None or (type in DEFAULT_STREAMS and number == _LEGACY_STREAM) else number
 
 
 def current_stream(array: Any, type: int, index: int) -> int | None:
@@ -124,6 +129,9 @@ def current_stream(array: Any, type: int, index: int) -> int | None:
         _CurrentStream(table.current_stream)(type, index, handle)
         return stream_handle(type, handle.value)
     number = _cuda_interface(array).get("stream")
+    cupy = sys.modules.get("cupy")
+    if cupy and number is None and type == ROCM and isinstance(array, cupy.ndarray):
+        number = cupy.cuda.get_current_stream(index).ptr  # Its older releases hide the interface there.
     return None if number is None else stream_handle(type, number)
 
 
@@ -162,6 +170,11 @@ def consume(array: Any, name: str, stream: int | None) -> tuple[Layout, int, boo
     return layout, tensor.data + tensor.byte_offset, not fixed, capsule
 
 
+def data_of(capsule: object) -> int:
+    """What a capsule's byte offset counts from: an address, or on OpenCL a buffer."""
+    return int(_open(capsule)[0].data)
+
+
 def export(
     layout: Layout,
     address: int,
@@ -170,6 +183,7 @@ def export(
     device: tuple[int, int],
     max_version: tuple[int, int] | None,
     copied: bool,
+    offset: int = 0,
 ) -> Any:
     """A capsule for memory on any device. NumPy describes it as plain bits, and never reads it."""
     code, size = type_code(layout.dtype), layout.dtype.itemsize
@@ -184,6 +198,7 @@ def export(
         raise ExchangeError(str(error)) from None
     tensor, managed = _open(capsule)
     tensor.code, (tensor.device_type, tensor.device_id) = code, device
+    tensor.byte_offset += offset
     if managed and copied:
         managed.flags |= _COPIED
     return capsule

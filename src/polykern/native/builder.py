@@ -111,7 +111,8 @@ def _like(other: Value, operand: Operand) -> Value:
 class Module:
     """Functions, declarations and globals. `str` gives the text that LLVM parses."""
 
-    def __init__(self) -> None:
+    def __init__(self, stack_space: int = 0) -> None:
+        self.stack_space = stack_space  # the address space of locals
         self._functions: dict[str, Function] = {}
         self._declarations: dict[str, str] = {}
         self._lines: list[str] = []
@@ -336,8 +337,9 @@ class Function:
         """Stack memory that lasts for the whole call."""
         self._count += 1
         aligned = f", align {align}" if align else ""
-        self._allocations.append(f"%v{self._count} = alloca {type.text}, i32 {count}{aligned}")
-        return Value(PTR, f"%v{self._count}")
+        space = f", addrspace({self.module.stack_space})" if self.module.stack_space else ""
+        self._allocations.append(f"%v{self._count} = alloca {type.text}, i32 {count}{aligned}{space}")
+        return Value(pointer(self.module.stack_space), f"%v{self._count}")
 
     def variable(self, type: Type, initial: Operand | None = None) -> Variable:
         variable = Variable(self, type, self.allocate(type))

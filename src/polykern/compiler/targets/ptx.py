@@ -1,69 +1,39 @@
-"""The NVIDIA target: PTX, which the driver compiles for its GPU. `Plan` describes the entry's interface."""
+"""The NVIDIA target: PTX, which the driver compiles for its GPU."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from typing import Any
-
 from polykern.compiler import ir
-from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
-from polykern.compiler.targets import ptx_errata
+from polykern.compiler.targets import gpu, ptx_errata
 from polykern.compiler.targets.interface import Compiled
-from polykern.compiler.targets.llvm.gang import GangEmitter
-from polykern.compiler.targets.llvm.scalar import Emitter
-from polykern.compiler.targets.llvm.vectors import Gang, Vectors, VectorUnit
-from polykern.compiler.targets.ptx_machine import UNROLL_HINT, Gpu
+from polykern.compiler.targets.ptx_machine import NvidiaGpu
 from polykern.errors import CompileError
 from polykern.native import toolchain
-from polykern.native.builder import I64, Module, Value
-from polykern.spec import ImageFormat, Word
+from polykern.spec import ImageFormat
 
 FORMAT = ImageFormat.PTX
-RUNS_GANGS = False
 
-_UNIT = VectorUnit(128, 64, "", mask_registers=True, is_simulated=True)
-_LONGEST_REPEATED = 300  # instructions; a longer kernel does not wait for memory
 # PTX for an architecture runs on all later ones, and LLVM writes the oldest PTX version that knows it.
 _ARCHITECTURES = (70, 75, 80)
-_FEW_PASSES = (*toolchain.CLEAN_UP, "instruction_combine")
+
+
+def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
+    return Settings(assumptions)
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
-    values, lanes, module = list(ir.instructions(kernel.body)), Lanes(kernel), Module()
-    cost = sum(OPERATIONS[value.op].cost for value in values)
-    items = _items_per_thread(kernel, values, lanes) if cost <= _LONGEST_REPEATED else 1
-    machine = Gpu(kernel, module, Gang(items), lanes, assumptions)
-    _write_entry(machine, lanes)
     llvm = toolchain.machine("nvptx64-nvidia-cuda", _architecture(target))
+    machine = gpu.written(NvidiaGpu, kernel, assumptions)
     is_simple = not (has_loops(kernel.body) or kernel.local_size or kernel.epilogue)
-    optimized = toolchain.optimized(_unrolled(module, llvm), llvm, _FEW_PASSES if is_simple else 2)
+    optimized = gpu.optimized(str(machine.function.module), llvm, gpu.FEW_PASSES if is_simple else 2)
 
     def assembly() -> str:
         return ptx_errata.avoided(llvm.emit_assembly(optimized))
 
-    sites, notes = tuple(machine.sites), (f"work-items per thread: {items}",)
-    return Compiled(
-        kernel,
-        lambda: assembly().encode(),
-        assembly,
-        sites,
-        items,
-        cost * items,
-        machine.reserved_bytes,
-        notes,
-    )
-
-
-def _unrolled(module: Module, llvm: Any) -> str:
-    """Follow the hints to unroll, and drop those that are left: LLVM would print a warning for each."""
-    if UNROLL_HINT not in (text := str(module)):
-        return text
-    unrolled = toolchain.optimized(text, llvm, (*_FEW_PASSES, "loop_rotate", "simplify_cfg", "loop_unroll"))
-    return str(unrolled).replace(UNROLL_HINT, "")
+    return gpu.compiled(machine, lambda: assembly().encode(), assembly)
 
 
 def _architecture(target: Target) -> str:
@@ -71,67 +41,3 @@ def _architecture(target: Target) -> str:
     if number < _ARCHITECTURES[0]:
         raise CompileError(f"{target.processor} is too old: polykern needs sm_{_ARCHITECTURES[0]} or later")
     return f"sm_{max(known for known in _ARCHITECTURES if known <= number)}"
-
-
-def _items_per_thread(kernel: ir.Kernel, values: list[ir.Value], lanes: Lanes) -> int:
-    """Several, so that accesses are 16 bytes wide: one element a thread cannot keep memory busy."""
-    accesses = [value for value in values if value.op in ACCESSES]
-    even = [
-        a
-        for a in accesses
-        if a.op in ("load", "store") and lanes.varies(a.args[0]) and lanes.is_scalar(a.args[0])
-    ]
-    if (
-        has_loops(kernel.body)
-        or kernel.local_size
-        or any(access.data.space == "private" for access in accesses)
-    ):
-        return 1
-    if not even or any(lanes.step(access.args[0]) != 1 for access in even):
-        return 1
-    return min(_UNIT.bits // 8 // max(access.data.type.bytes for access in even), 8)
-
-
-def _write_entry(machine: Gpu, lanes: Lanes) -> None:
-    f, kernel, items = machine.function, machine.kernel, machine.gang.lanes
-    Emitter(machine).block(kernel.prologue)
-    with ExitStack() as nesting:
-        for dimension in range(kernel.rank):
-            machine.ids.append(f.resize(_enter(machine, dimension, nesting), I64, signed=False))
-        emitter = Emitter(machine)
-        if items > 1:
-            vectors = Vectors(f, _UNIT, machine.gang)
-            ends = machine.word(Word.GLOBAL_SIZE + kernel.rank - 1), machine.ids[-1]
-            vectors.run_first(f.sub(*map(machine.as_index, ends)))
-            emitter = GangEmitter(machine, lanes, vectors)
-        emitter.block(kernel.body)
-    f.start(machine.end)
-    Emitter(machine).block(kernel.epilogue)
-    f.ret()
-    machine.finish()
-
-
-def _enter(machine: Gpu, dimension: int, nesting: ExitStack) -> Value:
-    """The id of this thread's first work-item along a dimension. What follows runs only if it has one.
-
-    A thread with an epilogue goes on to the blocks that the grid lacks, so that few threads run it.
-    """
-    f, kernel = machine.function, machine.kernel
-    axis = kernel.rank - 1 - dimension
-    thread, size, block, blocks = (
-        machine.as_index(machine.register(name, axis)) for name in ("tid", "ntid", "ctaid", "nctaid")
-    )
-    block = f.add(block, machine.as_index(machine.word(Word.GROUP_ORIGIN + axis)))
-    if kernel.local_size:
-        machine.group_ids.append(f.resize(block, I64, signed=False))
-        machine.local_ids.append(f.resize(thread, I64, signed=False))
-        return f.add(f.mul(block, size), thread)
-    items, limit = (
-        machine.gang.lanes if axis == 0 else 1,
-        machine.as_index(machine.word(Word.GLOBAL_SIZE + dimension)),
-    )
-    first = f.mul(f.add(f.mul(block, size), thread), items)
-    if kernel.epilogue:
-        return nesting.enter_context(f.for_range(first, limit, f.mul(f.mul(blocks, size), items)))
-    nesting.enter_context(f.if_(f.compare("ult", first, limit)))
-    return first

@@ -39,7 +39,26 @@ def _ptx_merit(built: Target, device: Target) -> int | None:
     return needed if needed <= present else None
 
 
-_MERITS: dict[str, Callable[[Target, Target], int | None]] = {"cpu": _cpu_merit, "ptx": _ptx_merit}
+def _amdgpu_merit(built: Target, device: Target) -> int | None:
+    """Machine code runs on one processor, in waves of either size. The usual size is the better."""
+    return int(not built.features) if built.processor == device.processor else None
+
+
+def _portable_merit(built: Target, device: Target) -> int | None:
+    """Code for a GPU is right on a CPU, but code for a CPU trusts its division."""
+    needed = _features(built)
+    if built.processor not in ("gpu", device.processor) or not needed <= _features(device):
+        return None
+    return len(needed) + 100 * (built.processor == device.processor)
+
+
+_MERITS: dict[str, Callable[[Target, Target], int | None]] = {
+    "cpu": _cpu_merit,
+    "ptx": _ptx_merit,
+    "opencl_c": _portable_merit,
+    "spirv": _portable_merit,
+    "amdgpu": _amdgpu_merit,
+}
 
 
 def best(built: Iterable[Target], device: Target) -> Target | None:
@@ -51,5 +70,9 @@ def best(built: Iterable[Target], device: Target) -> Target | None:
 
 def label(target: Target) -> str:
     """The name that `polykern build` has for it, or else its processor's."""
+    if target.name == "amdgpu":
+        return target.processor + target.features.replace("+wavefrontsize", ":wave")
+    if target.is_portable:
+        return target.name.removesuffix("_c") + "_cpu" * (target.processor == "cpu")
     is_neon = target.processor == "generic" and target.triple.startswith("aarch64")
     return "neon" if is_neon else _NAMES.get(target.processor, target.processor)

@@ -10,7 +10,7 @@ from polykern.errors import BinaryError
 
 MAGIC = b"\x7fELF"
 WRITABLE, ALLOCATED, EXECUTABLE, THREAD_LOCAL = 0x1, 0x2, 0x4, 0x400  # a section's flags
-SYMBOLS, STRINGS, RELOCATIONS, NO_BYTES = 2, 3, 4, 8  # its types
+SYMBOLS, STRINGS, RELOCATIONS, NO_BYTES, DYNAMIC_SYMBOLS = 2, 3, 4, 8, 11  # its types
 UNDEFINED, ABSOLUTE = 0, 0xFFF1  # in place of a symbol's section
 
 _HEADER = struct.Struct("<4sBBB9xHH12xQQ4xHHHHHH")
@@ -95,6 +95,9 @@ class File:
 
     def _symbols(self) -> Iterator[Symbol]:
         tables = [section for section in self.sections if section.type == SYMBOLS]
+        tables = tables or [
+            section for section in self.sections if section.type == DYNAMIC_SYMBOLS
+        ]  # stripped
         require(len(tables) == 1, "it needs one table of symbols")
         strings = self._strings(tables[0].link)
         for name, info, other, section, value, size in _SYMBOL.iter_unpack(self._entries(tables[0], _SYMBOL)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from polykern.adapters.slots import Slot, Variable
 from polykern.compiler.plan import Target
 from polykern.errors import BinaryError
-from polykern.runtime.programs import elf, objects, spirv
+from polykern.runtime.programs import amdgpu, elf, objects, spirv
 from polykern.spec import ImageFormat
 
 _CUDA_MACHINE = 190
@@ -52,6 +52,8 @@ def _elf(data: bytes, target: Target) -> Binary:
     file = elf.File(data)
     if file.machine == _CUDA_MACHINE:
         return Binary(ImageFormat.CUBIN, data)
+    if file.machine == amdgpu.MACHINE:
+        return _amdgpu(data, target)
     data = objects.linkable(file, target.triple)
     variables = {
         name: Variable(symbol.size, bool(file.sections[symbol.section].flags & elf.WRITABLE))
@@ -60,6 +62,11 @@ def _elf(data: bytes, target: Target) -> Binary:
     return Binary(
         ImageFormat.CPU_OBJECT, data, dict.fromkeys(objects.exports(file, objects.FUNCTION)), variables
     )
+
+
+def _amdgpu(data: bytes, target: Target) -> Binary:
+    code = amdgpu.read(data, target)
+    return Binary(code.format, data, code.kernels, local_sizes=code.local_sizes)
 
 
 def _fatbin(data: bytes, target: Target) -> Binary:
@@ -84,7 +91,7 @@ def _ptx(data: bytes, target: Target) -> Binary:
     text = _PTX_NOISE.sub(" ", data.decode("latin-1"))
     if not text.lstrip().startswith(".version"):
         found = f"it starts with {data[:16]!r}" if data else "it is empty"
-        raise BinaryError(f"the binary is not PTX, a cubin, a fatbin, SPIR-V or an ELF object: {found}")
+        raise BinaryError(f"the binary is not PTX, a cubin, a fatbin, a bundle, SPIR-V or ELF: {found}")
     elf.require(b"\0" not in data and ".target" in text, "its PTX is not whole")
     is_closed = all(text.count(left) == text.count(right) for left, right in ("{}", "()"))
     elf.require(is_closed and text.rfind(".entry") <= text.rfind("}"), "its PTX ends within a function")
@@ -106,5 +113,7 @@ def _slots(listed: str) -> tuple[Slot, ...]:
 _READERS: dict[bytes, Callable[[bytes, Target], Binary]] = {
     elf.MAGIC: _elf,
     _FATBIN_MAGIC: _fatbin,
+    amdgpu.BUNDLE_MAGIC: _amdgpu,
+    amdgpu.COMPRESSED_MAGIC: _amdgpu,
     spirv.MAGIC: lambda data, target: Binary(ImageFormat.SPIRV, data, *spirv.read(data)),
 }

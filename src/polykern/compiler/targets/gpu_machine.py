@@ -1,0 +1,182 @@
+"""What the emitters need from a GPU whose code LLVM generates, whoever made it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.aliasing import unaliased_buffers
+from polykern.compiler.analysis.counted_loops import counted
+from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.guards import Assumptions, is_multiple
+from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.ir.operations import ACCESSES, ATOMICS, SYSTEM_WIDE, WRITES
+from polykern.compiler.targets.interface import ENTRY
+from polykern.compiler.targets.llvm import atomics
+from polykern.compiler.targets.llvm.machine import Machine, stored_type
+from polykern.compiler.targets.llvm.vectors import Gang
+from polykern.native.builder import I32, I64, VOID, Module, Value, constant, integer, pointer
+from polykern.spec import Word
+
+Register = Literal["thread", "threads", "block", "blocks"]
+"""A thread's number in its block, a block's in the grid, and how many there are of each."""
+
+_GLOBAL, _SHARED = 1, 3
+_WIDEST_LOAD = 16  # bytes
+UNROLL_HINT = "llvm.loop.unroll.count"
+_LONGEST_UNROLLED = 64  # instructions
+
+
+def _read_in_turn(kernel: ir.Kernel) -> Iterator[ir.Buffer]:
+    """The buffers that a loop reads from the start, one element in each trip, alike in all work-items."""
+    loops = (counted(statement) for statement in ir.walk(kernel.body) if isinstance(statement, ir.Loop))
+    for loop in loops:
+        if loop and loop.start.op == "constant":
+            yield from (
+                v.data for v in ir.instructions(loop.rest) if v.op == "load" and v.args[0] is loop.counter
+            )
+
+
+def _reports_fault(value: ir.Value) -> bool:
+    """Whether `lower_faults` wrote it, so that it has nothing to do with the arguments."""
+    if value.op in ACCESSES:
+        return bool(value.data.words and value.data.words.address < Word.ARGUMENTS)
+    return value.op == "fence" and value.data is SYSTEM_WIDE
+
+
+class Gpu(Machine):
+    memory_space = _GLOBAL
+    stack_space = 0
+    calling_convention: str
+    block_scope: str  # these two are LLVM's scopes of synchronization
+    device_scope: str
+
+    def __init__(self, kernel: ir.Kernel, gang: Gang, lanes: Lanes, assumptions: Assumptions) -> None:
+        values = [v for v in ir.instructions([*kernel.body, *kernel.epilogue]) if not _reports_fault(v)]
+        accesses = [value for value in values if value.op in ACCESSES and value.data.words]
+        buffers = dict.fromkeys(access.data for access in accesses)
+        written = {access.data for access in accesses if access.op in WRITES | ATOMICS}
+        unaliased = unaliased_buffers(values, assumptions)
+        types, attributes = [I64] * kernel.words, [""] * kernel.words
+        for index in Word.FAULT_CLAIM, Word.FAULT_RECORD, *(buffer.words.address for buffer in buffers):
+            types[index] = pointer(_GLOBAL)
+        for buffer in unaliased:
+            assert buffer.words
+            attributes[buffer.words.address] = "noalias"
+        for buffer in dict.fromkeys(
+            _read_in_turn(kernel)
+        ):  # so that several trips' elements come in one load
+            if buffer.words and assumptions.wish(is_multiple([(1, (buffer.words.address,))], _WIDEST_LOAD)):
+                attributes[buffer.words.address] += f" align {_WIDEST_LOAD}"
+        module = Module(self.stack_space)
+        function = module.function(
+            ENTRY,
+            VOID,
+            types,
+            prefix=self.calling_convention,
+            attributes=f"convergent {self.entry_attributes(kernel, module)}",
+            parameter_attributes=attributes,
+        )
+        super().__init__(kernel, function, gang)
+        self.end = function.block()  # behind the work-items, ahead of the epilogue
+        self._read_only = unaliased - written
+        self._places: dict[ir.Buffer, Value | int] = {}
+        self._shared: Value | None = None
+        self.lanes = lanes
+
+    @abstractmethod
+    def entry_attributes(self, kernel: ir.Kernel, module: Module) -> str: ...
+
+    @abstractmethod
+    def register(self, name: Register, axis: int) -> Value:
+        """An i32."""
+
+    @abstractmethod
+    def barrier(self) -> Value: ...
+
+    @abstractmethod
+    def shuffle_word(self, word: Value, source: Value) -> Value:
+        """The i32 that another thread of the sub-group has. `source` is its number in the block."""
+
+    def as_index(self, value: Value) -> Value:
+        return self.function.resize(value, I32 if self.kernel.is_modest else I64, signed=False)
+
+    def word(self, index: int) -> Value:
+        return self.function.parameters[index]
+
+    def address(self, index: int) -> Value:
+        return self.function.parameters[index]
+
+    def stop(self) -> None:
+        self.function.jump(self.end)
+
+    def memory(self, buffer: ir.Buffer) -> Value:
+        if buffer not in self._places:
+            self._places[buffer] = (
+                self.reserve(buffer.bytes)
+                if buffer.space == "local"
+                else self.function.allocate(stored_type(buffer.type), max(buffer.length, 1), 16)
+            )
+        place = self._places[buffer]
+        if isinstance(place, Value):
+            return place
+        self._shared = self._shared or self.function.module.external("local_memory", _SHARED)
+        return self.function.offset(self._shared, place)
+
+    def atomic(self, access: ir.Value, address: Value, operands: Sequence[Value]) -> Value:
+        scope = self.block_scope if access.data.space == "local" else self.device_scope
+        return atomics.shared(self.function, access, address, operands, scope)
+
+    def special(self, value: ir.Value, args: Sequence[Value]) -> Value | None:
+        f = self.function
+        match value.op:
+            case "thread":
+                return f.resize(
+                    self._thread_count() if value.data.number else self._thread(), I64, signed=False
+                )
+            case "barrier":
+                return self.barrier()
+            case "fence":
+                return self.fence("" if value.data is SYSTEM_WIDE else self.device_scope, "seq_cst")
+            case "shuffle":
+                return self._shuffle(args[0], f.resize(args[1], I32, signed=True))
+        return None
+
+    def fence(self, scope: str, ordering: str) -> Value:
+        """With no scope, it orders accesses for the host too."""
+        return self.function.emit(VOID, f'fence syncscope("{scope}") {ordering}')
+
+    def _thread(self) -> Value:
+        f, number = self.function, self.register("thread", 2)
+        for axis in 1, 0:
+            number = f.add(f.mul(number, self.register("threads", axis)), self.register("thread", axis))
+        return number
+
+    def _thread_count(self) -> Value:
+        x, y, z = (self.register("threads", axis) for axis in range(3))
+        return self.function.mul(self.function.mul(x, y), z)
+
+    def _shuffle(self, value: Value, source: Value) -> Value:
+        f = self.function
+        bits = f.cast("bitcast", value, integer(value.type.bits))
+        result = constant(bits.type, 0)
+        for shift in range(0, bits.type.bits, 32):
+            part = f.resize(f.binary("lshr", bits, shift), I32, signed=False)
+            moved = self.shuffle_word(part, source)
+            result = f.or_(result, f.binary("shl", f.resize(moved, bits.type, signed=False), shift))
+        return f.cast("bitcast", result, value.type)
+
+    def access_notes(self, buffer: ir.Buffer, *, is_load: bool) -> str:
+        return ", !invariant.load !{}" if buffer in self._read_only or buffer.space == "table" else ""
+
+    def loop_notes(self, loop: ir.Loop) -> str:
+        """Unrolling lets the loads of several trips be in flight together, and share address registers."""
+        ops = [value.op for value in ir.instructions(loop.body)]
+        loads = [value for value in ir.instructions(loop.body) if value.op == "load"]
+        if has_loops(loop.body) or len(ops) > _LONGEST_UNROLLED or not loads or "barrier" in ops:
+            return ""
+        count = 8 if len(ops) <= _LONGEST_UNROLLED // 2 and not any(map(self.lanes.varies, loads)) else 4
+        hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}}}'
+        return f", !llvm.loop {self.function.module.metadata(hint)}"
