@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
-import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from polykern.adapters.compilers import Built, Compiler, Source
+from polykern.adapters.includes import user_headers
 from polykern.adapters.libraries import Library, Prototype
 from polykern.errors import BuildError, DriverError
 
-_INCLUDE = re.compile(
-    rb'#[ \t]*include(?:_next)?\b[ \t]*(?:["<]([^">\n]+))?|__has_include\s*\(\s*["<]([^">\n]+)'
-)
 _TEXTS = POINTER(c_char_p)
 
 
@@ -63,7 +58,7 @@ class Rtc(Compiler):
         return ""
 
     def identity(self, source: Source) -> object | None:
-        headers = _user_headers(source)
+        headers = user_headers(source)
         return None if headers is None else (self._version, self._stamps, headers)
 
     @cached_property
@@ -111,28 +106,3 @@ class Rtc(Compiler):
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
-
-
-def _values(options: Sequence[str], *names: str) -> Iterator[str]:
-    """What an option is given, however that is spelled: "-Ix", "-I=x", "-I x", or "-I" and then "x"."""
-    for option, following in zip(options, (*options[1:], ""), strict=False):
-        for name in filter(option.startswith, names):
-            yield option.removeprefix(name).lstrip("= ") or following
-
-
-def _user_headers(source: Source) -> list[tuple[str, str]] | None:
-    """A digest of each file that an include may name, the vendor's aside; None if a macro names one."""
-    folders = list(_values(source.options, "-I", "--include-path"))
-    first = "".join(f'#include "{name}"\n' for name in _values(source.options, "-include", "--pre-include"))
-    pending, digests = [(".", _encoded(first + source.text))], {}
-    while pending:
-        own, text = pending.pop()
-        for included, tested in _INCLUDE.findall(text):
-            if not (name := os.fsdecode(included or tested)):
-                return None
-            for path in (os.path.abspath(os.path.join(folder, name)) for folder in (own, *folders)):
-                if path not in digests and os.path.isfile(path) and os.access(path, os.R_OK):
-                    content = Path(path).read_bytes()
-                    digests[path] = hashlib.sha256(content).hexdigest()
-                    pending.append((os.path.dirname(path), content))
-    return sorted(digests.items())

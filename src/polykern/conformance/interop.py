@@ -25,7 +25,7 @@ def _address(x: pk.Array[Any]) -> int:
     view = x._polykern_view()
     if not view.block or view.block.memory.handle != view.address:
         raise MissingFeatureError("memory handles that are addresses")
-    return view.address
+    return x.native
 
 
 @case

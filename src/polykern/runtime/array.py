@@ -74,9 +74,10 @@ class Array(Generic[Scalar]):
 
     @property
     def native(self) -> int:
-        """The device's address of element (0, ..., 0). It is valid while the array lives."""
-        self._block.exposed = True
-        return self._address
+        """The address of element (0, ..., 0), or a `cl_mem` that starts there, while the array lives."""
+        block = self._block
+        block.exposed = True
+        return block.opened.context.export_memory(block.memory, self._offset, True)[0]
 
     @property
     def memory(self) -> str:
@@ -235,15 +236,17 @@ class Array(Generic[Scalar]):
         if place[0] == dlpack.CPU:
             self._block.exposed |= reachable and not copy
             view = host_view(self.numpy() if copy or not reachable else self.__array__())
+            data, offset = view.address, 0
         else:
             view = (self.copy() if copy else self)._polykern_view()
+            assert view.block
+            data, offset = view.block.opened.context.export_memory(view.block.memory, view.offset, False)
             if place[0] not in dlpack.DEFAULT_STREAMS:  # The consumer has no way to name its queue.
-                assert view.block
                 ordering.settle(view.block)
                 stream = -1
             ordering.lend(view, None if stream == -1 else dlpack.stream_handle(place[0], stream))
         copied = bool(copy) or not reachable
-        return dlpack.export(view.layout, view.address, view.writable, view.owner, place, max_version, copied)
+        return dlpack.export(view.layout, data, view.writable, view.owner, place, max_version, copied, offset)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

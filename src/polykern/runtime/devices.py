@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from polykern import adapters
 from polykern.errors import ArgumentTypeError, ArgumentValueError, DeviceNotFoundError, DriverError, Error
@@ -70,7 +70,7 @@ class Device:
 
     @property
     def native(self) -> int:
-        """The driver's handle for the open device: on CUDA, its primary `CUcontext`. 0 if there is none."""
+        """The driver's handle for the open device: a `CUcontext`, say, or a `cl_context`. 0 if none."""
         return self.open().context.native
 
     @property
@@ -94,6 +94,10 @@ class Device:
     def release_memory(self) -> None:
         """Give the driver back the memory that is pooled and unused."""
         self.open().release_memory()
+
+    def admit(self, kind: Literal["queue", "event", "memory"], handle: int) -> None:
+        """Check that another library's object can be used here. Call it before `open`."""
+        self._adapter.admit(kind, handle, self.index)
 
     def open(self) -> OpenDevice:
         """The runtime's own state for the device."""

@@ -107,7 +107,7 @@ class BaseDispatcher(launcher.Table):
         arguments, stream, trace = launch.arguments, launch.stream, launch.trace
         on_host = {first: view for first, view in arguments.views.items() if view.needs_staging}
         if stream.opened.is_host or not on_host:
-            repeated, crossed = _run(launch)
+            repeated, crossed = self._run(launch)
             # Launches that keep crossing queues stay here, as do those that print or may be debugged.
             if not (crossed or trace.prints or stream.opened.device.info.target.is_source):
                 self.learn(launch, repeated=repeated)
@@ -119,10 +119,13 @@ class BaseDispatcher(launcher.Table):
         staged = staging.upload(stream, on_host)
         for first, view in staged.items():
             arguments.place(first, view)
-        _run(launch)
+        self._run(launch)
         staging.download(stream, on_host, staged, trace.written)
 
     # What differs between kinds of kernel.
+
+    def _run(self, launch: Launch) -> tuple[bool, bool]:
+        return _run(launch)
 
     def _bind(self, given: tuple[Any, ...]) -> Arguments:
         raise NotImplementedError

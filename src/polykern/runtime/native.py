@@ -5,8 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from polykern.adapters.interface import Memory
 from polykern.errors import ArgumentTypeError, ArgumentValueError, Error
 from polykern.interop import dlpack
 from polykern.runtime import backlog, creation, ordering
@@ -14,11 +15,10 @@ from polykern.runtime.array import Array
 from polykern.runtime.layout import contiguous, integers, strided
 from polykern.runtime.queues import Queue, stream_of
 from polykern.runtime.streams import Marker
-from polykern.runtime.views import View, view_of
+from polykern.runtime.views import View, view_of, view_over
 from polykern.spec import Feature, MemoryKind
 
 if TYPE_CHECKING:
-    from polykern.adapters.interface import Memory
     from polykern.runtime.devices import Device, OpenDevice
     from polykern.runtime.streams import Stream
 
@@ -37,23 +37,24 @@ def _handle(value: Any, what: str) -> int:
     return number
 
 
-def _with_handles(device: Device | str) -> OpenDevice:
+def _with_handles(device: Device | str, kind: Literal["queue", "event"], handle: int) -> OpenDevice:
     found = creation.device_of(device)
     if Feature.NATIVE_HANDLES not in found.info.features:
         raise ArgumentValueError(f"{found} has no native queues or events")
+    found.admit(kind, handle)
     return found.open()
 
 
 def adopt_stream(handle: int, device: Device | str, own: bool) -> Stream:
-    opened = _with_handles(device)
-    handle = dlpack.stream_handle(opened.device.info.dlpack_type, _handle(handle, "a queue's handle"))
+    opened = _with_handles(device, "queue", handle := _handle(handle, "a queue's handle"))
+    handle = dlpack.stream_handle(opened.device.info.dlpack_type, handle)
     return opened.streams.take_over(handle) if own else opened.streams.borrow(handle, transient=True)
 
 
 def adopt_marker(handle: int, device: Device | str, own: bool) -> Marker:
     if not (handle := _handle(handle, "an event's handle")):
         raise ArgumentValueError("an event's handle cannot be null")
-    return Marker(_with_handles(device), handle, owned=own)
+    return Marker(_with_handles(device, "event", handle), handle, owned=own)
 
 
 class _Allocation:
@@ -89,11 +90,12 @@ def adopt_array(
         raise ArgumentValueError("an array with elements cannot lie at a null address")
     if own and home.info.is_host:
         raise ArgumentValueError("host memory has no one way to be freed: pass an owner= that frees it")
-    view = View(layout, address, writable, owner, home, stream=stream)
+    view = view_over(home, address, 0, layout, owner)
+    view = view._replace(writable=writable and view.writable, stream=stream)
     ordering.common_device([("the array", view)], stream)
     array = creation.borrow(view, home)
     if own:  # Only now, so that a refusal leaves the memory with the caller.
-        creation.keep_with(array, (owner, _Allocation(home.open(), array._block.memory)))
+        creation.keep_with(array, (view.owner, _Allocation(home.open(), Memory(address + layout.low, None))))
     return array
 
 

@@ -1,13 +1,15 @@
-"""Host arrays in a launch on another device: copied there, and the written ones copied back."""
+"""Arrays that a launch cannot use in place: copied to its device, and the written ones copied back."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from polykern.compiler.signature import alignment_of
+from polykern.errors import ArgumentValueError
 from polykern.runtime import ordering, transfers
 from polykern.runtime.array import allocate
 from polykern.runtime.layout import contiguous
@@ -15,6 +17,7 @@ from polykern.runtime.views import View, host_view
 from polykern.spec import MemoryKind
 
 if TYPE_CHECKING:
+    from polykern.runtime.arguments import Arguments
     from polykern.runtime.streams import Stream
 
 _BYTE = np.dtype(np.uint8)
@@ -86,3 +89,27 @@ def download(
         else:
             span = transfers.on_host(_span(there, there.layout.high - there.layout.low), stream)
             transfers.copy(view, span.moved(there.layout, -there.layout.low), None)
+
+
+@contextmanager
+def realigned(
+    stream: Stream, arguments: Arguments, odd: Collection[int], written: Collection[int], alignment: int
+) -> Iterator[None]:
+    """Around a launch: replace some contiguous arrays on the device with copies. Nothing waits."""
+    views, copies = dict(arguments.views), dict[tuple[object, ...], View]()
+    for first, other in ((first, other) for first in odd for other in views):
+        is_part = views[first][:2] != views[other][:2] and views[first].overlaps(views[other])
+        if is_part and (first in written or other in written):
+            raise ArgumentValueError(
+                f"{arguments.names[first]} overlaps {arguments.names[other]}, and a kernel on "
+                f"{stream.opened.device} can start in a buffer only at multiples of {alignment} bytes: "
+                "pass the whole array and an index"
+            )
+    for first in odd:
+        if (view := views[first])[:2] not in copies:
+            copies[view[:2]] = allocate(stream.opened.device, MemoryKind.DEVICE, view.layout)._polykern_view()
+            transfers.copy(copies[view[:2]], view, stream)
+        arguments.place(first, copies[view[:2]])
+    yield
+    for first in set(odd) & set(written):
+        transfers.copy(views[first], arguments.views[first], stream)

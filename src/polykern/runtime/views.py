@@ -74,6 +74,18 @@ def host_view(array: NDArray[Any]) -> View:
     return View(strided(array.dtype, array.shape, array.strides), address, not read_only, array)
 
 
+def view_over(device: Device, handle: int, offset: int, layout: Layout, owner: object) -> View:
+    """An array whose element (0, ..., 0) is so many bytes into the memory, which `owner` keeps alive."""
+    if handle:
+        device.admit("memory", handle)
+    word, nbytes, writable, keeper = device.open().context.import_memory(handle)
+    if nbytes is not None and layout.size and not 0 <= offset + layout.low < offset + layout.high <= nbytes:
+        raise ArgumentValueError(
+            f"the array covers bytes {offset + layout.low} to {offset + layout.high} of a buffer of {nbytes}"
+        )
+    return View(layout, word + offset, writable, owner if keeper is None else (owner, keeper), device)
+
+
 def view_of(value: Any, name: str) -> View | None:
     """Describe a value if it is an array. `name` is what errors call it."""
     if type(value) in _PLAIN_ARRAYS:
@@ -92,6 +104,11 @@ def view_of(value: Any, name: str) -> View | None:
         return None
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _tensor_view(value, name)
+    if "pyopencl" in sys.modules and any(c.__module__.startswith("pyopencl") for c in type(value).__mro__):
+        from polykern.interop import pyopencl
+
+        if shared := pyopencl.view_of(value, name):
+            return shared
     if (buffer := _buffer(value, name)) is not None:
         return host_view(buffer)
     if hasattr(value, "__dlpack__"):
@@ -131,7 +148,9 @@ def _dlpack_view(value: Any, name: str) -> View:
     handle = dlpack.current_stream(value, *place)
     stream = None if handle is None else streams.borrow(handle, transient=True)
     number = dlpack.stream_number(place[0], (stream or streams.default).handle)
-    return View(*dlpack.consume(value, name, number), device, stream=stream)
+    layout, address, writable, capsule = dlpack.consume(value, name, number)
+    view = view_over(device, data := dlpack.data_of(capsule), address - data, layout, capsule)
+    return view._replace(writable=writable and view.writable, stream=stream)
 
 
 def _cuda_array_view(value: Any, interface: Any, name: str) -> View:

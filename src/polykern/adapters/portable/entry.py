@@ -59,7 +59,7 @@ class Entry(Structure):
 
 
 def describe(entry: Entry, plan: Plan, limits: Limits, table: int = 0) -> object:
-    """Fill in an entry, and give what must live as long as it does. `table` is the word of the plan's table."""
+    """Fill in an entry, and give what must live as long as it does. `table` is the word of its table."""
     passed = plan.call.arguments if plan.call else plan.parameters
     parameters = (Parameter * len(passed))()
     kept: list[object] = [parameters]

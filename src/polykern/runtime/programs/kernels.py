@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero
+from polykern.adapters.groups import check_demand
+from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero, is_multiple
 from polykern.compiler.plan import Call, Passed, Plan, Variant
 from polykern.compiler.signature import ArrayType, ArrayWords, Signature, placed, total_words
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.runtime import ordering, variants
 from polykern.runtime.arguments import Arguments
-from polykern.runtime.launch import BaseDispatcher
+from polykern.runtime.launch import BaseDispatcher, Launch
 from polykern.runtime.locks import SETUP
 from polykern.runtime.parameters import Parameter
 from polykern.runtime.programs.rules import rule_of
 from polykern.runtime.programs.signatures import Item, Pointer, passing_of
-from polykern.spec import Passing
+from polykern.spec import OPAQUE, Passing
 
 if TYPE_CHECKING:
     from polykern.compiler.plan import Target
@@ -111,6 +112,19 @@ class ForeignDispatcher(BaseDispatcher):
             )
         return ordering.choose_stream(named, given) if device else home.open().streams.default
 
+    def _run(self, launch: Launch) -> tuple[bool, bool]:
+        """An array that starts where no pointer into its buffer can goes by way of a copy."""
+        arguments, alignment = launch.arguments, self.program.device.info.opaque_alignment
+        odd = [first for first, v in arguments.views.items() if v.address >= OPAQUE and v.address % alignment]
+        if not odd:
+            return super()._run(launch)
+
+        from polykern.runtime import staging
+
+        with staging.realigned(launch.stream, arguments, odd, launch.trace.written, alignment):
+            repeated, _ = super()._run(launch)
+        return repeated, True
+
     def _trace(self, signature: Signature) -> tuple[_Effects, dict[Target, variants.Family]]:
         if signature not in self._forms:
             arguments = list(placed(signature.arguments))
@@ -125,17 +139,16 @@ class ForeignDispatcher(BaseDispatcher):
         return self._forms[signature]
 
     def _plan(self, signature: Signature) -> Plan:
-        demanded, given = self.program._binary.local_sizes.get(self._symbol), signature.local_size
-        if demanded and (*(given or (0,)), 1, 1)[:3] != demanded:
-            raise ArgumentValueError(
-                f"kernel {self.name} was built for groups of {demanded}: give that as its local_size"
-            )
+        check_demand(self.name, signature.local_size, self.program._binary.local_sizes.get(self._symbol, ()))
         passed, conditions = [], list[Condition]()
         for item, (type, word) in zip(self.items, placed(signature.arguments), strict=False):
             passing, nbytes, alignment = passing_of(item)
             passed.append(Passed(passing, word, nbytes, alignment))
             if isinstance(type, ArrayType):
                 conditions += _contiguity(ArrayWords.at(word, type.ndim))
+                is_address = at_least_zero([(OPAQUE - 1, ()), (-1, (word,))])
+                is_aligned = is_multiple([(1, (word,))], self.program.device.info.opaque_alignment)
+                conditions.append(any_of([is_aligned, is_address]))
             elif passing is Passing.LOCAL_MEMORY:
                 most = self.program.device.info.local_memory_bytes
                 conditions += at_least_zero([(1, (word,))]), at_least_zero([(most, ()), (-1, (word,))])

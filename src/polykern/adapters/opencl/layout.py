@@ -1,0 +1,36 @@
+"""The memory that the generated code and Python share."""
+
+from ctypes import Structure, c_int64, c_void_p
+
+from polykern.adapters.portable.entry import Entry
+from polykern.spec import OPAQUE, OPAQUE_OFFSET_BITS
+
+SLOTS = OPAQUE >> OPAQUE_OFFSET_BITS
+"""The plain buffers that a device can have at once."""
+
+
+class Device(Structure):
+    """An open device."""
+
+    _fields_ = (
+        ("set_value", c_void_p),  # these five are the driver's entry points
+        ("set_address", c_void_p),  # null if all memory is plain buffers
+        ("enqueue", c_void_p),
+        ("create_part", c_void_p),
+        ("release_buffer", c_void_p),
+        ("buffers", c_void_p),  # the `cl_mem` of each slot
+        ("epoch", c_int64),  # counts the frees
+        ("refused", c_void_p),  # the `Kernel` whose launch failed last
+        ("refused_index", c_int64),  # of the argument at which it did, or -1
+    )
+
+
+class Kernel(Structure):
+    """The state of a `Submitter`."""
+
+    _fields_ = (
+        ("entry", Entry),
+        ("device", c_void_p),
+        ("handle", c_void_p),
+        ("most_local_bytes", c_int64),  # of all its parameters together; -1 if none is local memory
+    )
