@@ -15,6 +15,7 @@ from polykern.spec import DeviceType, Feature, ImageFormat, MemoryKind
 
 if TYPE_CHECKING:
     from polykern.adapters.compilers import Compiler
+    from polykern.adapters.recordings import Command, Recording
     from polykern.adapters.slots import Slot
     from polykern.compiler.script import Script
 
@@ -155,9 +156,21 @@ class Context(ABC):
         """A program's global variable if there is one, with its size in bytes if the driver tells it."""
         return None
 
+    def binary(self, program: int) -> bytes | None:
+        """What the driver has built of a program, in the device's `binary_format`, if it tells."""
+        return None
+
     def languages(self) -> Mapping[str, Callable[[], Compiler]]:
         """The source languages that can be built for the device, the usual one first."""
         return {}
+
+    def record_commands(self, queue: int, commands: Sequence[Command]) -> Recording | None:
+        """These commands for replays on one queue; None where submitting each in turn is as good."""
+        return None
+
+    def record_native(self, function: Callable[[int], object]) -> Recording | None:
+        """Call a function with a queue that only records its work; or give None and call nothing."""
+        return None
 
     @abstractmethod
     def release_program(self, program: int) -> None:
