@@ -24,7 +24,7 @@ _C_TYPES = {
     "bool": "bool", "signed char": "int8", "unsigned char": "uint8", "short": "int16",
     "unsigned short": "uint16", "int": "int32", "unsigned int": "uint32", "long": "int64",
     "unsigned long": "uint64", "long long": "int64", "unsigned long long": "uint64", "float": "float32",
-    "double": "float64", "__half": "float16", "__nv_bfloat16": "bfloat16",
+    "double": "float64", "__half": "float16", "__nv_bfloat16": "bfloat16", "__hip_bfloat16": "bfloat16",
 }  # fmt: skip
 
 
