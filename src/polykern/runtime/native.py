@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-def _handle(value: Any, what: str) -> int:
+def _handle(value: Any, what: str, bits: int = 63) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         number = None
     if number is None or isinstance(value, bool):
         raise ArgumentTypeError(f"{what} must be an integer, not {type(value).__name__}")
-    if not 0 <= number < 2**63:
+    if not 0 <= number < 2**bits:
         raise ArgumentValueError(f"{what} cannot be {number}")
     return number
 
@@ -80,7 +80,7 @@ def adopt_array(
     writable: bool,
     queue: Queue | None,
 ) -> Array[Any]:
-    home, stream, address = creation.device_of(device), stream_of(queue), _handle(address, "the address")
+    home, stream, address = creation.device_of(device), stream_of(queue), _handle(address, "the address", 64)
     layout = contiguous(creation.dtype_of(dtype), creation.shape_of(shape))
     if strides is not None:
         if len(steps := integers(strides, "strides")) != len(layout.shape):
@@ -91,6 +91,8 @@ def adopt_array(
     if own and home.info.is_host:
         raise ArgumentValueError("host memory has no one way to be freed: pass an owner= that frees it")
     view = view_over(home, address, 0, layout, owner)
+    if view.address >= 2**63:  # The adapter of a device with such addresses makes their words negative.
+        raise ArgumentValueError(f"the address cannot be {address}")
     view = view._replace(writable=writable and view.writable, stream=stream)
     ordering.common_device([("the array", view)], stream)
     array = creation.borrow(view, home)

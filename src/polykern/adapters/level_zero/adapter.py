@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from ctypes import addressof, c_char_p, c_int64, c_size_t, c_void_p, create_string_buffer
 from functools import cached_property
+from typing import Literal
 
 from polykern.adapters import statuses
 from polykern.adapters.fields import immortal
@@ -231,6 +232,9 @@ class LevelZeroContext(Context):
             raise self._loader.error(status, "zeModuleGetGlobalPointer failed")
         return Memory(_word(address.value), None), size.value
 
+    def binary(self, program: int) -> bytes:
+        return self._modules.binary(program)
+
     def release_program(self, program: int) -> None:
         owned = self._owned.pop(program)
         for kernel in owned.kernels:
@@ -303,6 +307,11 @@ class LevelZeroAdapter(Adapter):
 
     def devices(self) -> Sequence[DeviceInfo]:
         return [device.info for device in self._found[0]]
+
+    def admit(self, kind: Literal["queue", "event", "memory"], handle: int, index: int | None) -> int:
+        if not handle:
+            raise ArgumentValueError(f"Level Zero has no default {kind}, so its handle cannot be null")
+        return index or 0
 
     def problems(self) -> Sequence[str]:
         return self._found[1]

@@ -13,7 +13,7 @@ from polykern.adapters.level_zero.api import Ze
 from polykern.adapters.level_zero.devices import Device
 from polykern.adapters.level_zero.loader import Loader
 from polykern.compiler.plan import Ability, Target
-from polykern.errors import BinaryError, OutOfMemoryError
+from polykern.errors import BinaryError, DriverError, OutOfMemoryError
 from polykern.spec import ImageFormat
 
 
@@ -66,10 +66,9 @@ class Modules:
     def _check(self, status: int, log: c_void_p, what: str) -> None:
         text = b""
         if log.value:
-            try:
+            with suppress(DriverError):  # The validation layer may not know the log of a failure.
                 text = self._loader.content("zeModuleBuildLogGetString", log.value) if status else b""
-            finally:
-                self._loader.status("zeModuleBuildLogDestroy", log)
+            self._loader.status("zeModuleBuildLogDestroy", log)
         if status:
             error = self._loader.error(status, what)
             kind = OutOfMemoryError if isinstance(error, OutOfMemoryError) else BinaryError

@@ -96,6 +96,11 @@ class Program:
         return cls(built.data, home, built.log, built.symbols)
 
     @property
+    def binary(self) -> bytes:
+        """For `from_binary`: what the driver built, if it gives that out, and else what it was given."""
+        return self.device.open().context.binary(self._module.handle) or self._binary.data
+
+    @property
     def kernel_names(self) -> list[str]:
         """The names that `kernel` takes. Those of overloads come with their parameters."""
         counts = Counter(declared.name for declared in self._declarations.values())
