@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +13,7 @@ import polykern as pk
 from polykern.compiler.build import named_target
 from polykern.conformance.fixtures import LENGTH, full, gather, numbers
 from polykern.conformance.harness import MissingFeatureError, case, equal, raises
+from polykern.runtime.bundles.targets import best, label
 
 
 @contextmanager
@@ -38,12 +39,10 @@ def _check(device: pk.Device, path: Path) -> None:
 
 def _target_name(device: pk.Device) -> str:
     target = device.info.target
-    for name in target.name, target.processor:
-        try:
-            if named_target(name) == target:
+    for name in target.name, label(target):
+        with suppress(pk.ArgumentValueError):
+            if best([named_target(name)], target):
                 return name
-        except pk.ArgumentValueError:
-            continue
     raise MissingFeatureError("a target that bundles can name")
 
 

@@ -118,7 +118,7 @@ class _Lowering(Rewriter):
             accumulator = ir.Buffer("total", value.type, space="accumulator"), op
             builder.emit("accumulate", ir.VOID, (value,), accumulator)
             return builder.emit("total", value.type, (), accumulator)
-        if not (self._runs_gangs or self._shuffles):
+        if not (self._runs_gangs or (self._shuffles and count <= SUBGROUP_SIZE)):
             return self._through_memory(op, value)
         totals = self._publish(self._tree(op, value, self._size), builder.compare("eq", self._lane, 0), count)
         if self._runs_gangs or count <= _MOST_TOTALS_FOR_EACH or self._size % SUBGROUP_SIZE:

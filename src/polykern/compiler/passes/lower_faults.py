@@ -77,9 +77,11 @@ class _Lowering(Rewriter):
             with builder.nested() as body:
                 self.block(self._kernel.body)
                 if not builder.terminated:
-                    builder.jump(end)
+                    builder.jump(self._leave if self._meetings.places else end)
             builder.close(self._leave, body, [])
             if not builder.terminated:
+                if self._meetings.places:  # Or PoCL sends the whole group the way of its first work-item.
+                    barrier(builder)
                 self._report()
                 builder.jump(end)
         for buffer in self._site, self._shown:

@@ -44,6 +44,8 @@ class _Lowering(Rewriter):
                 return args[0]
             case "cast" if args[0].type is ir.BOOL:
                 return builder.select(args[0], ir.constant(type, 1), 0)
+            case "cast" if args[0].type.is_float and type.is_integer:  # Drivers differ on NaN.
+                return builder.cast(builder.select(builder.compare("eq", args[0], args[0]), args[0], 0), type)
             case "below":
                 return builder.compare("lt", *(builder.cast(arg, UNSIGNED[arg.type.bits]) for arg in args))
             case "shift_left" | "shift_right":
