@@ -9,7 +9,6 @@ import numpy as np
 
 import polykern as pk
 from polykern.compiler.plan import Target
-from polykern.compiler.targets import amdgpu
 from polykern.conformance import spirv_program
 from polykern.conformance.fixtures import LENGTH, full, increment, slow_assign
 from polykern.conformance.harness import MissingFeatureError, case, cases_for, equal, raises
@@ -55,24 +54,6 @@ _PTX = b"""
 }
 """
 
-_AMDGPU = """
-@count = protected addrspace(1) global i32 0
-define protected amdgpu_kernel void @add(i32 %value, ptr addrspace(1) %x) {
-  %hidden = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
-  %place = getelementptr i8, ptr addrspace(4) %hidden, i32 12
-  %short = load i16, ptr addrspace(4) %place
-  %size = zext i16 %short to i32
-  %group = call i32 @llvm.amdgcn.workgroup.id.x()
-  %item = call i32 @llvm.amdgcn.workitem.id.x()
-  %first = mul i32 %group, %size
-  %i = add i32 %first, %item
-  %element = getelementptr i32, ptr addrspace(1) %x, i32 %i
-  atomicrmw add ptr addrspace(1) %element, i32 %value monotonic
-  atomicrmw add ptr addrspace(1) @count, i32 1 monotonic
-  ret void
-}
-"""
-
 _CUDA = """
 __device__ int count;
 extern "C" __global__ void add(int value, int *x) {
@@ -91,7 +72,6 @@ _BINARIES: dict[str, Callable[[Target], bytes]] = {
     "cpu": lambda target: toolchain.machine(target.triple).emit_object(llvm.parse_assembly(_LLVM)),
     "ptx": lambda target: _PTX,
     "spirv": lambda target: spirv_program.binary(),
-    "amdgpu": lambda target: amdgpu.object_of(_AMDGPU, target),
 }
 _SOURCES = {"cuda": _CUDA, "hip": _CUDA, "opencl": _OPENCL}
 _SIGNATURE = np.int32, pk.pointer(np.int32)
@@ -99,7 +79,7 @@ _SIGNATURE = np.int32, pk.pointer(np.int32)
 
 def _binary(device: pk.Device) -> bytes:
     target = device.info.target
-    if target.name == "opencl_c":  # Each driver has a format of its own.
+    if target.name in ("opencl_c", "amdgpu"):  # Only the driver's own tools make these.
         return _from_source(device)._binary.data
     if target.name not in _BINARIES:
         raise MissingFeatureError(f"a format of binaries for the target {target.name}")
