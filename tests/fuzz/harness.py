@@ -145,6 +145,10 @@ def compare(device, case, made=None):
                 outcomes.append(_compare_launch(device, kernel, launch))
             except _NeedsAnotherVariant:
                 made.pop()
+            except pk.CompileError as error:  # The largest local arrays pass some devices' limit.
+                if not ("bytes of local memory" in str(error) and "size * 20" in case.source):
+                    raise
+                made.pop()
 
     with mock.patch.object(build, "build", _builder(case)):
         attempt(case.launches)

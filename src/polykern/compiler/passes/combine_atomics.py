@@ -63,7 +63,7 @@ class _Combining(Rewriter):
         super().__init__()
         self._settings = settings
         self._targets: dict[ir.Value, ir.Buffer] = {}
-        self._copies = 0
+        self._copies: list[int] = []  # their bytes
         self._totals: dict[ir.Type, ir.Buffer] = {}
         self._before, self._gathering, self._after = ir.Builder(), ir.Builder(), ir.Builder()
 
@@ -76,10 +76,12 @@ class _Combining(Rewriter):
                 self._targets[access] = self._keep_total(buffer, op, access.args[0])
             return
         starts_first = at_least_zero([(1, (low,)), (-1, (address,))])
-        is_short = at_least_zero([(_LONGEST_COPY * buffer.type.bytes, ()), (1, (low,)), (-1, (high,))])
-        if self._copies < _MOST_COPIES and self._settings.assumptions.wish(all_of([starts_first, is_short])):
-            self._copies += 1
-            self._targets |= dict.fromkeys(accesses, self._keep_copy(buffer, op))
+        room = min(_LONGEST_COPY * buffer.type.bytes, self._settings.spare_local_bytes - sum(self._copies))
+        is_short = at_least_zero([(room, ()), (1, (low,)), (-1, (high,))])
+        may_copy = room and len(self._copies) < _MOST_COPIES
+        if may_copy and self._settings.assumptions.wish(all_of([starts_first, is_short])):
+            self._copies.append(room)
+            self._targets |= dict.fromkeys(accesses, self._keep_copy(buffer, op, room // buffer.type.bytes))
 
     def _keep_total(self, buffer: ir.Buffer, op: str, offset: ir.Value) -> ir.Buffer:
         builder, combine, zero = self._gathering, COMBINING[op], ir.constant(ir.I64, 0)
@@ -120,9 +122,9 @@ class _Combining(Rewriter):
                 store(builder, totals, first, builder.binary(COMBINING[op], *pair))
             _pass_on(builder, buffer, op, _rebuild(builder, offset), load(builder, totals, first))
 
-    def _keep_copy(self, buffer: ir.Buffer, op: str) -> ir.Buffer:
+    def _keep_copy(self, buffer: ir.Buffer, op: str, room: int) -> ir.Buffer:
         assert buffer.words
-        copy = ir.Buffer(f"copy of {buffer.name}", buffer.type, space="local", length=_LONGEST_COPY)
+        copy = ir.Buffer(f"copy of {buffer.name}", buffer.type, space="local", length=room)
         for builder in self._before, self._after:
             span = builder.binary("sub", word(ir.I64, buffer.words.high), word(ir.I64, buffer.words.low))
             length = builder.binary("floor_divide", span, buffer.type.bytes)

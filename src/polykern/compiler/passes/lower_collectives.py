@@ -18,6 +18,7 @@ from polykern.compiler.passes.settings import Settings
 from polykern.language.groups import SUBGROUP_SIZE
 
 _MOST_TOTALS_FOR_EACH = 8  # up to here, every work-item adds the sub-groups' totals itself
+_ROW = SUBGROUP_SIZE + 1  # so that the sub-groups' values start in different banks of local memory
 
 
 def lower_collectives(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
@@ -37,6 +38,8 @@ class _Lowering(Rewriter):
         self._subgroups = -(-self._size // SUBGROUP_SIZE)
         self._runs_gangs = settings.runs_gangs
         self._shuffles = settings.shuffles
+        self._exchanges: dict[ir.Type, list[ir.Buffer]] = {}
+        self._last_exchange: tuple[ir.Block, ir.Buffer] | None = None
         self._is_strict = kernel.options.strict
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
@@ -45,6 +48,9 @@ class _Lowering(Rewriter):
                 return self._shuffle(*args)
             case "group_broadcast":
                 return self._share(args[0], self.builder.compare("eq", self._own, args[1]), 1)[0]
+            case "subgroup_reduce" if not (self._runs_gangs or self._shuffles):
+                start = self.builder.binary("exact_mul", self._subgroup, _ROW)
+                return load(self.builder, self._in_rows(old.data, args[0]), start)
             case "subgroup_reduce":
                 return self._of_first_lane(self._tree(old.data, args[0], self._size))
             case "subgroup_scan":
@@ -69,9 +75,23 @@ class _Lowering(Rewriter):
 
     def _buffer(self, type: ir.Type, length: int) -> ir.Buffer:
         """Local memory for one operation. In a loop, the trip before may still be reading it."""
+        if not (self._runs_gangs or self._shuffles):
+            return self._reused_buffer(type, length)
         if self.loop_depth:
             barrier(self.builder)
         return ir.Buffer("exchange", type, space="local", length=length)
+
+    def _reused_buffer(self, type: ir.Type, length: int) -> ir.Buffer:
+        """Where each shuffle takes memory, two buffers take turns: one's barrier ends the other's reads."""
+        builder, last = self.builder, self._last_exchange
+        if (last[0] is not builder.block) if last else self.loop_depth:
+            barrier(builder)
+        if type not in self._exchanges:
+            self._exchanges[type] = [ir.Buffer("exchange", type, space="local") for _ in range(2)]
+        buffer = next(buffer for buffer in self._exchanges[type] if not (last and buffer is last[1]))
+        buffer.length = max(buffer.length, length)
+        self._last_exchange = builder.block, buffer
+        return buffer
 
     def _shuffle(self, value: ir.Value, source: ir.Value) -> ir.Value:
         builder = self.builder
@@ -94,10 +114,10 @@ class _Lowering(Rewriter):
         return buffer
 
     def _share(self, value: ir.Value, is_giver: ir.Value, count: int) -> list[ir.Value]:
-        return self._read_all(self._publish(value, is_giver, count))
+        return self._read(self._publish(value, is_giver, count), range(count))
 
-    def _read_all(self, buffer: ir.Buffer) -> list[ir.Value]:
-        return [load(self.builder, buffer, ir.constant(ir.I64, n)) for n in range(buffer.length)]
+    def _read(self, buffer: ir.Buffer, offsets: range) -> list[ir.Value]:
+        return [load(self.builder, buffer, ir.constant(ir.I64, n)) for n in offsets]
 
     def _tree(self, op: str, value: ir.Value, count: int, *, in_each: bool = False) -> ir.Value:
         """Combine each sub-group's values in its first lane. Only the first `count` work-items have one:
@@ -122,25 +142,29 @@ class _Lowering(Rewriter):
             return self._through_memory(op, value)
         totals = self._publish(self._tree(op, value, self._size), builder.compare("eq", self._lane, 0), count)
         if self._runs_gangs or count <= _MOST_TOTALS_FOR_EACH or self._size % SUBGROUP_SIZE:
-            return self._in_registers(op, self._read_all(totals))
+            return self._in_registers(op, self._read(totals, range(count)))
         total = load(builder, totals, builder.binary("min", self._lane, count - 1))
         return self._of_first_lane(self._tree(op, total, count, in_each=True))
 
-    def _through_memory(self, op: str, value: ir.Value) -> ir.Value:
-        """The same trees with few barriers: one work-item does all of each. Rows are padded apart."""
-        builder, row = self.builder, SUBGROUP_SIZE + 1
-        buffer = self._buffer(value.type, self._subgroups * row)
+    def _in_rows(self, op: str, value: ir.Value) -> ir.Buffer:
+        """Each sub-group's total, at the start of its row. One work-item does each whole tree."""
+        builder = self.builder
+        buffer = self._buffer(value.type, self._subgroups * _ROW)
         store(builder, buffer, builder.binary("exact_add", self._own, self._subgroup), value)
         barrier(builder)
         whole, rest = divmod(self._size, SUBGROUP_SIZE)
         for test, length in ("lt", SUBGROUP_SIZE * bool(whole)), ("eq", rest):
             if length:
                 with when(builder, builder.compare(test, self._own, whole)):
-                    self._fold(op, buffer, builder.binary("exact_mul", self._own, row), range(length))
+                    self._fold(op, buffer, builder.binary("exact_mul", self._own, _ROW), range(length))
         barrier(builder)
-        first, totals = ir.constant(ir.I64, 0), range(0, buffer.length, row)
+        return buffer
+
+    def _through_memory(self, op: str, value: ir.Value) -> ir.Value:
+        builder, buffer = self.builder, self._in_rows(op, value)
+        first, totals = ir.constant(ir.I64, 0), range(0, self._subgroups * _ROW, _ROW)
         if len(totals) <= _MOST_TOTALS_FOR_EACH:
-            return self._in_registers(op, [load(builder, buffer, ir.constant(ir.I64, n)) for n in totals])
+            return self._in_registers(op, self._read(buffer, totals))
         with when(builder, builder.compare("eq", self._own, 0)):
             self._fold(op, buffer, first, totals)
         barrier(builder)
@@ -173,7 +197,7 @@ class _Lowering(Rewriter):
             return value
         totals = self._publish(value, builder.compare("eq", self._lane, SUBGROUP_SIZE - 1), self._subgroups)
         with when(builder, builder.compare("eq", self._own, 0)):
-            running, *others = self._read_all(totals)[:-1]
+            running, *others = self._read(totals, range(self._subgroups - 1))
             for number, total in enumerate(others, 1):
                 running = builder.binary("add", running, total)
                 store(builder, totals, ir.constant(ir.I64, number), running)

@@ -15,4 +15,5 @@ class Settings(NamedTuple):
     is_cpu: bool = False  # uniform and affine integers are best left in 64-bit scalar registers
     converts_halves: bool = True  # it has instructions for float16
     adds_float32: bool = True  # atomically, with one instruction
+    spare_local_bytes: int = 64 << 10  # for a kernel without groups
     shuffles: bool = True  # the work-items of a sub-group can exchange values without a barrier

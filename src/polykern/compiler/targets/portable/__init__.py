@@ -20,17 +20,21 @@ from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.targets.portable.entry import ENTRY, Entry
 from polykern.language.groups import SUBGROUP_SIZE
 
+_SPARE_LOCAL_BYTES = 24 << 10  # of the 32 KiB that every device has; running totals take the rest
+
 
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
-    """A driver's sub-groups are known to be work-items in a row only if whole ones fit the last dimension."""
+    """A driver's sub-groups are known to be work-items in a row only if whole ones fit the last dimension.
+    A CPU's are not used, since PoCL 5 gets them wrong."""
     in_rows = kernel.local_size is not None and kernel.local_size[-1] % SUBGROUP_SIZE == 0
-    shuffles = in_rows and target.has(Ability.SHUFFLES)
+    shuffles = in_rows and target.has(Ability.SHUFFLES) and target.processor != "cpu"
     return Settings(
         assumptions,
         is_cpu=target.processor == "cpu",
         converts_halves=False,
         adds_float32=target.has(Ability.FLOAT_ATOMICS),
         shuffles=shuffles,
+        spare_local_bytes=_SPARE_LOCAL_BYTES,
     )
 
 
