@@ -16,6 +16,7 @@ from greenlet import getcurrent, greenlet
 from programs.driver import cubin_at
 
 from polykern.adapters.hip import comgr
+from polykern.compiler.plan import Target
 from polykern.compiler.targets import amdgpu, gpu
 from polykern.native import toolchain
 from polykern.runtime.programs import amdgpu as code_objects
@@ -25,6 +26,7 @@ _FOR_THE_CPU = {
     r"(?m)^(target (triple|datalayout)|attributes #|declare .*@llvm\.(?!amdgcn)).*$": "",
     r',? addrspace\(\d\)|syncscope\("\w+"\)|amdgpu_kernel|protected| #\d+\b': "",
     r"@llvm\.amdgcn\.": "@emulated.",
+    '"=v,0"': '"=r,0"',
     r"(@llvm\.[\w.]+?)\.p\d\.": r"\1.p0.",
 }
 _SOURCES = {}  # the IR of each object and code object
@@ -33,6 +35,14 @@ _SOURCES = {}  # the IR of each object and code object
 def metadata(data):
     (note,) = code_objects._metadata(code_objects.elf.File(data))
     return msgpack.unpackb(note)
+
+
+def object_of(text, processor):
+    """Any LLVM IR as a relocatable object."""
+    machine = amdgpu._machine(Target("amdgpu", processor))
+    source = str(module := amdgpu._optimized(text, machine))
+    _SOURCES[data := machine.emit_object(module)] = source
+    return data
 
 
 class Emulator(HipStandIn):
@@ -64,11 +74,7 @@ class Emulator(HipStandIn):
             _SOURCES[data] = text
             return data
 
-        def object_of(*arguments, real=amdgpu.object_of):
-            return remembered(real(*arguments), *texts)
-
         monkeypatch.setattr(gpu, "optimized", noting)
-        monkeypatch.setattr(amdgpu, "object_of", object_of)
         monkeypatch.setattr(
             gpu, "compiled", lambda m, image, text: compiled(m, lambda: remembered(image(), *texts), text)
         )

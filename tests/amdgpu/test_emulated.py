@@ -1,8 +1,30 @@
 """Kernels through the runtime, the target, comgr and the adapter, run by the emulator."""
 
 import pytest
+from amdgpu.emulator import object_of
 
+from polykern import conformance
+from polykern.conformance import programs
 from polykern.conformance.language import EXAMPLES, cooperation, faults
+
+# The suite's foreign program. It builds that with hipRTC, which gives the emulator no IR.
+ADD = """
+@count = protected addrspace(1) global i32 0
+define protected amdgpu_kernel void @add(i32 %value, ptr addrspace(1) %x) {
+  %hidden = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
+  %place = getelementptr i8, ptr addrspace(4) %hidden, i32 12
+  %short = load i16, ptr addrspace(4) %place
+  %size = zext i16 %short to i32
+  %group = call i32 @llvm.amdgcn.workgroup.id.x()
+  %item = call i32 @llvm.amdgcn.workitem.id.x()
+  %first = mul i32 %group, %size
+  %i = add i32 %first, %item
+  %element = getelementptr i32, ptr addrspace(1) %x, i32 %i
+  atomicrmw add ptr addrspace(1) %element, i32 %value monotonic
+  atomicrmw add ptr addrspace(1) @count, i32 1 monotonic
+  ret void
+}
+"""
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -14,3 +36,13 @@ def test_waves_of_64(stand_in_gpu, name):
 @pytest.mark.parametrize("name", cooperation.EXAMPLES | faults.EXAMPLES)
 def test_waves_of_32(stand_in_gpu, name):
     EXAMPLES[name]().check(stand_in_gpu)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [c for c in conformance.cases() if c.name.startswith(("programs", "bundles")) and "source" not in c.name],
+    ids=lambda case: case.name,
+)
+def test_programs_and_bundles(stand_in_gpu, linker, monkeypatch, case):
+    monkeypatch.setattr(programs, "_binary", lambda _: linker.link(object_of(ADD, "gfx942"), "gfx942", ""))
+    assert conformance.run(case, stand_in_gpu) == (conformance.Outcome.PASSED, "")

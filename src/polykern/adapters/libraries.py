@@ -13,7 +13,7 @@ Prototype = tuple[Any, ...]
 
 
 class Library:
-    """The first of some files that loads. `what` is its name in errors, such as "the CUDA driver"."""
+    """The first of some files that exists. `what` is its name in errors, such as "the CUDA driver"."""
 
     def __init__(
         self,
@@ -34,12 +34,13 @@ class Library:
 
 
 def _first(what: str, files: Iterable[str]) -> tuple[str, CDLL]:
-    reasons = []
+    """One that is there and broken is not passed over: the next could be of another version."""
+    absences = []
     for file in files:
         try:
             return file, CDLL(file)
         except OSError as error:
-            # A file that is there and broken says more than those that are absent.
-            reasons.append((str(error).startswith(f"{file}: cannot open"), str(error)))
-    is_absent, reason = min(reasons, key=lambda reason: reason[0])
-    raise DriverError(f"{what} {'is not installed' if is_absent else 'cannot be loaded'} ({reason})")
+            if not str(error).startswith(f"{file}: cannot open"):
+                raise DriverError(f"{what} cannot be loaded ({error})") from None
+            absences.append(str(error))
+    raise DriverError(f"{what} is not installed ({absences[0]})")

@@ -67,25 +67,34 @@ class Linker:
         self._call("get_version", byref(major := c_size_t()), byref(c_size_t()))
         if major.value not in LINK_ACTIONS:
             raise DriverError(f"{library.file} is version {major.value} of comgr, and polykern knows 2 and 3")
-        self._action = LINK_ACTIONS[major.value]
+        self._link_action = LINK_ACTIONS[major.value]
 
     def link(self, relocatable: bytes, processor: str, name: str) -> bytes:
         """The code object, else `BinaryError`. `name` is what that calls the image."""
         with ExitStack() as made:
             data = self._create(made, "create_data", "release_data", RELOCATABLE)
             inputs, results = (self._create(made, "create_data_set", "destroy_data_set") for _ in range(2))
-            action = self._create(made, "create_action_info", "destroy_action_info")
+            if not (action := self._action_for(made, processor)):
+                raise DriverError(f"ROCm's comgr does not know {processor}: update ROCm")
             self._call("set_data", data, len(relocatable), relocatable)
             self._call("set_data_name", data, b"kernel.o")
             self._call("data_set_add", inputs, data)
-            if self._status("action_info_set_isa_name", action, f"amdgcn-amd-amdhsa--{processor}".encode()):
-                raise DriverError(f"ROCm's comgr does not know {processor}: update ROCm")
             self._call("action_info_set_logging", action, True)
-            if self._status("do_action", self._action, action, inputs, results):
+            if self._status("do_action", self._link_action, action, inputs, results):
                 log = self._content(made, results, LOG).decode(errors="replace").splitlines()
                 reasons = [line for line in log if "error" in line] or log
                 raise BinaryError("\n".join([f"ROCm's comgr cannot link {name}", *reasons]))
             return self._content(made, results, EXECUTABLE)
+
+    def knows(self, processor: str) -> bool:
+        """The name may have settings, as in "gfx90a:xnack+"."""
+        with ExitStack() as made:
+            return bool(self._action_for(made, processor))
+
+    def _action_for(self, made: ExitStack, processor: str) -> Handle | None:
+        action = self._create(made, "create_action_info", "destroy_action_info")
+        name = f"amdgcn-amd-amdhsa--{processor}".encode(errors="replace")
+        return None if self._status("action_info_set_isa_name", action, name) else action
 
     def _content(self, made: ExitStack, results: Handle, kind: int) -> bytes:
         self._call("action_data_count", results, kind, byref(count := c_size_t()))

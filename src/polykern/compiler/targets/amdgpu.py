@@ -56,11 +56,6 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     return compiled._replace(sites=sites or compiled.sites)
 
 
-def object_of(text: str, target: Target) -> bytes:
-    """Any LLVM IR as a relocatable object."""
-    return bytes(_machine(target).emit_object(_optimized(text, _machine(target))))
-
-
 def _optimized(text: str, llvm: Any) -> Any:
     """Even a simple kernel gets the whole pipeline, which finds out that it needs none of HIP's services."""
     return gpu.optimized(text + _CODE_OBJECT_VERSION, llvm, 2)

@@ -68,9 +68,8 @@ class AmdGpu(Gpu):
         )
 
     def special(self, value: ir.Value, args: Sequence[Value]) -> Value | None:
-        f = self.function
-        if value.op == "to_half":  # LLVM would merge it with a product, which could then be rounded only once
-            return operations.emit(f, value, [f.intrinsic("arithmetic.fence", args[0])])
+        if value.op == "to_half":
+            return operations.emit(self.function, value, [self.each_lane(self._opaque, args[0])])
         if value.type is ir.F32:
             match value.op:
                 case "rsqrt":
@@ -82,6 +81,12 @@ class AmdGpu(Gpu):
                 case "divide" if value.data:
                     return self._divide(args[0], args[1])
         return super().special(value, args)
+
+    def _opaque(self, real: Value) -> Value:
+        """Keep LLVM from merging a conversion to float16 with the arithmetic before it, which would then be
+        rounded in another way. Its own `arithmetic.fence` ends the process if all lanes have one value."""
+        call = f'call {real.type.text} asm "", "=v,0"({real}) memory(none) nounwind willreturn'
+        return self.function.emit(real.type, call)
 
     # Without a bound in ULP these two are correctly rounded. Even with one, they keep subnormal numbers.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from polykern.compiler import ir
@@ -17,7 +17,7 @@ from polykern.compiler.targets.interface import ENTRY
 from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.vectors import Gang
-from polykern.native.builder import I32, I64, VOID, Module, Value, constant, integer, pointer
+from polykern.native.builder import I32, I64, VOID, Module, Value, constant, integer, pointer, undefined
 from polykern.spec import Word
 
 Register = Literal["thread", "threads", "block", "blocks"]
@@ -147,6 +147,16 @@ class Gpu(Machine):
     def fence(self, scope: str, ordering: str) -> Value:
         """With no scope, it orders accesses for the host too."""
         return self.function.emit(VOID, f'fence syncscope("{scope}") {ordering}')
+
+    def each_lane(self, operation: Callable[..., Value], *args: Value) -> Value:
+        """Apply an operation on scalars, whose result has its first operand's type."""
+        f, type = self.function, args[0].type
+        if not type.lanes:
+            return operation(*args)
+        result = undefined(type)
+        for lane in range(type.lanes):
+            result = f.insert(result, operation(*(f.extract(arg, lane) for arg in args)), lane)
+        return result
 
     def _thread(self) -> Value:
         f, number = self.function, self.register("thread", 2)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from polykern.compiler import ir
 from polykern.compiler.targets.gpu_machine import Gpu, Register
 from polykern.compiler.targets.llvm import operations
-from polykern.native.builder import F32, I1, I32, VOID, Module, Value, constant, undefined
+from polykern.native.builder import F32, I1, I32, VOID, Module, Value, constant
 
 _REGISTERS = {"thread": "tid", "threads": "ntid", "block": "ctaid", "blocks": "nctaid"}
 _APPROXIMATIONS = {"rsqrt": "rsqrt.approx.f", "sqrt": "sqrt.approx.f", "divide": "div.full"}
@@ -44,9 +44,11 @@ class NvidiaGpu(Gpu):
 
     def special(self, value: ir.Value, args: Sequence[Value]) -> Value | None:
         if value.op in ("bitcast", "to_half") and self._stores_integers and value.args[0].type.is_float:
-            return self._as_integer(operations.emit(self.function, value, list(args)))
+            return self.each_lane(self._as_integer, operations.emit(self.function, value, list(args)))
         if value.op in _APPROXIMATIONS and value.type is ir.F32 and (value.data or value.op == "rsqrt"):
-            return self._each_lane(f"llvm.nvvm.{_APPROXIMATIONS[value.op]}", args)
+            return self.each_lane(
+                partial(self.function.call, f"llvm.nvvm.{_APPROXIMATIONS[value.op]}", F32), *args
+            )
         return super().special(value, args)
 
     @cached_property
@@ -58,23 +60,10 @@ class NvidiaGpu(Gpu):
         values = ir.instructions([*self.kernel.body, *self.kernel.epilogue])
         return any(value.op == "store" and value.data.type.is_integer for value in values)
 
-    def _each_lane(self, intrinsic: str, args: Sequence[Value]) -> Value:
-        f, type = self.function, args[0].type
-        if not type.lanes:
-            return f.call(intrinsic, F32, *args)
-        result = undefined(type)
-        for lane in range(type.lanes):
-            result = f.insert(result, f.call(intrinsic, F32, *(f.extract(arg, lane) for arg in args)), lane)
-        return result
-
     def _as_integer(self, bits: Value) -> Value:
         """Move a float's bits to a register of their own. If part of a register that a float instruction
         wrote is stored, NVIDIA's assembler (12.9, 13.0) stores the float converted to an integer."""
         f, type = self.function, bits.type
-        if type.lanes:
-            for lane in range(type.lanes):
-                bits = f.insert(bits, self._as_integer(f.extract(bits, lane)), lane)
-            return bits
         register = {16: "h", 32: "r", 64: "l"}[type.bits]
         move = f'asm "mov.b{type.bits} $0, $1;", "={register},{register}"'
         return f.emit(type, f"call {type.text} {move}({bits}) memory(none) nounwind willreturn")

@@ -15,7 +15,7 @@ from polykern.spec import ImageFormat
 MACHINE = 224
 BUNDLE_MAGIC, COMPRESSED_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 
-_FORMATS = {1: ImageFormat.AMDGPU_OBJECT, 3: ImageFormat.AMDGPU_CODE_OBJECT}  # by the file's type
+_LINKED = 3  # a file's type
 _NOTES = 7  # a section's type
 _NOTE = struct.Struct("<III")  # the sizes of its name and its content, and its type
 _METADATA = b"AMDGPU\0", 32
@@ -62,7 +62,9 @@ def _members(data: bytes) -> Iterator[bytes]:
 def _code(file: elf.File) -> Code:
     import msgpack
 
-    elf.require(file.machine == MACHINE and file.type in _FORMATS, "it is no code object")
+    elf.require(file.machine == MACHINE, "a member is no code object")
+    if file.type != _LINKED:  # The linker would end the process over a damaged one.
+        raise BinaryError("the binary is an object that has not been linked: link it with ld.lld -shared")
     processor, kernels, local_sizes = "", {}, {}
     try:
         for metadata in map(msgpack.unpackb, _metadata(file)):  # one for each object that was linked
@@ -73,11 +75,11 @@ def _code(file: elf.File) -> Code:
                 kernels[name] = tuple(Slot(int(argument[".size"])) for argument in given)
                 if any(required := kernel.get(".reqd_workgroup_size", ())):
                     local_sizes[name] = tuple(map(int, required))
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
         elf.require(False, "its metadata cannot be read")
     if not processor:
         raise BinaryError("the binary has no metadata of code object version 4 or later: build it again")
-    return Code(_FORMATS[file.type], processor, kernels, local_sizes)
+    return Code(ImageFormat.AMDGPU_CODE_OBJECT, processor, kernels, local_sizes)
 
 
 def _metadata(file: elf.File) -> Iterator[bytes]:
