@@ -46,6 +46,7 @@ def test_hip():
 
 def test_the_systems_hip_has_the_same_numbers():
     """Debian's is HIP 5."""
+    toolkit.rocm()
     toolkit.system_header("hip/hip_runtime_api.h", "libamdhip64-dev")
     system = Headers(vendors.HIP_PRELUDE)
     is_5 = system.numbers(["HIP_VERSION_MAJOR"])["HIP_VERSION_MAJOR"] == 5
@@ -54,6 +55,7 @@ def test_the_systems_hip_has_the_same_numbers():
 
 
 def test_hiprtc():
+    toolkit.rocm()
     toolkit.system_header("hip/hiprtc.h", "libamdhip64-dev")
     assert not Headers(vendors.HIP_PRELUDE + "#include <hip/hiprtc.h>").differences(hiprtc.PROTOTYPES)
 
