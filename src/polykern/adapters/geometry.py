@@ -65,11 +65,11 @@ def grid(
 
 @contextmanager
 def parts(
-    f: Function, device: Fields, grid: list[Value], status: Variable
+    f: Function, device: Fields, grid: list[Value], status: Variable, words: Value
 ) -> Iterator[tuple[list[Value], list[Value]]]:
     """Loop over parts of the grid that are within the device's limits, until one fails.
 
-    Gives each part's first block and its number of blocks.
+    Gives each part's first block, which it also puts in the words, and its number of blocks.
     """
     done, origin, part = f.block(), [], []
     with ExitStack() as loops:
@@ -77,6 +77,8 @@ def parts(
             most = device[f"most_blocks_{axis}"]
             origin.append(loops.enter_context(f.for_range(0, blocks, most)))
             part.append(f.intrinsic("smin", f.sub(blocks, origin[-1]), most))
+        for number, first in enumerate(origin, Word.GROUP_ORIGIN):
+            f.store(first, f.offset(words, number, I64))
         yield origin, part
         f.jump_if(f.compare("ne", status.get(), 0), done, likely=False)
     f.start(done)

@@ -112,9 +112,9 @@ class Plan(NamedTuple):
     before it y. A thread runs `items_per_unit` work-items along x, and does nothing if it lies outside
     the global size. Any shape of block is right unless `local_size` is set.
 
-    A portable image's entry takes `parameters` instead, and declares its own local memory. Its ids count
-    from the launch's global offset, and it does not read `Word.GROUP_ORIGIN`. With `strides`, it may be
-    given no offset, and at most 256 threads in a group.
+    A portable image's entry takes `parameters` instead, and declares its own local memory. Each part of a
+    split grid needs both `Word.GROUP_ORIGIN` and the global offset. With `strides`, a group has at most 256
+    threads.
     """
 
     format: ImageFormat

@@ -15,7 +15,6 @@ from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, Device, Program
 from polykern.adapters.fields import Fields
 from polykern.adapters.statuses import FORKED
 from polykern.native.builder import I32, I64, PTR, Function, Module, Value, Variable, constant
-from polykern.spec import Word
 
 
 def generate(api: Api) -> Module:
@@ -61,9 +60,7 @@ def _define_submit(module: Module, api: Api) -> None:
     grid = geometry.grid(f, device, program, extent, block)
     parameters = _parameter_buffer(f, api.numbers, words, program.address("parameter_bytes"))
     limits = _limits(f, device, block, most) if (most := api.most_threads_along_axis) else device
-    with in_context(f, api, device) as status, geometry.parts(f, limits, grid, status) as (origin, part):
-        for number, block_index in enumerate(origin):
-            f.store(block_index, f.offset(words, Word.GROUP_ORIGIN + number, I64))
+    with in_context(f, api, device) as status, geometry.parts(f, limits, grid, status, words) as (_, part):
         sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
         local_bytes, no_list = f.resize(program["local_bytes"], I32, signed=False), constant(PTR, 0)
         status.set(

@@ -47,12 +47,13 @@ class _Submit:
         done, at_argument = f.block(), f.variable(I64, -1)
         with f.if_(f.compare("sge", self.kernel["most_local_bytes"], 0), likely=False):
             self.check_local_memory(done)
-        with arguments.changed(f, entry, self.words, device["epoch"]) as (index, parameter):
-            self.set_argument(f.resize(index, I32, signed=False), parameter)
-            with f.if_(self.failed(), likely=False):
-                at_argument.set(index)
-                f.jump(done)
-        self.enqueue(shape, grid)
+        with geometry.parts(f, entry, grid, self.status, self.words) as (origin, part):
+            with arguments.changed(f, entry, self.words, device["epoch"]) as (index, parameter):
+                self.set_argument(f.resize(index, I32, signed=False), parameter)
+                with f.if_(self.failed(), likely=False):
+                    at_argument.set(index)
+                    f.jump(done)
+            self.enqueue(shape, origin, part)
         f.start(done)
         with f.for_range(0, self.part_count.get()) as index:
             f.call(device["release_buffer"], I32, f.load(PTR, f.offset(self.parts, index, PTR)))
@@ -127,18 +128,15 @@ class _Submit:
             self.f.store(size, self.f.offset(block, index, I64))
         return block
 
-    def enqueue(self, shape: list[Value], grid: list[Value]) -> None:
+    def enqueue(self, shape: list[Value], origin: list[Value], part: list[Value]) -> None:
         """The driver gathers a foreign kernel's work-items into groups itself, unless it is told how."""
         f, entry = self.f, self.entry
         is_free = f.and_(entry.is_set("is_foreign"), f.not_(entry.is_set("block_x")))
         local = f.select(is_free, _NULL, self.triple(shape))
         rank = f.resize(entry["rank"], I32, signed=False)
-        with geometry.parts(f, entry, grid, self.status) as (origin, part):
-            offsets, sizes = (self.triple(list(map(f.mul, blocks, shape))) for blocks in (origin, part))
-            is_first = f.compare("eq", f.or_(f.or_(origin[0], origin[1]), origin[2]), 0)
-            ranges = f.select(is_first, _NULL, offsets), sizes, local
-            self.status.set(
-                f.call(
-                    self.device["enqueue"], I32, self.queue, self.kernel["handle"], rank, *ranges, *_NO_EVENTS
-                )
-            )
+        offsets, sizes = (self.triple(list(map(f.mul, blocks, shape))) for blocks in (origin, part))
+        is_first = f.compare("eq", f.or_(f.or_(origin[0], origin[1]), origin[2]), 0)
+        ranges = f.select(is_first, _NULL, offsets), sizes, local
+        self.status.set(
+            f.call(self.device["enqueue"], I32, self.queue, self.kernel["handle"], rank, *ranges, *_NO_EVENTS)
+        )

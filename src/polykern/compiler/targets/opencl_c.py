@@ -162,9 +162,7 @@ class _Writer:
     def _leaf(self, leaf: ir.Value) -> str:
         if leaf.op == "word":
             return _parameter_name(Passing.INTEGER, leaf.data.number)
-        axis, shape = self._entry.axis(leaf), self._entry.group_shape
-        skipped = f" + get_global_offset({axis}) / {shape[axis]}" if leaf.op == "group_id" and shape else ""
-        return f"{_PLACES[leaf.op]}({axis}){skipped}"
+        return f"{_PLACES[leaf.op]}({self._entry.axis(leaf)})"
 
     # Statements
 

@@ -7,11 +7,11 @@ from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
-from polykern.compiler.targets import gpu, ptx_errata
+from polykern.compiler.targets import gpu
 from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.targets.ptx_machine import NvidiaGpu
 from polykern.errors import CompileError
-from polykern.native import toolchain
+from polykern.native import ptx_errata, toolchain
 from polykern.spec import ImageFormat
 
 FORMAT = ImageFormat.PTX

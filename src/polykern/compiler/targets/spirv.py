@@ -196,14 +196,7 @@ class _Writer:
     def _leaf(self, leaf: ir.Value) -> Id:
         if leaf.op == "word":
             return self._ids[Passing.INTEGER, leaf.data.number]
-        axis, shape, size = self._entry.axis(leaf), self._entry.group_shape, self._type(ir.U64)
-        number = self._built_in(_PLACES[leaf.op], axis)
-        if leaf.op != "group_id" or not shape:
-            return number
-        offset = self._built_in("GlobalOffset", axis)
-        return self._compute(
-            "IAdd", size, number, self._compute("UDiv", size, offset, self._constant(ir.U64, shape[axis]))
-        )
+        return self._built_in(_PLACES[leaf.op], self._entry.axis(leaf))
 
     def _memory(self, buffer: ir.Buffer) -> Id:
         """A pointer to a buffer's first element."""

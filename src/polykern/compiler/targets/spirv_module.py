@@ -37,8 +37,7 @@ _OPERANDS = {
     "StorageClass": "Input 1 Workgroup 4 CrossWorkgroup 5 Function 7",
     "Decoration": "BuiltIn 11 Constant 22 SaturatedConversion 28 FuncParamAttr 38 Alignment 44 "
     "NoSignedWrap 4469",
-    "BuiltIn": "NumWorkgroups 24 WorkgroupSize 25 WorkgroupId 26 LocalInvocationId 27 GlobalInvocationId 28 "
-    "GlobalOffset 33",
+    "BuiltIn": "NumWorkgroups 24 WorkgroupSize 25 WorkgroupId 26 LocalInvocationId 27 GlobalInvocationId 28",
     "FunctionParameterAttribute": "NoAlias 4 NoWrite 6",
     "FunctionControl": "None 0",
     "MemoryAccess": "Volatile 1 Aligned 2",

@@ -49,7 +49,7 @@ def compile_with(
     # A CPU's own division and roots are exact, whatever its driver promises.
     is_inexact = not target.has(Ability.EXACT_DIVISION) and (kernel.options.strict or not is_cpu)
     lowered, sites = lower_faults(kernel)
-    lowered = place_work_items(lowered, ir.I32 if kernel.is_modest and not is_cpu else ir.I64)
+    lowered = place_work_items(lowered, is_cpu=is_cpu)
     lowered = lower_atomics(lowered, adds_float32=target.has(Ability.FLOAT_ATOMICS))
     lowered = lower_to_basics(lowered, divides_in_float64=is_inexact and target.has(Ability.FLOAT64))
     lowered = remove_dead(lowered, Settings(assumptions))
