@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import time
@@ -103,6 +104,42 @@ class PolykernCuda(TimedByEvents, Polykern):
 
     def between(self, start, end):
         return end.seconds_since(start)
+
+
+class PolykernOpenCL(Polykern):
+    """`queues` are others of the driver's that `finish` waits for."""
+
+    def __init__(self, platform_name: str) -> None:
+        import polykern
+
+        named = [
+            d for d in polykern.devices("opencl") if platform_name in d._adapter._found[d.index].identity
+        ]
+        if not named:
+            raise LookupError(f"no device on an OpenCL platform named {platform_name}")
+        super().__init__(str(named[0]), own_arrays=True)
+        self.queues: list[int] = []
+
+    def bind(self, twin, size, arguments):
+        """A twin in OpenCL C is called as PyOpenCL's is, and rounded up to whole groups."""
+        if twin.language == "polykern":
+            return super().bind(twin, size, arguments)
+        program = self.pk.Program.from_source(twin.code, self.device, options=twin.options.get("flags", ()))
+        items, group = twin.global_size(size)[::-1], twin.local_size and twin.local_size[::-1]
+        items = tuple(n + -n % side for n, side in zip(items, group, strict=True)) if group else items
+        return partial(program.kernel("run").launch, items, *arguments, *size, local_size=group)
+
+    def seconds(self, run, count):
+        start = time.perf_counter()
+        for _ in range(count):
+            run()
+        self.finish()
+        return time.perf_counter() - start
+
+    def finish(self):
+        super().finish()
+        for queue in self.queues:
+            self.device.open().context.wait(queue)
 
 
 class Torch(TimedByEvents):
@@ -240,6 +277,32 @@ class OpenCL(Library):
         return run
 
 
+class Dpctl(Library):
+    """Python's binding of SYCL, over an OpenCL CPU device. Arrays are bytes in shared USM."""
+
+    def __init__(self, platform_name: str) -> None:
+        import dpctl
+        import dpctl.memory
+
+        devices = [d for d in dpctl.get_devices("opencl", "cpu") if platform_name in d.sycl_platform.name]
+        if not devices or not devices[0].has_aspect_usm_shared_allocations:
+            raise LookupError(f"no device with USM on an OpenCL platform named {platform_name}")
+        self.queue = dpctl.SyclQueue(devices[0], property="in_order")
+        self.finish, self.allocate = self.queue.wait, dpctl.memory.MemoryUSMShared
+        self.description = dpctl.__version__
+
+    def scalar(self, value):
+        return ctypes.c_int(value) if isinstance(value, int) else ctypes.c_float(value)
+
+    def upload(self, array):
+        memory = self.allocate(array.nbytes, queue=self.queue)
+        memory.copy_from_host(array.view(np.uint8))
+        return memory
+
+    def download(self, array):
+        return array.copy_to_host()
+
+
 class CuPy(TimedByEvents):
     """A twin is CUDA C, called as an OpenCL one is, and compiled by NVRTC with CuPy's default flags."""
 
@@ -286,11 +349,16 @@ PEERS = {
     "polykern:tensors": Peer(partial(PolykernOnTensors, "cpu")),
     "polykern:cuda": Peer(PolykernCuda),
     "polykern:cuda-tensors": Peer(partial(PolykernOnTensors, "cuda")),
+    "polykern:pocl": Peer(partial(PolykernOpenCL, "Portable Computing Language"), {"POCL_AFFINITY": "1"}),
+    "polykern:intel": Peer(partial(PolykernOpenCL, "Intel(R) OpenCL'")),
+    "polykern:nvidia": Peer(partial(PolykernOpenCL, "NVIDIA")),
     "numba": Peer(Numba),
     "intel": Peer(
         partial(OpenCL, "Intel"), {"OCL_ICD_VENDORS": str(_INTEL_WHEEL)} if _INTEL_WHEEL.exists() else {}
     ),
     "pocl": Peer(partial(OpenCL, "Portable Computing Language"), {"POCL_AFFINITY": "1"}),
+    "dpctl:intel": Peer(partial(Dpctl, "Intel"), {"OCL_ICD_FILENAMES": str(_INTEL_WHEEL)}),
+    "dpctl:pocl": Peer(partial(Dpctl, "Portable Computing Language"), {"POCL_AFFINITY": "1"}),
     "taichi": Peer(Taichi, {"TI_SKIP_VERSION_CHECK": "ON"}),
     "warp": Peer(Warp),
     "cupy": Peer(CuPy),

@@ -76,10 +76,12 @@ def verdicts(suite: str, row: Row, results: Results) -> Iterator[tuple[str, ...]
             verdict = "FAILED"
         elif not target.text:
             verdict = ""
-        elif best is None:
+        elif best is None or not isinstance(
+            floor := results.get(target.floor) if target.floor else 0.0, float
+        ):
             verdict = "no rival ran"
         else:
-            verdict = "met" if own <= best / target.speedup + target.slack else "MISSED"
+            verdict = "met" if own - floor <= (best - floor) / target.speedup + target.slack else "MISSED"
         rival = figure(best, row.unit) if label else ""
         ratio = f"{best / own:.2f}x" if label and not isinstance(own, Failure) else ""
         case = row.case + target.subject.removeprefix("polykern")

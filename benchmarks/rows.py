@@ -36,6 +36,7 @@ class Target(NamedTuple):
     speedup: float = 1.0
     slack: float = 0.0
     subject: str = "polykern"
+    floor: str = ""  # a label whose figure is first taken off both sides
 
 
 def faster(times: float, rivals: str) -> Target:

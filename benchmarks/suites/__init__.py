@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.suites import allocating, compiling, kernels, launching
+from benchmarks.suites import allocating, compiling, kernels, launching, opencl_kernels, opencl_launching
 
 SUITES = {
     "cpu": partial(kernels.rows, "cpu"),
@@ -18,4 +18,10 @@ SUITES = {
     "cuda-pool": partial(allocating.pool, "cuda"),
     "cuda-copies": allocating.copies,
     "cuda-compile": partial(compiling.rows, "cuda"),
+    "pocl": partial(opencl_kernels.rows, "pocl"),
+    "intel": partial(opencl_kernels.rows, "intel"),
+    "nvidia-opencl": partial(opencl_kernels.rows, "nvidia"),
+    "pocl-launch": partial(opencl_launching.rows, "pocl"),
+    "intel-launch": partial(opencl_launching.rows, "intel"),
+    "nvidia-opencl-launch": partial(opencl_launching.rows, "nvidia"),
 }

@@ -55,7 +55,7 @@ def _slow_assign(target: Any, source: Any, trips: Any) -> None:
 
 def slow_assign(target: Any, source: Any, queue: pk.Queue) -> None:
     """Queue a copy that takes some milliseconds, so that what does not wait for it overtakes it."""
-    trips = 1 if queue.device.info.is_host else 1_000_000
+    trips = 1 if queue.device.info.is_host or queue.device.info.is_simulated else 1_000_000
     _slow_assign.launch(LENGTH, target, source, trips, queue=queue)
 
 

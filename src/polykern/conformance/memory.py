@@ -64,7 +64,7 @@ def the_pool_reuses_memory_and_gives_it_back(device: pk.Device) -> None:
 
 @case
 def allocations_do_not_overlap(device: pk.Device) -> None:
-    sizes = 1, 63, 512, 513, 4097, 100_001
+    sizes = 1, 63, 512, 513, 4097, 1001 if device.info.is_simulated else 100_001
     arrays = [pk.full(size, n, np.uint8, device=device) for n, size in enumerate(sizes * 2)]
     for n, array in enumerate(arrays):
         equal(array, n)
@@ -103,9 +103,10 @@ def views_match_numpy(device: pk.Device) -> None:
 
 @cases_for(MEMORY_KINDS)
 def copies_of_any_length_at_any_offset(device: pk.Device, memory: str) -> None:
-    values = np.random.default_rng(0).integers(1, 256, (1 << 20) + 16, np.uint8)
+    long = 1 << (12 if device.info.is_simulated else 20)
+    values = np.random.default_rng(0).integers(1, 256, long + 16, np.uint8)
     source = pk.asarray(values, **place(device, memory))
-    for start, count in (0, 1), (1, 3), (7, 4097), (3, (1 << 20) + 5):
+    for start, count in (0, 1), (1, 3), (7, 4097), (3, long + 5):
         target, expected = pk.zeros(count + 9, np.uint8, device=device), np.zeros(count + 9, np.uint8)
         pk.copy(target[5 : 5 + count], source[start : start + count])
         expected[5 : 5 + count] = values[start : start + count]

@@ -38,6 +38,8 @@ class OpenClAdapter(Adapter):
                 self._add_platform(driver, platform, wanted)
             except DriverError as error:
                 self._passed_over.append(str(error))
+        if not self._found:
+            raise DriverError("; ".join(self.problems()) or "no OpenCL driver is registered with the loader")
         self._found.sort(key=lambda found: found.info.type is not DeviceType.GPU)
         return [found.info for found in self._found]
 

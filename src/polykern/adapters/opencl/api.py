@@ -60,6 +60,7 @@ REQUIRED: dict[str, Prototype] = {
     "clGetEventProfilingInfo": (_STATUS, _POINTER, *_ANSWER),
     "clSetEventCallback": (_STATUS, _POINTER, _STATUS, _POINTER, _POINTER),
     "clWaitForEvents": (_STATUS, _COUNT, _POINTER),
+    "clRetainEvent": _ONE_OBJECT,
     "clReleaseEvent": _ONE_OBJECT,
 }
 """Of OpenCL 1.2."""

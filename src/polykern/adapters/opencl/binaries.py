@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from polykern.spec import Passing
 
 _MAGIC = b"polykern OpenCL binary\n"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_POCL_MAGIC = b"poclbin\0"
+_POCL_HEADER = struct.Struct("<16xII53x")  # its version, and the number of kernels
+_POCL_VERSION = 9
 
 Kernels = Mapping[str, tuple[Slot, ...] | None]
 
@@ -30,6 +34,8 @@ class Binary(NamedTuple):
 def unpacked(data: bytes) -> Binary:
     """What `packed` wrote, or else a driver's binary as it is."""
     if not data.startswith(_MAGIC):
+        if data.startswith(_POCL_MAGIC) and not _is_whole_for_pocl(data):
+            raise BinaryError("the binary is truncated or damaged: it ends within one of PoCL's records")
         return Binary(data)
     start = len(_MAGIC) + _CHECKSUM_BYTES
     if data[len(_MAGIC) : start] != hashlib.sha256(data[start:]).digest():
@@ -37,6 +43,21 @@ def unpacked(data: bytes) -> Binary:
     line, _, binary = data[start:].partition(b"\n")
     options, kernels = json.loads(line)
     return Binary(binary, options, {name: tuple(map(_slot, slots)) for name, slots in kernels.items()})
+
+
+def _is_whole_for_pocl(data: bytes) -> bool:
+    """PoCL aborts on one that is not. The program's files and then each kernel start with their length."""
+    try:
+        version, kernels = _POCL_HEADER.unpack_from(data)
+        if version != _POCL_VERSION:
+            return True
+        end = _POCL_HEADER.size + 8
+        end += struct.unpack_from("<Q", data, _POCL_HEADER.size)[0]
+        for _ in range(min(kernels, len(data))):
+            end += struct.unpack_from("<Q", data, end)[0]
+    except (struct.error, OverflowError):
+        return False
+    return end <= len(data)
 
 
 def _slot(fields: list[object]) -> Slot:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import addressof, byref, c_char_p, c_size_t, c_void_p, create_string_buffer
@@ -18,6 +19,7 @@ from polykern.adapters.opencl.driver import name_of
 from polykern.adapters.opencl.hardware import Hardware
 from polykern.compiler.plan import Ability
 from polykern.errors import ArgumentValueError, BinaryError, BuildError
+from polykern.native import ptx_errata
 from polykern.spec import ImageFormat
 
 # These change what a driver makes of the same text and options.
@@ -46,13 +48,15 @@ class Builder(Compiler):
     def build(self, source: Source) -> Built:
         if source.names:
             raise ArgumentValueError("OpenCL C has no templates, so names= must be empty")
-        options = " ".join(
-            (*(f'"{w}"' if " " in w else w for w in _words(source.options)), "-cl-kernel-arg-info")
-        )
         program = self._from_source(source.text.encode(errors="surrogateescape"))
         try:
-            self._build(program, options, "the OpenCL C source did not build")
-            binary = Binary(self._binary_of(program), options, signatures.kernels_of(self._driver, program))
+            with tempfile.TemporaryDirectory() as links:
+                words = [_unspaced(word, f"{links}/{n}") for n, word in enumerate(_words(source.options))]
+                options = " ".join((*words, "-cl-kernel-arg-info"))
+                self._build(program, options, "the OpenCL C source did not build")
+                binary = Binary(
+                    self.binary_of(program), options, signatures.kernels_of(self._driver, program)
+                )
             return Built(binary.packed(), self._log(program), {})
         finally:
             self._driver.call("clReleaseProgram", program, slow=True)
@@ -74,7 +78,8 @@ class Builder(Compiler):
             shown = "SPIR-V" if image.format is ImageFormat.SPIRV else image.format.name
             raise BinaryError(f"the OpenCL driver of {info.name} takes no {shown} binary")
         exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * info.target.has(Ability.EXACT_DIVISION)
-        options = " ".join(["-cl-std=CL1.2", "-w"] * is_text + exact)
+        plain = ["-cl-opt-disable"] * info.is_simulated  # Oclgrind cannot run all that its optimizer makes.
+        options = " ".join(["-cl-std=CL1.2", "-w"] * is_text + exact + plain)
         key = "opencl", self._identity, options, image.data
         if stored := store.read(*key):
             with suppress(BuildError):
@@ -82,8 +87,12 @@ class Builder(Compiler):
         program = self._from_source(image.data) if is_text else self._from_il(image.data)
         with self._released_on_error(program):
             self._build(program, options, f"the OpenCL driver of {info.name} cannot build {image.name}")
-            store.write(self._binary_of(program), *key)
-        return program
+            binary = self.binary_of(program)
+            store.write(mended := _mended(binary) if is_text else binary, *key)
+        if mended == binary:
+            return program
+        self._driver.call("clReleaseProgram", program, slow=True)
+        return self._from_binary(Binary(mended, options))
 
     def _from_source(self, text: bytes) -> int:
         return self._driver.create(
@@ -129,7 +138,7 @@ class Builder(Compiler):
             "clGetProgramBuildInfo", program, self._hardware.handle, CL.PROGRAM_BUILD_LOG
         )
 
-    def _binary_of(self, program: int) -> bytes:
+    def binary_of(self, program: int) -> bytes:
         """Of this device: another library's context may have several."""
         driver = self._driver
         place = driver.numbers("clGetProgramInfo", program, CL.PROGRAM_DEVICES).index(self._hardware.handle)
@@ -142,6 +151,12 @@ class Builder(Compiler):
         return rooms[place].raw
 
 
+def _mended(binary: bytes) -> bytes:
+    """NVIDIA's binaries are PTX, for the assembler that CUDA has."""
+    is_ptx = binary.startswith(b"//") and b"\n.target sm_" in binary
+    return ptx_errata.avoided(binary.decode("latin-1")).encode("latin-1") if is_ptx else binary
+
+
 def _words(options: tuple[str, ...]) -> Iterator[str]:
     """The driver takes one line, which it splits at spaces: only a folder's name keeps those."""
     for option in options:
@@ -150,3 +165,11 @@ def _words(options: tuple[str, ...]) -> Iterator[str]:
             yield from ["-I"] * option.startswith("-I") + [folder]
         else:
             yield from option.split()
+
+
+def _unspaced(word: str, link: str) -> str:
+    """Drivers differ on quotes, so a folder with a space in its name is reached through a link."""
+    if " " not in word:
+        return word
+    os.symlink(os.path.abspath(word), link)
+    return link

@@ -115,6 +115,10 @@ class OpenClContext(Context):
         known = self._programs[program].kernels
         return signatures.kernels_of(self._driver, program) if known is None else known
 
+    def binary(self, program: int) -> bytes | None:
+        """A program from source has a binary already, which also keeps its signatures."""
+        return self._builder.binary_of(program) if self._programs[program].kernels is None else None
+
     def languages(self) -> Mapping[str, Callable[[], Compiler]]:
         return {"opencl": lambda: self._builder}
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import time
+from contextlib import suppress
 from ctypes import byref, c_int32, c_int64, c_void_p
 
 from polykern.adapters.fields import immortal
@@ -11,7 +13,7 @@ from polykern.adapters.opencl.api import CL, Status
 from polykern.adapters.opencl.driver import error_of
 from polykern.adapters.opencl.hardware import Hardware
 from polykern.adapters.waiting import wait_until
-from polykern.errors import ArgumentValueError, DriverError
+from polykern.errors import ArgumentValueError, DriverError, Error
 
 _LONGEST_SLEEP_NANOSECONDS = 50_000_000  # A signal that another thread took is seen after this.
 _Semaphore = c_int64 * 8  # room for any C library's `sem_t`
@@ -70,8 +72,18 @@ class Events:
                 _libc.sem_timedwait(semaphore, (c_int64 * 2)(*deadline))
                 if self.is_done(event):
                     return
+        except KeyboardInterrupt:
+            self._driver.call("clRetainEvent", event)
+            atexit.register(self._leave_behind, event)
+            raise
         finally:
             self._semaphores.append(semaphore)
+
+    def _leave_behind(self, event: int) -> None:
+        """A driver's handler for exit may wait for its kernels. End before it, if the user gave up on one."""
+        with suppress(Error):
+            if not self.is_done(event) and hasattr(_libc, "on_exit"):
+                _libc.on_exit(_libc._exit, None)  # It runs once Python has finished, and is given the status.
 
     def seconds_between(self, start: int, end: int) -> float:
         return (self._nanoseconds(end) - self._nanoseconds(start)) / 1e9

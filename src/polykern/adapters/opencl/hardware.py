@@ -71,7 +71,8 @@ def wanted_scheme() -> Scheme | None:
 
 def describe(driver: Driver, platform: int, handle: int, wanted: Scheme | None) -> Hardware:
     """`DriverError` says why a device cannot be used."""
-    number, text = (partial(ask, "clGetDeviceInfo", handle) for ask in (driver.number, driver.text))
+    number = partial(driver.number, "clGetDeviceInfo", handle)
+    text = partial(driver.text, "clGetDeviceInfo", handle)
     name = text(CL.DEVICE_NAME)
     version = version_of(text(CL.DEVICE_VERSION), name)
     if not number(CL.DEVICE_AVAILABLE):
@@ -103,6 +104,7 @@ def describe(driver: Driver, platform: int, handle: int, wanted: Scheme | None) 
         reaches_host_memory=is_coherent,
         opaque_alignment=max(number(CL.DEVICE_MEM_BASE_ADDR_ALIGN) // 8, 1),
         binary_format=ImageFormat.OPENCL_BINARY,
+        is_simulated=text(CL.DRIVER_VERSION).startswith("Oclgrind"),
     )
     vendor = [
         driver.text("clGetPlatformInfo", platform, what) for what in (CL.PLATFORM_NAME, CL.PLATFORM_VERSION)

@@ -59,12 +59,13 @@ def require(condition: object, what: str) -> None:
 class File:
     """An ELF file whose sections and segments all lie within it."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, *, is_container: bool = False) -> None:
+        """A driver's container may have any version, and no names or symbols."""
         self.data = data
         header = _HEADER.unpack(self._span(0, _HEADER.size, "its header"))
         _, width, order, version, self.type, self.machine, segments, sections, size, *tables, names = header
         segment_size, segment_count, section_size, section_count = tables
-        if (width, order, version) != (2, 1, 1):
+        if (width, order) != (2, 1) or (version != 1 and not is_container):
             raise BinaryError("the binary is not 64-bit little-endian ELF")
         require(size == _HEADER.size and section_size == _SECTION.size, "its header has wrong sizes")
         require(segment_size == _SEGMENT.size or not segment_count, "its header has wrong sizes")
@@ -78,6 +79,8 @@ class File:
             is_reserved = section.type >= _FIRST_VENDOR_TYPE and section.flags & ALLOCATED
             if section.type != NO_BYTES and not (is_reserved and section.flags & WRITABLE):
                 self._span(section.offset, section.size, "a section")
+        if is_container:
+            return
         strings = self._strings(names)
         self.section_names = [_text(strings, section.name_offset) for section in self.sections]
         self.symbols = list(self._symbols())

@@ -42,7 +42,7 @@ def recognised(data: bytes, target: Target, own: ImageFormat | None = None) -> B
     if own and not data.startswith(spirv.MAGIC):
         elf.require(data, "it is empty")
         if data.startswith(elf.MAGIC):
-            elf.File(data)
+            elf.File(data, is_container=True)
         return Binary(own, data)
     read = next((read for magic, read in _READERS.items() if data.startswith(magic)), _ptx)
     return read(data, target)

@@ -1,0 +1,163 @@
+"""What an OpenCL launch costs the host, with the arguments of the last launch and with four new ones."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+import timeit
+from functools import partial
+
+import numpy as np
+
+import polykern as pk
+from benchmarks.kernels.case import Problem, blank
+from benchmarks.peers import Library
+from benchmarks.rows import Contender, Measure, Row, Target, timer
+from benchmarks.suites.launching import BATCH, ITEMS, Launches, tiny
+
+ROUNDS = 25  # The driver's own threads take turns with the one that launches.
+
+SOURCE = """
+kernel void run(float a, global const float *x, global const float *y, global float *out) {
+    size_t i = get_global_id(0);
+    out[i] = a * x[i] + y[i];
+}"""
+
+
+def _pairs(call: str, kernel: object, first: list, second: list, **names: object) -> Launches:
+    """Times a call, in which `{}` stands for the arguments, with each list in turn."""
+    setup = "kernel, n, a, x, y, out, b, u, v, other = values"
+    text = f"{call.format('a, x, y, out')}; {call.format('b, u, v, other')}"
+    run = timeit.Timer(text, setup, globals={"values": (kernel, ITEMS, *first, *second), **names}).timeit
+    return lambda count: run(count // 2)
+
+
+def with_polykern(library, first, second):
+    return _pairs("kernel.launch(n, {})", tiny, first, second)
+
+
+def with_foreign(library, first, second):
+    kernel = pk.Program.from_source(SOURCE, library.device).kernel("run")
+    return _pairs("kernel.launch(n, {})", kernel, first, second)
+
+
+def with_pyopencl(library, first, second):
+    """Its fastest forms: declared scalars, and a bare enqueue where the arguments stay."""
+    cl = library.cl
+    kernel = cl.Kernel(cl.Program(library.context, SOURCE).build(), "run")
+    kernel.set_scalar_arg_dtypes([np.float32, None, None, None])
+    kernel.set_args(*first)
+    call = "enqueue(queue, kernel, size, size)" if first is second else "kernel(queue, size, size, {})"
+    names = {"enqueue": cl.enqueue_nd_range_kernel, "queue": library.queue, "size": (ITEMS,)}
+    return _pairs(call, kernel, first, second, **names)
+
+
+def with_dpctl(library, first, second):
+    from dpctl import program
+
+    kernel = program.create_program_from_source(library.queue, SOURCE).get_sycl_kernel("run")
+    names = {"submit": library.queue.submit_async, "size": [ITEMS]}
+    return _pairs("submit(kernel, [{}], size, size)", kernel, first, second, **names)
+
+
+def _loop():
+    """`loop(enqueue, queue, kernel, size, count, calls, number)` makes so many calls before each enqueue.
+
+    A call is five words: a function and its arguments. Odd launches take the second half of the calls.
+    """
+    from polykern.native import toolchain
+    from polykern.native.builder import I32, I64, PTR, Module, constant
+
+    module = Module()
+    f = module.function("loop", I32, [PTR, PTR, PTR, PTR, I64, PTR, I64])
+    enqueue, queue, kernel, size, count, calls, number = f.parameters
+    null, status = constant(PTR, 0), f.variable(I32, 0)
+    with f.for_range(0, count) as launch:
+        with f.for_range(0, number) as index:
+            call = f.offset(calls, f.mul(f.add(index, f.mul(f.and_(launch, 1), number)), 5), I64)
+            function, *arguments = (f.load(PTR, f.offset(call, n, I64)) for n in range(5))
+            status.set(f.or_(status.get(), f.call(function, I32, *arguments)))
+        ranges = constant(I32, 1), null, size, size
+        status.set(
+            f.or_(status.get(), f.call(enqueue, I32, queue, kernel, *ranges, constant(I32, 0), null, null))
+        )
+    f.ret(status.get())
+    target = toolchain.machine(*toolchain.host())
+    return toolchain.Library(target.emit_object(toolchain.optimized(module, target)), ["loop"])
+
+
+def with_driver(library, first, second):
+    """The floor: machine code that sets what changes and enqueues, over the same memory, on a plain queue."""
+    context, code = library.device.open().context, _loop()
+    driver, setters = context._driver, context._device
+    program = pk.Program.from_source(SOURCE, library.device)
+    kernel = driver.create("clCreateKernel", program._module.handle, b"run")
+    queue = driver.create("clCreateCommandQueue", context.native, context._hardware.handle, 0)
+    library.queues.append(queue)
+    values, calls = [], []
+    for a, *arrays in first, second:
+        values.append(ctypes.c_float(a))
+        calls += setters.set_value, kernel, 0, 4, ctypes.addressof(values[-1])
+        for index, array in enumerate(arrays, 1):
+            if setters.set_address:
+                calls += setters.set_address, kernel, index, array._address, 0
+            else:
+                values.append(ctypes.c_void_p(array.native))
+                calls += setters.set_value, kernel, index, 8, ctypes.addressof(values[-1])
+    loop = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 7)(code["loop"])
+    fixed, table = (
+        (setters.enqueue, queue, kernel, ctypes.byref(ctypes.c_size_t(ITEMS))),
+        (ctypes.c_int64 * 40)(*calls),
+    )
+    loop(*fixed, 1, table, 4)
+
+    def launches(count, alive=(values, code, program)):
+        start = time.perf_counter()
+        if status := loop(*fixed, count, table, 0 if first is second else 4):
+            raise RuntimeError(f"the driver returned {status}")
+        return time.perf_counter() - start
+
+    return launches
+
+
+def _host_time(twin, changed: bool, library: Library) -> Measure:
+    x = np.arange(ITEMS, dtype=np.float32)
+    placed = {a: library.place([a, x, np.ones_like(x), blank(ITEMS)]) for a in (2.0, 3.0)[: 1 + changed]}
+    library.finish()
+    launches = twin(library, placed[2.0], placed[2.0 + changed])
+    launches(BATCH)
+    library.finish()
+    for a, arguments in placed.items():
+        Problem((), a * x + 1).check(library.download(arguments[-1]).view(np.float32))
+
+    def seconds(count: int, alive=placed) -> float:
+        library.finish()
+        return launches(count)
+
+    return timer(seconds, BATCH)
+
+
+def rows(driver: str, scale: str) -> list[Row]:
+    own = f"polykern:{driver}"
+    twins = [
+        ("polykern", own, with_polykern),
+        ("polykern, foreign", own, with_foreign),
+        ("native loop", own, with_driver),
+    ]
+    if driver != "nvidia":
+        twins += [("pyopencl", driver, with_pyopencl), ("dpctl", f"dpctl:{driver}", with_dpctl)]
+    targets = [
+        Target("within 0.5 µs", "native loop", slack=0.5e-6, subject=label) for label, _, _ in twins[:2]
+    ]
+    targets += [Target("half the overhead", label, 2, floor="native loop") for label, _, _ in twins[3:]]
+    return [
+        Row(
+            "launch",
+            "changed" if changed else "unchanged",
+            [Contender(label, peer, partial(_host_time, twin, changed)) for label, peer, twin in twins],
+            targets,
+            rounds=ROUNDS if scale == "large" else 1,
+        )
+        for changed in (False, True)
+        if scale != "small"
+    ]
