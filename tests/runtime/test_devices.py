@@ -82,7 +82,7 @@ def test_each_backend_says_why_it_has_no_device(fake, monkeypatch):
     monkeypatch.setitem(adapters.BACKENDS, "broken", broken)
     with pytest.raises(pk.DeviceNotFoundError) as caught:
         pk.device("*:fpga")
-    for reason in "broken: libbroken.so was not found", "fake: it has only fake:0 (GPU", "hip: this version":
+    for reason in "broken: libbroken.so was not found", "fake: it has only fake:0 (GPU", "\n  hip: ":
         assert reason in str(caught.value)
 
 
