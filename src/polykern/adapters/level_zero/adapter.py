@@ -11,6 +11,7 @@ from typing import Literal
 
 from polykern.adapters import statuses
 from polykern.adapters.fields import immortal
+from polykern.adapters.groups import check_demand
 from polykern.adapters.interface import (
     Adapter,
     Context,
@@ -179,10 +180,7 @@ class LevelZeroContext(Context):
         """Against what the driver tells, which is all that is known of a native binary."""
         assert plan.call
         demanded = properties.requiredGroupSizeX, properties.requiredGroupSizeY, properties.requiredGroupSizeZ
-        if any(demanded) and (*(plan.local_size or (0,)), 1, 1)[:3] != demanded:
-            raise ArgumentValueError(
-                f"kernel {plan.kernel_name} was built for groups of {demanded}: give that as its local_size"
-            )
+        check_demand(plan.kernel_name, plan.local_size, demanded)
         if plan.call.cooperative and not self._device.is_cooperative:
             raise ArgumentValueError(f"{self._device.info.name} has no cooperative launch")
 
