@@ -60,9 +60,10 @@ def library(path, source, *options):
     return path
 
 
-def test_broken_drivers_are_named_and_hide_no_other(use, script, tmp_path):
+def test_broken_drivers_are_named_and_hide_no_other(use, script, tmp_path, monkeypatch):
     use("pocl")
     shutil.copy("/etc/OpenCL/vendors/pocl.icd", tmp_path)
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     named = {
         "absent": "/no/such/libvendor.so",
         "empty": "",
@@ -72,7 +73,7 @@ def test_broken_drivers_are_named_and_hide_no_other(use, script, tmp_path):
     }
     for name, file in named.items():
         (tmp_path / f"{name}.icd").write_text(f"{file}\n")
-    said = script(WHY, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="").stdout
+    said = script(WHY, OCL_ICD_VENDORS=f"{tmp_path}/").stdout
     for expected in (
         "absent.icd is of no use: /no/such/libvendor.so is not installed",
         "empty.icd names no library",
@@ -81,7 +82,7 @@ def test_broken_drivers_are_named_and_hide_no_other(use, script, tmp_path):
         "'Stub' finds no device",
         "found native_cpu opencl\n",
     ):
-        assert expected in said
+        assert expected in said, said
 
 
 def test_no_driver_at_all(script, tmp_path):
@@ -97,6 +98,11 @@ def test_an_old_loader_names_what_it_lacks(script, tmp_path):
     )
     said = script(WHY, LD_LIBRARY_PATH=str(tmp_path)).stdout
     assert "too old" in said and lacking in said and "found native_cpu\n" in said
+
+
+def test_child_processes_inherit_the_whole_list_of_drivers(script):
+    source = "pk.devices('opencl'); os.system('echo $OCL_ICD_FILENAMES')"
+    assert script(source, OCL_ICD_FILENAMES="libone.so:libtwo.so").stdout == "libone.so:libtwo.so\n"
 
 
 def test_a_wrong_setting(script):
@@ -151,6 +157,7 @@ def test_a_forked_child_gets_an_error_and_keeps_the_host(use, script, opened):
         from polykern.conformance.fixtures import increment
         device = pk.device("{use("pocl")}")
         x = {opened} and pk.zeros(4, device=device)
+        device.wait() if {opened} else None  # No fork is safe while the driver's thread links a kernel.
         if not os.fork():
             try:
                 increment.launch(4, x if {opened} else pk.zeros(4, device=device))

@@ -15,8 +15,9 @@ from polykern.spec import Passing
 _MAGIC = b"polykern OpenCL binary\n"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _POCL_MAGIC = b"poclbin\0"
-_POCL_HEADER = struct.Struct("<16xII53x")  # its version, and the number of kernels
-_POCL_VERSION = 9
+_POCL_HEADER = struct.Struct("<16xIIQI41x")  # its version, kernels, flags and files
+_POCL_VERSIONS = range(9, 12)
+_POCL_HAS_VARIABLES = 2  # and then their size follows the header
 
 Kernels = Mapping[str, tuple[Slot, ...] | None]
 
@@ -46,15 +47,14 @@ def unpacked(data: bytes) -> Binary:
 
 
 def _is_whole_for_pocl(data: bytes) -> bool:
-    """PoCL aborts on one that is not. The program's files and then each kernel start with their length."""
+    """PoCL aborts on one that is not. Each file, and then each kernel, starts with its length."""
     try:
-        version, kernels = _POCL_HEADER.unpack_from(data)
-        if version != _POCL_VERSION:
+        version, kernels, flags, files = _POCL_HEADER.unpack_from(data)
+        if version not in _POCL_VERSIONS:
             return True
-        end = _POCL_HEADER.size + 8
-        end += struct.unpack_from("<Q", data, _POCL_HEADER.size)[0]
-        for _ in range(min(kernels, len(data))):
-            end += struct.unpack_from("<Q", data, end)[0]
+        end = _POCL_HEADER.size + (8 if flags & _POCL_HAS_VARIABLES else 0)
+        for record in range(min(files + kernels, len(data))):
+            end += struct.unpack_from("<Q", data, end)[0] + (8 if record < files else 0)
     except (struct.error, OverflowError):
         return False
     return end <= len(data)

@@ -74,10 +74,14 @@ class OpenClContext(Context):
                 enqueue=addresses["clEnqueueNDRangeKernel"],
                 create_part=addresses["clCreateSubBuffer"],
                 release_buffer=addresses["clReleaseMemObject"],
+                mark=addresses["clEnqueueMarkerWithWaitList"],
+                flush=addresses["clFlush"],
+                ask_event=addresses["clGetEventInfo"],
+                wait_event=addresses["clWaitForEvents"],
             )
         )
-        self._code = routines.load("opencl", _generate, ["submit", "wake"])
-        self._events = Events(hardware, self._code["wake"])
+        self._code = routines.load("opencl", _generate, ["submit", "poll_event", "wake"], level=2)
+        self._events = Events(hardware, addressof(self._device), self._code)
         self._buffers = Buffers(hardware, context, self._device)
         self._allocator = Allocator(hardware, context, self._buffers, self._events.wait_for_queue)
         self._builder = Builder(hardware, context)

@@ -39,10 +39,14 @@ class Driver:
         found = {symbol: self.result(find, platform, symbol.encode()) for symbol in prototypes}
         return Driver({**self.addresses, **{symbol: at for symbol, at in found.items() if at}})
 
+    def check_process(self) -> None:
+        """In a forked child, the driver's threads are gone."""
+        if os.getpid() != self._process:
+            raise statuses.forked("OpenCL")
+
     def result(self, symbol: str, *arguments: object, slow: bool = False) -> int:
         """What an entry point returns, be that a status or a pointer."""
-        if os.getpid() != self._process:  # The driver's threads are gone.
-            raise statuses.forked("OpenCL")
+        self.check_process()
         if (function := self._functions.get((symbol, slow))) is None:
             prototype = (CFUNCTYPE if slow else PYFUNCTYPE)(*_PROTOTYPES[symbol])
             function = self._functions[symbol, slow] = prototype(self.addresses[symbol])

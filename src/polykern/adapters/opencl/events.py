@@ -6,7 +6,7 @@ import atexit
 import ctypes
 import time
 from contextlib import suppress
-from ctypes import byref, c_int32, c_int64, c_void_p
+from ctypes import CFUNCTYPE, PYFUNCTYPE, byref, c_int32, c_int64, c_void_p
 
 from polykern.adapters.fields import immortal
 from polykern.adapters.opencl.api import CL, Status
@@ -14,7 +14,10 @@ from polykern.adapters.opencl.driver import error_of
 from polykern.adapters.opencl.hardware import Hardware
 from polykern.adapters.waiting import wait_until
 from polykern.errors import ArgumentValueError, DriverError, Error
+from polykern.native.toolchain import Library
 
+_POLL = c_int32, c_void_p, c_void_p, c_void_p, c_int64
+_SPIN_NANOSECONDS = 1_000_000
 _LONGEST_SLEEP_NANOSECONDS = 50_000_000  # A signal that another thread took is seen after this.
 _Semaphore = c_int64 * 8  # room for any C library's `sem_t`
 
@@ -24,9 +27,13 @@ _libc = ctypes.CDLL(None)
 class Events:
     """A device that runs on the host's cores needs them all, so a wait sleeps until its callback."""
 
-    def __init__(self, hardware: Hardware, wake: int) -> None:
+    def __init__(self, hardware: Hardware, device: int, code: Library) -> None:
         self._driver = hardware.driver
-        self._wake = wake if hardware.runs_on_host else 0
+        self._device = device
+        self._wake = code["wake"] if hardware.runs_on_host else 0
+        self._ask = PYFUNCTYPE(*_POLL)(code["poll_event"])
+        # Oclgrind runs its kernels within a flush, and takes no lock: the GIL stands in.
+        self._spin = self._ask if hardware.info.is_simulated else CFUNCTYPE(*_POLL)(code["poll_event"])
         self._semaphores: list[ctypes.Array[c_int64]] = []
 
     def record(self, queue: int) -> int:
@@ -36,28 +43,28 @@ class Events:
         return event.value or 0
 
     def is_done(self, event: int) -> bool:
-        status = c_int32(
-            self._driver.number("clGetEventInfo", event, CL.EVENT_COMMAND_EXECUTION_STATUS)
-        ).value
-        if status > CL.COMPLETE:
-            return False
-        # Only a wait is sure to show the host what the work wrote.
-        if status := status or self._driver.result("clWaitForEvents", 1, byref(c_void_p(event))):
-            raise error_of(status, "queued work failed")
-        return True
+        return _is_done(self._ask(self._device, None, byref(c_void_p(event)), 0))
 
     def wait(self, event: int) -> None:
-        if not self._wake:
-            wait_until(lambda: self.is_done(event))
-        elif not self.is_done(event):
-            self._sleep_until(event)
+        self._wait(None, c_void_p(event))
 
     def wait_for_queue(self, queue: int) -> None:
-        event = self.record(queue)
+        event = c_void_p()
         try:
-            self.wait(event)
+            self._wait(queue, event)
         finally:
-            self._driver.call("clReleaseEvent", event)
+            if event:
+                self._driver.call("clReleaseEvent", event)
+
+    def _wait(self, queue: int | None, event: c_void_p) -> None:
+        if not _is_done(
+            self._spin(self._device, queue, byref(event), 0 if self._wake else _SPIN_NANOSECONDS)
+        ):
+            handle = event.value or 0
+            if self._wake:
+                self._sleep_until(handle)
+            else:
+                wait_until(lambda: self.is_done(handle))
 
     def _sleep_until(self, event: int) -> None:
         """A semaphore outlives its wait, since the callback may come later. That wakes the next early."""
@@ -82,6 +89,7 @@ class Events:
     def _leave_behind(self, event: int) -> None:
         """A driver's handler for exit may wait for its kernels. End before it, if the user gave up on one."""
         with suppress(Error):
+            self._driver.check_process()
             if not self.is_done(event) and hasattr(_libc, "on_exit"):
                 _libc.on_exit(_libc._exit, None)  # It runs once Python has finished, and is given the status.
 
@@ -97,3 +105,9 @@ class Events:
             raise ArgumentValueError(
                 "an event has no time, because its queue was made without CL_QUEUE_PROFILING_ENABLE"
             ) from None
+
+
+def _is_done(state: int) -> bool:
+    if state < 0:
+        raise error_of(state, "queued work failed")
+    return state == CL.COMPLETE

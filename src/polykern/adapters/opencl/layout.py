@@ -13,11 +13,15 @@ class Device(Structure):
     """An open device."""
 
     _fields_ = (
-        ("set_value", c_void_p),  # these five are the driver's entry points
+        ("set_value", c_void_p),  # these nine are the driver's entry points
         ("set_address", c_void_p),  # null if all memory is plain buffers
         ("enqueue", c_void_p),
         ("create_part", c_void_p),
         ("release_buffer", c_void_p),
+        ("mark", c_void_p),
+        ("flush", c_void_p),
+        ("ask_event", c_void_p),
+        ("wait_event", c_void_p),
         ("buffers", c_void_p),  # the `cl_mem` of each slot
         ("epoch", c_int64),  # counts the frees
         ("refused", c_void_p),  # the `Kernel` whose launch failed last

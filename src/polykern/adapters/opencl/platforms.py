@@ -48,6 +48,8 @@ def listed(ask: Callable[..., int], what: str) -> list[int]:
 def find(driver: Driver) -> list[int]:
     """The loader's platforms; then that of Intel's wheel, whose objects any loader can dispatch."""
     found = listed(lambda *arguments: driver.result("clGetPlatformIDs", *arguments, slow=True), "platforms")
+    if _FILES in os.environ:  # Khronos's loader cuts it short in place, which child processes would inherit.
+        os.putenv(_FILES, os.environ[_FILES])
     for file in _unregistered():
         try:
             found += [platform for platform in _platforms_of(file) if platform not in found]

@@ -1,4 +1,4 @@
-"""The generated submit function, and the callback that ends a wait.
+"""The generated submit function.
 
 It keeps the GIL, so no other thread can come between a kernel's arguments and its launch.
 """
@@ -9,16 +9,15 @@ import ctypes
 
 from polykern.adapters import geometry
 from polykern.adapters.fields import Fields
+from polykern.adapters.opencl import polling
 from polykern.adapters.opencl.api import CL
 from polykern.adapters.opencl.layout import SLOTS, Device, Kernel
 from polykern.adapters.portable import arguments, shapes
 from polykern.adapters.portable.entry import Entry, Parameter
 from polykern.adapters.statuses import TOO_MUCH_LOCAL_MEMORY
 from polykern.compiler.signature import ArrayWords
-from polykern.native.builder import I32, I64, PTR, VOID, Function, Module, Value, Variable, constant
+from polykern.native.builder import I32, I64, PTR, Function, Module, Value, Variable, constant
 from polykern.spec import MAX_WORDS, OPAQUE_OFFSET_BITS, Passing
-
-EXPORTS = "submit", "wake"
 
 _NULL = constant(PTR, 0)
 _NO_EVENTS = constant(I32, 0), _NULL, _NULL
@@ -27,8 +26,7 @@ _NO_EVENTS = constant(I32, 0), _NULL, _NULL
 def generate() -> Module:
     module = Module()
     _Submit(module.function("submit", I32, [PTR, PTR, PTR])).write()
-    f = module.function("wake", VOID, [PTR, I32, PTR])  # an event, its status, and a semaphore
-    f.call("sem_post", I32, f.parameters[2])
+    polling.define(module)
     return module
 
 
