@@ -30,7 +30,7 @@ _OPERATIONS = {
     "and": ("BitwiseAnd", "BitwiseAnd", "", "LogicalAnd"),
     "or": ("BitwiseOr", "BitwiseOr", "", "LogicalOr"),
     "xor": ("BitwiseXor", "BitwiseXor", "", "LogicalNotEqual"),
-    "not": ("Not", "Not", "", "LogicalNot"),
+    "not": ("Not", "Not", "", "LogicalNotEqual"),
     "shift_left": ("ShiftLeftLogical",) * 2,
     "shift_right": ("ShiftRightArithmetic", "ShiftRightLogical"),
     "eq": ("IEqual", "IEqual", "FOrdEqual", "LogicalEqual"),
@@ -286,6 +286,8 @@ class _Writer:
             self._ids[value] = self._convert(value, args[0])
         else:
             op, type = _operation(value.op, value.args[-1].type), self._type(value.type)
+            if value.op == "not" and value.type is ir.BOOL:  # Intel's compiler of 2022 misreads LogicalNot.
+                args.append(self._constant(ir.BOOL, True))
             head = (self._library, Named(op, LIBRARY[op])) if op in LIBRARY else ()
             self._ids[value] = self._compute("ExtInst" if head else op, type, *head, *args)
             if value.data is NO_WRAP:

@@ -15,7 +15,7 @@ _OPCODES = """
     Load 61 Store 62 InBoundsPtrAccessChain 70 Decorate 71 CompositeExtract 81 ConvertFToU 109 ConvertFToS 110
     ConvertSToF 111 ConvertUToF 112 UConvert 113 SConvert 114 FConvert 115 Bitcast 124 SNegate 126 FNegate 127
     IAdd 128 FAdd 129 ISub 130 FSub 131 IMul 132 FMul 133 UDiv 134 FDiv 136 LogicalEqual 164
-    LogicalNotEqual 165 LogicalOr 166 LogicalAnd 167 LogicalNot 168 Select 169 IEqual 170 INotEqual 171
+    LogicalNotEqual 165 LogicalOr 166 LogicalAnd 167 Select 169 IEqual 170 INotEqual 171
     ULessThan 176 SLessThan 177 ULessThanEqual 178 SLessThanEqual 179 FOrdEqual 180 FUnordNotEqual 183
     FOrdLessThan 184 FOrdLessThanEqual 188 ShiftRightLogical 194 ShiftRightArithmetic 195 ShiftLeftLogical 196
     BitwiseOr 197 BitwiseXor 198 BitwiseAnd 199 Not 200 ControlBarrier 224 MemoryBarrier 225 AtomicLoad 227
