@@ -7,12 +7,12 @@ import pytest
 import polykern as pk
 from polykern.adapters.level_zero import loader
 from polykern.adapters.level_zero.adapter import LevelZeroAdapter
-from polykern.adapters.level_zero.api import LAUNCH_WITH_ARGUMENTS, Extension, Result, Ze
+from polykern.adapters.level_zero.api import APPEND_LISTS, LAUNCH_WITH_ARGUMENTS, Extension, Result, Ze
 
 # The validation layer's tracking of handles hides the logs of failures, so the older driver goes without.
 OLDER = {
     "api_version": 0x10003,
-    "lacks": ["zeInitDrivers", LAUNCH_WITH_ARGUMENTS],
+    "lacks": ["zeInitDrivers", LAUNCH_WITH_ARGUMENTS, APPEND_LISTS],
     "variables": {"ZE_ENABLE_HANDLE_LIFETIME": "0"},
 }
 DRIVERS = {"recent": {}, "older": OLDER}

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 import warnings
+from array import array
 
 import numpy as np
 import pytest
@@ -18,8 +19,9 @@ from ze_driver.state import calls, settings
 import polykern as pk
 from polykern.adapters.level_zero import events
 from polykern.adapters.level_zero import structures as s
-from polykern.adapters.level_zero.api import LAUNCH_WITH_ARGUMENTS, Result, Ze
-from polykern.conformance.fixtures import LENGTH, _slow_assign, full, increment, saxpy, slow_assign, store
+from polykern.adapters.level_zero.api import APPEND_LISTS, LAUNCH_WITH_ARGUMENTS, Result, Ze
+from polykern.adapters.recordings import Command
+from polykern.conformance.fixtures import LENGTH, full, increment, saxpy, slow_assign, store
 from polykern.runtime import variants
 
 ONE_CALL = LAUNCH_WITH_ARGUMENTS not in settings.lacks
@@ -69,6 +71,17 @@ def unload():
     variants._unload()
 
 
+def test_the_driver_wants_a_wait_however_soon_the_work_was_done(device, loader):
+    x, queue = full(device, 0), device.default_queue
+    event = queue.record()
+    time.sleep(0.05)
+    assert loader.status("zeMemFree", device.native, x.native)
+    assert loader.status("zeEventHostReset", event.native)
+    assert loader.status("zeCommandListAppendBarrier", queue.native, event.native, 0, None)
+    assert len(state.violations) == 3
+    state.violations.clear()
+
+
 # Launches
 
 
@@ -101,8 +114,8 @@ def test_a_freed_argument_is_set_again(device):
 
 
 def test_groups_fit_the_kernels_registers(device, monkeypatch):
-    monkeypatch.setattr(settings, "most_threads", 64)
     kernel, x = nonzero(771), pk.zeros(100_000, np.int32, device=device)
+    monkeypatch.setattr(settings, "most_threads", 64)
     kernel.launch(x.size, x)
     assert (x.numpy() == 771).all()
     with pytest.raises(ValueError, match="at most 64"):
@@ -134,15 +147,13 @@ def test_threads_share_a_kernel_and_a_queue(device):
 
 @pytest.mark.parametrize("wait", [pk.Queue.wait, lambda queue: queue.record().wait()])
 def test_ctrl_c_interrupts_a_wait(device, wait):
-    queue, x, y = device.queue(), full(device, 0), full(device, 7)
-    for trips in 1, 100_000_000:
-        _slow_assign.launch(1, x, y, trips, queue=queue)
-    end = queue.record()
-    threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        wait(queue)
-    assert not end.done
-    assert x.numpy()[0] == 7
+    queue, x = device.queue(), full(device, 6)
+    with commands.held_up(queue.native):
+        increment.launch(LENGTH, x, queue=queue)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
+            wait(queue)
+    assert (x.numpy() == 7).all()
 
 
 def test_a_forked_child_never_calls_the_driver(device):
@@ -220,20 +231,19 @@ def test_events_are_reused(device):
 
 
 def test_an_event_is_not_reset_while_a_queue_waits_for_it(device):
-    first, second, x, y = device.queue(), device.queue(), full(device, 0), full(device, 1)
-    _slow_assign.launch(1, full(device, 0), y, 50_000_000, queue=second)
-    slow_assign(x, y, first)
-    second.wait_for(first.record())
-    first.wait()
-    assert calls_of(lambda: [first.record().wait() for _ in range(20 * events.POOL_EVENTS)])[
-        "zeEventHostReset"
-    ]
+    first, second = device.queue(), device.queue()
+    with commands.held_up(second.native):
+        with commands.held_up(first.native):
+            second.wait_for(first.record())
+        pool = device.open().context._events
+        for _ in range(len(pool._stamps) + 1):
+            first.record().wait()
 
 
 def test_the_host_may_run_far_ahead(device):
-    queue, x = device.queue(), full(device, 0)
-    _slow_assign.launch(1, x, x, 100_000_000, queue=queue)
-    assert calls_of(lambda: all(queue.record() for _ in range(3000)))["zeEventQueryStatus"] < 4 * 3000
+    queue = device.queue()
+    with commands.held_up(queue.native):
+        assert calls_of(lambda: all(queue.record() for _ in range(3000)))["zeEventQueryStatus"] < 4 * 3000
 
 
 @pytest.mark.parametrize("wraps", [0, 1, 3])
@@ -434,6 +444,84 @@ def test_nothing_leaks(device):
         )
 
     assert counts(1) == counts(2)
+
+
+# Recordings
+
+
+@pytest.fixture
+def record(device, program, monkeypatch):
+    """Records `y += x` for each (x, y, earlier commands), and gives a function that replays them."""
+    context, queue, recordings = device.open().context, device.default_queue.native, []
+
+    def record(launches, **options):
+        found = []
+        with monkeypatch.context() as patch:
+            patch.setattr(variants.Program, "submit", lambda self, _, words: found.append((self, words)))
+            for x, y, _ in launches:
+                program.kernel("saxpy", **options).launch(x.size, 1.0, x, y)
+        listed = [
+            Command(each.submitter, each.plan, array("q", words), after)
+            for (each, words), (*_, after) in zip(found, launches, strict=True)
+        ]
+        if not (recording := context.record_commands(queue, listed)):
+            return None
+        recordings.append(recording)
+        submit = variants._Submit(recording.submitter.function)
+        return lambda: submit(recording.submitter.state, queue, None)
+
+    yield record
+    device.wait()
+    for recording in recordings:
+        recording.release()
+    assert not commands.RegularList.all()
+
+
+if ONE_CALL:
+
+    @pytest.mark.parametrize("length", [2, 40])
+    def test_a_replay_is_one_submission(device, record, length):
+        x, y = ones(device), ones(device)
+        replay = record([(x, y, (n - 1,) if n else ()) for n in range(length)])
+        assert y.numpy()[0] == 1
+        for turn in range(5):
+            reuse = dict.fromkeys(("zeEventHostSynchronize", "zeEventHostReset") if turn >= 2 else (), 1)
+            assert calls_of(replay) == {APPEND_LISTS: 1, **reuse}
+            assert (y.numpy() == 1 + (turn + 1) * length).all()
+
+    def test_only_dependent_launches_are_kept_apart(device, record):
+        a, b, c, d = (ones(device) for _ in range(4))
+        replay = record([(a, b, ()), (b, d, (0,)), (a, c, ()), (c, d, (1, 2))])
+        assert list(map(len, commands.RegularList.all()[0].stages)) == [3, 2, 2, 0]  # with barriers
+        assert not replay() and (d.numpy() == 5).all()
+
+    def test_a_list_is_not_queued_while_it_runs(device, record):
+        x, y = ones(device), ones(device)
+        replay = record([(x, y, ()), (y, x, (0,))])
+        with commands.held_up(device.default_queue.native):
+            made = calls_of(lambda: [replay() for _ in range(5)])
+        assert (made[APPEND_LISTS], made[LAUNCH]) == (2, 6)
+        assert (x.numpy()[0], y.numpy()[0]) == (144, 89)
+
+    def test_a_replay_fails_or_does_without(device, record, monkeypatch):
+        x, y = ones(device), ones(device)
+        replay = record([(x, y, ()), (x, y, (0,))])
+        monkeypatch.setitem(settings.failures, APPEND_LISTS, Result.ERROR_DEVICE_LOST)
+        assert replay() == Result.ERROR_DEVICE_LOST
+        settings.failures[APPEND_LISTS] = Result.ERROR_UNSUPPORTED_FEATURE
+        assert not replay() and calls_of(replay) == {LAUNCH: 2} and (y.numpy() == 5).all()
+
+    @pytest.mark.parametrize("symbol", ["zeCommandListCreate", LAUNCH, "zeCommandListClose"])
+    def test_a_failed_recording_leaves_nothing(device, record, monkeypatch, symbol):
+        launches = [(ones(device), ones(device), ())] * 2
+        with monkeypatch.context() as patch, pytest.raises(MemoryError):
+            patch.setitem(settings.failures, symbol, Result.ERROR_OUT_OF_DEVICE_MEMORY)
+            record(launches)
+
+
+def test_what_is_not_recorded(device, record):
+    launches = [(ones(device), ones(device), ()) for _ in range(2)]
+    assert not record(launches, cooperative=True) and bool(record(launches)) == ONE_CALL
 
 
 # Failures

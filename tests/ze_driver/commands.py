@@ -1,19 +1,29 @@
-"""Immediate command lists, their commands, and events."""
+"""Command lists, their commands, and events."""
 
+import contextlib
 import ctypes
 import math
+import time
 from ctypes import byref, c_size_t, c_uint32
 
 from polykern.adapters.level_zero import structures as s
 from polykern.adapters.level_zero.api import Result, Ze
 from polykern.spec import Passing
 from ze_driver import discovery, memory, modules, opencl
-from ze_driver.state import Context, Object, demand, handles, put, settings, typed
+from ze_driver.state import Context, Object, demand, handles, live, put, settings, typed
 
 GARBAGE = 0xDEAD << 48  # in a timestamp's bits that are not valid
 
 
 class CommandList(Object):
+    pass
+
+
+class RegularList(CommandList):
+    is_closed = False
+
+
+class ImmediateList(CommandList):
     issued = known = 0  # the number of commands, and of those that the application knows to be done
     end = None
 
@@ -35,6 +45,19 @@ class Event(Object):
     marker, is_signalled = None, False
 
 
+@contextlib.contextmanager
+def held_up(handle):
+    """For tests: a list gets no further until the block ends."""
+    gate = ctypes.c_void_p(opencl.create("clCreateUserEvent", opencl.context()))
+    _append(
+        handle, (0, 0, 0), (), lambda q: opencl.call("clEnqueueBarrierWithWaitList", q, 1, byref(gate), 0)
+    )
+    try:
+        yield
+    finally:
+        opencl.call("clSetUserEventStatus", gate, 0)
+
+
 def _learn(done):
     """Tell the application that commands are done. Only then does it see the timestamps that they wrote."""
     for commands, number in done.items():
@@ -47,6 +70,13 @@ def _learn(done):
 
 def _append(handle, events, used=(), enqueue=lambda queue: None):
     commands, (signal, count, awaited) = CommandList.of(handle), events
+    if isinstance(commands, RegularList):
+        demand(
+            not commands.is_closed and not signal and not count, "the list is closed, or would need resets"
+        )
+        commands.used += used
+        commands.stages[-1].append(enqueue)
+        return
     awaited, signalled = list(map(Event.of, handles(awaited, count))), signal and Event.of(signal)
     for event in filter(None, (signalled, *awaited)):
         demand(event.pool.context is commands.context, "the event is of another context")
@@ -76,7 +106,7 @@ def zeCommandListCreateImmediate(context, device, address, result):
     queue = opencl.create(
         "clCreateCommandQueue", opencl.context(), opencl.device(), opencl.QUEUE_PROFILING_ENABLE
     )
-    CommandList(result, context=owner, device=device, queue=queue, after={}, stamps=[])
+    ImmediateList(result, context=owner, device=device, queue=queue, after={}, stamps=[])
 
 
 def zeCommandListGetDeviceHandle(commands, result):
@@ -89,12 +119,37 @@ def zeCommandListReset(commands):
 
 def zeCommandListDestroy(handle):
     (commands := CommandList.of(handle)).destroy()
-    commands.end = None
-    opencl.call("clReleaseCommandQueue", commands.queue)
+    if isinstance(commands, ImmediateList):
+        commands.end = None
+        opencl.call("clReleaseCommandQueue", commands.queue)
+
+
+def zeCommandListCreate(context, device, address, result):
+    description = typed(s.CommandListDesc, address)
+    demand(description.commandQueueGroupOrdinal == discovery.COMPUTE_ORDINAL, "no such engine")
+    RegularList(result, context=Context.having(context, device), device=device, used=[], stages=[[]])
+
+
+def zeCommandListClose(commands):
+    RegularList.of(commands).is_closed = True
+
+
+def zeCommandListImmediateAppendCommandListsExp(handle, count, lists, *events):
+    """Between two barriers, the commands run backwards."""
+    commands, (regular,) = ImmediateList.of(handle), map(RegularList.of, handles(lists, count))
+    demand(
+        regular.is_closed and regular.context is commands.context, "the list is open, or of another context"
+    )
+    regular.demand_idle()
+    for each in regular.used:
+        is_gone = each.is_freed if isinstance(each, memory.Allocation) else each.handle not in live
+        demand(not is_gone, f"the list's {type(each).__name__} is gone")
+    steps = [step for stage in regular.stages for step in reversed(stage)]
+    _append(handle, events, [regular, *regular.used], lambda queue: [step(queue) for step in steps])
 
 
 def zeCommandListHostSynchronize(handle, timeout):
-    commands = CommandList.of(handle)
+    commands = ImmediateList.of(handle)
     demand(not timeout, "Ctrl-C could not interrupt the wait")
     if commands.known < commands.issued and not commands.marker().is_done():
         return Result.NOT_READY
@@ -103,6 +158,8 @@ def zeCommandListHostSynchronize(handle, timeout):
 
 def zeCommandListAppendBarrier(commands, *events):
     _append(commands, events)
+    if isinstance(regular := live[commands], RegularList):
+        regular.stages.append([])
 
 
 def zeCommandListAppendWriteGlobalTimestamp(handle, address, *events):
@@ -146,9 +203,14 @@ def zeCommandListAppendLaunchKernel(commands, handle, counts, *events):
         (c_size_t * 3)(*map(math.prod, zip(grid, kernel.group, strict=True))),
         (c_size_t * 3)(*kernel.group),
     )
-    arguments = kernel.kernel, 3, None, *sizes, 0, None, None
-    used += kernel, kernel.module
-    _append(commands, events, used, lambda queue: opencl.call("clEnqueueNDRangeKernel", queue, *arguments))
+    settled = dict(kernel.settings)
+
+    def enqueue(queue):
+        for index, (setter, *value) in settled.items():
+            opencl.call(setter, kernel.kernel, index, *value)
+        opencl.call("clEnqueueNDRangeKernel", queue, kernel.kernel, 3, None, *sizes, 0, None, None)
+
+    _append(commands, events, [*used, kernel, kernel.module], enqueue)
 
 
 def zeCommandListAppendLaunchCooperativeKernel(commands, kernel, counts, *events):
@@ -205,6 +267,14 @@ def zeEventQueryStatus(handle):
         _learn(event.after)
         event.marker, event.is_signalled = None, True
     return 0 if event.is_signalled else Result.NOT_READY
+
+
+def zeEventHostSynchronize(event, timeout):
+    demand(timeout <= 10**8, "Ctrl-C would have to wait")
+    end = time.monotonic_ns() + timeout
+    while (status := zeEventQueryStatus(event)) and time.monotonic_ns() < end:
+        pass
+    return status
 
 
 def zeEventHostSignal(handle):

@@ -18,7 +18,12 @@ from ze_driver.discovery import SUBGROUP
 from ze_driver.state import Context, Object, demand, fill, give, handles, put, settings, slots, typed
 
 STATELESS = "-ze-opt-greater-than-4GB-buffer-required"
-FLAGS = {STATELESS: "", "-ze-fp32-correctly-rounded-divide-sqrt": "-cl-fp32-correctly-rounded-divide-sqrt"}
+SYMBOLS = "-ze-take-global-address"
+FLAGS = {
+    STATELESS: "",
+    SYMBOLS: "",
+    "-ze-fp32-correctly-rounded-divide-sqrt": "-cl-fp32-correctly-rounded-divide-sqrt",
+}
 UNRESOLVED = re.compile(rb"unimplemented function|Symbols not found|undefined")
 
 builds = []  # the format of each module that was asked for
@@ -110,7 +115,7 @@ def zeModuleGetNativeBinary(handle, size, content):
 
 def zeModuleGetGlobalPointer(handle, name, size, result):
     module, name = Module.of(handle), ctypes.string_at(name)
-    if name.decode() not in module.contents.variables:
+    if name.decode() not in module.contents.variables or SYMBOLS not in module.flags:
         return Result.ERROR_INVALID_ARGUMENT
     if name not in module.variables:
         found = byref(nbytes := c_size_t()), byref(address := c_void_p())
@@ -122,7 +127,8 @@ def zeModuleGetGlobalPointer(handle, name, size, result):
 
 def zeModuleGetKernelNames(handle, count, names):
     module = Module.of(handle)
-    kept = vars(module).setdefault("names", [name.encode() for name in module.contents.kernels])
+    listed = *module.contents.kernels, *["Intel_Symbol_Table_Void_Program"] * bool(module.contents.variables)
+    kept = vars(module).setdefault("names", [name.encode() for name in listed])
     for slot, name in zip(slots(count, names, ctypes.c_char_p, len(kept)), kept, strict=False):
         slot.value = name
 
@@ -142,6 +148,7 @@ def zeKernelCreate(handle, description, result):
         required=module.contents.local_sizes.get(name.decode()),
         local_bytes=opencl.info("clGetKernelWorkGroupInfo", kernel, None, opencl.KERNEL_LOCAL_MEM_SIZE),
         arguments={},  # for each one that is set, its allocation or its bytes of local memory
+        settings={},  # and the call that gives it to OpenCL
     )
 
 
@@ -175,15 +182,15 @@ def zeKernelSetArgumentValue(handle, index, size, value):
     slot, kept = kernel.slots[index], None
     if slot.passing is Passing.LOCAL_MEMORY:
         demand(not value, "local memory has a size and no value")
-        opencl.call("clSetKernelArg", kernel.kernel, index, max(kept := size, 1), None)
+        kernel.settings[index] = "clSetKernelArg", max(kept := size, 1), None
     else:
         demand(size == slot.nbytes, f"argument {index} has {slot.nbytes} bytes, not {size}")
     if slot.passing is Passing.POINTER:
         (address,) = handles(value, 1) if value else (0,)
         kept = memory.holding(address)  # An empty array may point anywhere.
-        opencl.call("clSetKernelArgMemPointerINTEL", kernel.kernel, index, memory.real(address))
+        kernel.settings[index] = "clSetKernelArgMemPointerINTEL", memory.real(address)
     elif slot.passing is Passing.BYTES:
-        opencl.call("clSetKernelArg", kernel.kernel, index, size, value)
+        kernel.settings[index] = "clSetKernelArg", size, ctypes.string_at(value, size)
     kernel.arguments[index] = kept
 
 

@@ -15,12 +15,14 @@ PROFILING_COMMAND_END = 0x1283
 
 
 @functools.cache
-def library():
-    return ctypes.PyDLL(RUNTIME)
+def function(name, result=c_int):
+    found = ctypes.PyDLL(RUNTIME)[name]
+    found.restype = result
+    return found
 
 
 def status(name, *arguments):
-    return library()[name](*(c_uint64(a) if isinstance(a, int) else a for a in arguments))
+    return function(name)(*(c_uint64(a) if isinstance(a, int) else a for a in arguments))
 
 
 def call(name, *arguments):
@@ -29,9 +31,8 @@ def call(name, *arguments):
 
 
 def create(name, *arguments):
-    function, result = library()[name], c_int()
-    function.restype = c_void_p
-    handle = function(*(c_uint64(a) if isinstance(a, int) else a for a in arguments), byref(result))
+    given = (c_uint64(a) if isinstance(a, int) else a for a in arguments)
+    handle = function(name, c_void_p)(*given, byref(result := c_int()))
     assert not result.value, f"{name} gave {result.value}"
     return handle
 
@@ -71,7 +72,7 @@ class Marker:
 
     def __init__(self, queue):
         self.event = c_void_p()
-        self._release = library().clReleaseEvent
+        self._release = function("clReleaseEvent")
         call("clEnqueueMarkerWithWaitList", queue, 0, None, byref(self.event))
         call("clFlush", queue)
 

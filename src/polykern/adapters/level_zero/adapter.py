@@ -5,9 +5,9 @@ from __future__ import annotations
 import base64
 import os
 from collections.abc import Mapping, Sequence
-from ctypes import addressof, c_char_p, c_int64, c_size_t, c_void_p, create_string_buffer
+from ctypes import addressof, c_int64, c_size_t, c_void_p, create_string_buffer
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from polykern.adapters import statuses
 from polykern.adapters.fields import immortal
@@ -24,7 +24,7 @@ from polykern.adapters.interface import (
 )
 from polykern.adapters.level_zero import devices
 from polykern.adapters.level_zero import structures as s
-from polykern.adapters.level_zero.api import LAUNCH_WITH_ARGUMENTS, Extension, Result, Ze
+from polykern.adapters.level_zero.api import APPEND_LISTS, LAUNCH_WITH_ARGUMENTS, Extension, Result, Ze
 from polykern.adapters.level_zero.events import Events
 from polykern.adapters.level_zero.layout import TOO_MANY_AT_ONCE, Kernel, Shared
 from polykern.adapters.level_zero.loader import Loader
@@ -36,6 +36,9 @@ from polykern.errors import ArgumentValueError
 from polykern.native import routines
 from polykern.native.builder import Module
 from polykern.spec import DeviceType, MemoryKind
+
+if TYPE_CHECKING:
+    from polykern.adapters.recordings import Command, Recording
 
 _ALIGNMENT = 64
 _NO_EVENTS = None, 0, None
@@ -211,15 +214,7 @@ class LevelZeroContext(Context):
         return table.handle
 
     def kernels(self, program: int) -> Mapping[str, Sequence[Slot]]:
-        loader, found = self._loader, {}
-        for name in loader.listed("zeModuleGetKernelNames", c_char_p, program):
-            kernel = loader.create("zeKernelCreate", program, s.KernelDesc(pKernelName=name))
-            try:
-                count = loader.filled("zeKernelGetProperties", kernel, s.KernelProperties()).numKernelArgs
-            finally:
-                loader.status("zeKernelDestroy", kernel)
-            found[name.decode(errors="replace")] = [Slot(None)] * count
-        return found
+        return self._modules.kernels(program)
 
     def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
         size, address = c_size_t(), c_void_p()
@@ -232,6 +227,25 @@ class LevelZeroContext(Context):
 
     def binary(self, program: int) -> bytes:
         return self._modules.binary(program)
+
+    def record_commands(self, queue: int, commands: Sequence[Command]) -> Recording | None:
+        """Early drivers misordered such lists, and some refuse cooperative launches among others."""
+        from polykern.adapters.level_zero.recordings import CommandLists
+
+        is_plain = all(c.plan and not (c.plan.call and c.plan.call.cooperative) for c in commands)
+        is_able = (
+            self._device.driver.api_version >= Ze.API_VERSION_1_14 and APPEND_LISTS in self._loader.addresses
+        )
+        if len(commands) < 2 or not is_plain or not is_able:
+            return None
+        recording = CommandLists(self._loader, self._events, self._shared, commands)
+        try:
+            if status := recording.fill(self._device, self.native):
+                raise self.error(status)
+        except BaseException:
+            recording.release()
+            raise
+        return recording
 
     def release_program(self, program: int) -> None:
         owned = self._owned.pop(program)

@@ -98,7 +98,8 @@ _EVENTS = _HANDLE, c_uint32, _HANDLES  # one to signal, and those to wait for
 _LAUNCH = _HANDLE, _HANDLE, POINTER(s.GroupCount), *_EVENTS
 
 LAUNCH_WITH_ARGUMENTS = "zeCommandListAppendLaunchKernelWithArguments"
-OPTIONAL = {"zeInitDrivers", LAUNCH_WITH_ARGUMENTS}
+APPEND_LISTS = "zeCommandListImmediateAppendCommandListsExp"
+OPTIONAL = {"zeInitDrivers", LAUNCH_WITH_ARGUMENTS, APPEND_LISTS}
 
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "zeInitDrivers": (_COUNT, _HANDLES, POINTER(s.InitDriverTypeDesc)),
@@ -124,6 +125,9 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     ),
     "zeMemFree": (_HANDLE, _ADDRESS),
     "zeCommandListCreateImmediate": (_HANDLE, _HANDLE, POINTER(s.CommandQueueDesc), _HANDLES),
+    "zeCommandListCreate": (_HANDLE, _HANDLE, POINTER(s.CommandListDesc), _HANDLES),
+    "zeCommandListClose": (_HANDLE,),
+    APPEND_LISTS: (_HANDLE, c_uint32, _HANDLES, *_EVENTS),
     "zeCommandListDestroy": (_HANDLE,),
     "zeCommandListReset": (_HANDLE,),
     "zeCommandListHostSynchronize": (_HANDLE, c_uint64),
@@ -138,6 +142,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "zeEventCreate": (_HANDLE, POINTER(s.EventDesc), _HANDLES),
     "zeEventDestroy": (_HANDLE,),
     "zeEventQueryStatus": (_HANDLE,),
+    "zeEventHostSynchronize": (_HANDLE, c_uint64),
     "zeEventHostReset": (_HANDLE,),
     "zeModuleCreate": (_HANDLE, _HANDLE, POINTER(s.ModuleDesc), _HANDLES, _HANDLES),
     "zeModuleDestroy": (_HANDLE,),

@@ -16,8 +16,8 @@ from polykern.spec import DeviceType, Feature, ImageFormat
 
 _INTEL = 0x8086
 _SUBGROUP = 32
-# kDLExtDev. DLPack's oneAPI type promises SYCL's context, device numbers and queues, which these are not.
-_DLPACK_TYPE = 12
+# No other library's. DLPack's type for oneAPI promises SYCL's context, device numbers and queues.
+_DLPACK_TYPE = 1014
 _TYPES: dict[int, DeviceType] = {
     Ze.DEVICE_TYPE_GPU: DeviceType.GPU,
     Ze.DEVICE_TYPE_CPU: DeviceType.CPU,

@@ -28,7 +28,7 @@ class Events:
         self._retired: deque[int] = deque()
 
     def record(self, queue: int, timed: bool) -> int:
-        event = self._take()
+        event = self.take()
         if timed:
             self._recorded[event] = time.monotonic()
             self._signal("zeCommandListAppendWriteGlobalTimestamp", event, (queue, self._stamps[event]))
@@ -39,7 +39,7 @@ class Events:
     def order_after(self, queue: int, event: int) -> None:
         """The barrier signals a witness, which tells when the list no longer needs the event."""
         if not self.is_done(event):
-            self._awaited[witness := self._take()] = event
+            self._awaited[witness := self.take()] = event
             self._signal("zeCommandListAppendBarrier", witness, (queue,), c_void_p(event))
             self._retired.appendleft(witness)
 
@@ -65,15 +65,17 @@ class Events:
         self, symbol: str, event: int, arguments: tuple[int, ...], after: c_void_p | None = None
     ) -> None:
         if status := self._loader.status(symbol, *arguments, event, int(after is not None), after):
-            self._recycle(event)
+            self.recycle(event)
             raise self._loader.error(status, f"{symbol} failed")
 
-    def _recycle(self, event: int) -> None:
+    def recycle(self, event: int) -> None:
+        """Take back an event that nothing will signal."""
         self._recorded.pop(event, None)
         self._awaited.pop(event, None)
         self._free.append(event)
 
-    def _take(self) -> int:
+    def take(self) -> int:
+        """An event that is not signalled."""
         while True:
             with suppress(IndexError):
                 return self._free.pop()
@@ -100,7 +102,7 @@ class Events:
         for event in unused:
             if event in self._stamps:
                 self._loader.call("zeEventHostReset", event)
-                self._recycle(event)
+                self.recycle(event)
             else:
                 self._loader.call("zeEventDestroy", event)
 

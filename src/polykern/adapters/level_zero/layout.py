@@ -35,3 +35,34 @@ class Kernel(Structure):
         ("most_local_bytes", c_int64),  # that the arguments may ask for
         *((f"group_{axis}", c_int64) for axis in "xyz"),  # the size that was last set; 0 before
     )
+
+
+TURNS = 2
+
+
+class Turn(Structure):
+    """One of a recording's command lists, and the event that tells when the device is done with it."""
+
+    _fields_ = (("commands", c_void_p), ("event", c_void_p), ("is_queued", c_int64))
+
+
+class Launch(Structure):
+    """A call of a submit function."""
+
+    _fields_ = (("function", c_void_p), ("state", c_void_p), ("words", c_void_p))
+
+
+class Replay(Structure):
+    """The state of a recording's `Submitter`."""
+
+    _fields_ = (
+        ("device", c_void_p),
+        ("append_lists", c_void_p),  # these three are entry points; this is null where the driver lacks it
+        ("synchronize", c_void_p),
+        ("reset", c_void_p),
+        ("patience", c_int64),  # in nanoseconds
+        ("count", c_int64),
+        ("launches", c_void_p),
+        ("next", c_int64),
+        ("turns", Turn * TURNS),
+    )

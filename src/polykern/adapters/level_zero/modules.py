@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from contextlib import suppress
-from ctypes import c_void_p
+from ctypes import c_char_p, c_void_p
 
 from polykern import store
 from polykern.adapters.interface import Image
@@ -12,15 +12,18 @@ from polykern.adapters.level_zero import structures as s
 from polykern.adapters.level_zero.api import Ze
 from polykern.adapters.level_zero.devices import Device
 from polykern.adapters.level_zero.loader import Loader
+from polykern.adapters.slots import Slot
 from polykern.compiler.plan import Ability, Target
 from polykern.errors import BinaryError, DriverError, OutOfMemoryError
 from polykern.spec import ImageFormat
 
+_SYMBOL_HOLDER = b"Intel_Symbol_Table_Void_Program"  # a kernel that Intel's compiler adds
+
 
 def build_flags(target: Target) -> str:
-    """Without the first, offsets have 32 bits and no sign: wrong for huge arrays and for reversed ones."""
+    """Offsets of 64 bits, symbols for variables, and the division that the target counts on."""
     exact = " -ze-fp32-correctly-rounded-divide-sqrt" if target.has(Ability.EXACT_DIVISION) else ""
-    return f"-ze-opt-greater-than-4GB-buffer-required{exact}"
+    return f"-ze-opt-greater-than-4GB-buffer-required -ze-take-global-address{exact}"
 
 
 class Modules:
@@ -44,6 +47,18 @@ class Modules:
     def binary(self, module: int) -> bytes:
         return self._loader.content("zeModuleGetNativeBinary", module)
 
+    def kernels(self, module: int) -> dict[str, list[Slot]]:
+        """The driver tells only how many parameters each has."""
+        loader, found = self._loader, {}
+        for name in set(loader.listed("zeModuleGetKernelNames", c_char_p, module)) - {_SYMBOL_HOLDER}:
+            kernel = loader.create("zeKernelCreate", module, s.KernelDesc(pKernelName=name))
+            try:
+                count = loader.filled("zeKernelGetProperties", kernel, s.KernelProperties()).numKernelArgs
+            finally:
+                loader.status("zeKernelDestroy", kernel)
+            found[name.decode(errors="replace")] = [Slot(None)] * count
+        return found
+
     def _create(self, format: Ze, data: bytes, name: str) -> int:
         loader, module, log = self._loader, c_void_p(), c_void_p()
         wanted = s.ModuleDesc(format=format, inputSize=len(data), pInputModule=data, pBuildFlags=self._flags)
@@ -58,7 +73,7 @@ class Modules:
                 status = loader.status("zeModuleDynamicLink", 1, module, log := c_void_p())
                 self._check(status, log, f"{name} uses functions or variables that it does not define")
         except BaseException:
-            if module:  # Intel's driver leaves one behind even when the build fails.
+            if module:  # A driver may give one even when the build fails.
                 loader.status("zeModuleDestroy", module)
             raise
         return module.value

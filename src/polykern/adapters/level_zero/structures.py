@@ -111,6 +111,11 @@ class CommandQueueDesc(Typed):
     _fields_ = (*_HEAD, *_words("ordinal index flags mode priority"))
 
 
+class CommandListDesc(Typed):
+    STYPE = 0xF
+    _fields_ = (*_HEAD, *_words("commandQueueGroupOrdinal flags"))
+
+
 class EventPoolDesc(Typed):
     STYPE = 0x10
     _fields_ = (*_HEAD, *_words("flags count"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from functools import reduce
 
 from polykern.adapters import geometry, statuses
 from polykern.adapters.fields import Fields
@@ -24,13 +25,13 @@ def generate() -> Module:
     state, queue, words = f.parameters
     kernel, entry = Fields(f, Kernel, state), Fields(f, Entry, state)
     device = Fields(f, Shared, kernel["device"])
-    _refuse_if(f, f.not_(device.is_set("is_usable")), statuses.FORKED)
-    shape, grid = shapes.settle(f, entry, words, divide=True)
+    refuse_if(f, f.not_(device.is_set("is_usable")), statuses.FORKED)
+    shape, grid = shapes.settle(f, entry, words)
     for axis, groups in zip(AXES, grid, strict=True):  # A 32-bit global offset could reach no further.
         geometry.refuse_if(f, f.compare("ugt", groups, entry[f"most_blocks_{axis}"]))
     with f.if_(entry.is_set("is_foreign")):
         too_much = f.compare("ugt", _local_bytes(f, entry, words), kernel["most_local_bytes"])
-        _refuse_if(f, too_much, statuses.TOO_MUCH_LOCAL_MEMORY)
+        refuse_if(f, too_much, statuses.TOO_MUCH_LOCAL_MEMORY)
 
     with f.if_(f.and_(device.is_set("launch_with_arguments"), f.not_(kernel.is_set("is_cooperative")))):
         with arguments.changed(f, entry, words, device["epoch"]):
@@ -38,10 +39,7 @@ def generate() -> Module:
         entry["epoch"] = NEVER  # Should the driver lack the call, nothing is set.
         given = kernel["handle"], *_by_value(f, grid), *_by_value(f, shape), kernel["values"], _NULL
         status = f.call(device["launch_with_arguments"], I32, queue, *given, *_NO_EVENTS)
-        is_absent = FALSE
-        for result in ABSENT:
-            is_absent = f.or_(is_absent, f.compare("eq", status, result))
-        with f.if_(f.not_(is_absent), likely=True):
+        with f.if_(f.not_(is_absent(f, status)), likely=True):
             f.ret(status)
         device["launch_with_arguments"] = 0
 
@@ -57,14 +55,19 @@ def generate() -> Module:
     return module
 
 
-def _refuse_if(f: Function, condition: Value, status: Value | int) -> None:
+def refuse_if(f: Function, condition: Value, status: Value | int) -> None:
     with f.if_(condition, likely=False):
         f.ret(status)
 
 
-def _call(f: Function, entry_point: Value, *given: Value) -> None:
+def is_absent(f: Function, status: Value) -> Value:
+    return reduce(f.or_, (f.compare("eq", status, result) for result in ABSENT))
+
+
+def call(f: Function, entry_point: Value, *given: Value) -> None:
+    """Return its status unless that is 0."""
     status = f.call(entry_point, I32, *given)
-    _refuse_if(f, f.compare("ne", status, 0), status)
+    refuse_if(f, f.compare("ne", status, 0), status)
 
 
 def _narrow(f: Function, value: Value) -> Value:
@@ -92,7 +95,7 @@ def _set_arguments(f: Function, device: Fields, kernel: Fields, entry: Fields, w
         is_local = f.compare("eq", parameter["passing"], Passing.LOCAL_MEMORY)
         size = f.select(is_local, parameter["value"], parameter["nbytes"])
         value = f.select(is_local, _NULL, parameter["bytes"])
-        _call(f, device["set_argument"], kernel["handle"], _narrow(f, index), size, value)
+        call(f, device["set_argument"], kernel["handle"], _narrow(f, index), size, value)
 
 
 def _set_group_size(f: Function, device: Fields, kernel: Fields, shape: list[Value]) -> None:
@@ -101,7 +104,7 @@ def _set_group_size(f: Function, device: Fields, kernel: Fields, shape: list[Val
         differs = f.or_(differs, f.compare("ne", size, kernel[f"group_{axis}"]))
     with f.if_(differs):
         kernel["group_x"] = 0
-        _call(f, device["set_group_size"], kernel["handle"], *(_narrow(f, size) for size in shape))
+        call(f, device["set_group_size"], kernel["handle"], *(_narrow(f, size) for size in shape))
         for axis, size in zip(AXES, shape, strict=True):
             kernel[f"group_{axis}"] = size
 
@@ -109,8 +112,8 @@ def _set_group_size(f: Function, device: Fields, kernel: Fields, shape: list[Val
 def _check_cooperative(f: Function, device: Fields, kernel: Fields, grid: list[Value]) -> None:
     """Groups that wait for one that cannot start would hang the device."""
     suggested = f.variable(I32, 0)
-    _call(f, device["count_cooperative"], kernel["handle"], suggested.address)
+    call(f, device["count_cooperative"], kernel["handle"], suggested.address)
     room = f.resize(suggested.get(), I64, signed=False)
     for groups in grid:
         room = f.binary("udiv", room, groups)
-    _refuse_if(f, f.compare("eq", room, 0), TOO_MANY_AT_ONCE)
+    refuse_if(f, f.compare("eq", room, 0), TOO_MANY_AT_ONCE)
