@@ -107,7 +107,7 @@ class PolykernCuda(TimedByEvents, Polykern):
 
 
 class PolykernOpenCL(Polykern):
-    """`queues` are others of the driver's that `finish` waits for."""
+    """`queues` are others of the driver's, with their owners, that `finish` waits for."""
 
     def __init__(self, platform_name: str) -> None:
         import polykern
@@ -118,7 +118,7 @@ class PolykernOpenCL(Polykern):
         if not named:
             raise LookupError(f"no device on an OpenCL platform named {platform_name}")
         super().__init__(str(named[0]), own_arrays=True)
-        self.queues: list[int] = []
+        self.queues: dict[int, object] = {}
 
     def bind(self, twin, size, arguments):
         """A twin in OpenCL C is called as PyOpenCL's is, and rounded up to whole groups."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 import timeit
+import warnings
 from functools import partial
 
 import numpy as np
@@ -18,9 +19,9 @@ from benchmarks.suites.launching import BATCH, ITEMS, Launches, tiny
 ROUNDS = 25  # The driver's own threads take turns with the one that launches.
 
 SOURCE = """
-kernel void run(float a, global const float *x, global const float *y, global float *out) {
+kernel void run(float a, global const float *x, global const float *y, global float *out, int n) {
     size_t i = get_global_id(0);
-    out[i] = a * x[i] + y[i];
+    if (i < n) out[i] = a * x[i] + y[i];
 }"""
 
 
@@ -38,26 +39,32 @@ def with_polykern(library, first, second):
 
 def with_foreign(library, first, second):
     kernel = pk.Program.from_source(SOURCE, library.device).kernel("run")
-    return _pairs("kernel.launch(n, {})", kernel, first, second)
+    return _pairs("kernel.launch(n, {}, n)", kernel, first, second)
 
 
-def with_pyopencl(library, first, second):
-    """Its fastest forms: declared scalars, and a bare enqueue where the arguments stay."""
-    cl = library.cl
-    kernel = cl.Kernel(cl.Program(library.context, SOURCE).build(), "run")
-    kernel.set_scalar_arg_dtypes([np.float32, None, None, None])
-    kernel.set_args(*first)
-    call = "enqueue(queue, kernel, size, size)" if first is second else "kernel(queue, size, size, {})"
-    names = {"enqueue": cl.enqueue_nd_range_kernel, "queue": library.queue, "size": (ITEMS,)}
-    return _pairs(call, kernel, first, second, **names)
+def with_pyopencl(library, first, second, call="kernel(queue, size, size, {}, n)"):
+    """Its fastest call, with declared scalars. It shares the process and the memory, which drift alike."""
+    import pyopencl as cl
+
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+
+    queue = cl.CommandQueue(cl.Context.from_int_ptr(library.device.native))
+    library.queues[queue.int_ptr] = queue
+    kernel = cl.Kernel(cl.Program(queue.context, SOURCE).build(), "run")
+    kernel.set_scalar_arg_dtypes([np.float32, None, None, None, np.int32])
+    first, second = (
+        [a, *(cl.Buffer.from_int_ptr(x.native) for x in arrays)] for a, *arrays in (first, second)
+    )
+    kernel.set_args(*first, np.int32(ITEMS))
+    return _pairs(call, kernel, first, second, enqueue=cl.enqueue_nd_range_kernel, queue=queue, size=(ITEMS,))
 
 
 def with_dpctl(library, first, second):
     from dpctl import program
 
     kernel = program.create_program_from_source(library.queue, SOURCE).get_sycl_kernel("run")
-    names = {"submit": library.queue.submit_async, "size": [ITEMS]}
-    return _pairs("submit(kernel, [{}], size, size)", kernel, first, second, **names)
+    names = {"submit": library.queue.submit_async, "size": [ITEMS], "length": ctypes.c_int(ITEMS)}
+    return _pairs("submit(kernel, [{}, length], size, size)", kernel, first, second, **names)
 
 
 def _loop():
@@ -87,23 +94,21 @@ def _loop():
 
 
 def with_driver(library, first, second):
-    """The floor: machine code that sets what changes and enqueues, over the same memory, on a plain queue."""
+    """The floor: machine code that sets what changes and enqueues, with buffers, on a plain queue."""
     context, code = library.device.open().context, _loop()
     driver, setters = context._driver, context._device
     program = pk.Program.from_source(SOURCE, library.device)
     kernel = driver.create("clCreateKernel", program._module.handle, b"run")
     queue = driver.create("clCreateCommandQueue", context.native, context._hardware.handle, 0)
-    library.queues.append(queue)
+    library.queues[queue] = None
+    driver.call("clSetKernelArg", kernel, 4, 4, ctypes.byref(ctypes.c_int(ITEMS)))
     values, calls = [], []
     for a, *arrays in first, second:
         values.append(ctypes.c_float(a))
         calls += setters.set_value, kernel, 0, 4, ctypes.addressof(values[-1])
         for index, array in enumerate(arrays, 1):
-            if setters.set_address:
-                calls += setters.set_address, kernel, index, array._address, 0
-            else:
-                values.append(ctypes.c_void_p(array.native))
-                calls += setters.set_value, kernel, index, 8, ctypes.addressof(values[-1])
+            values.append(ctypes.c_void_p(array.native))
+            calls += setters.set_value, kernel, index, 8, ctypes.addressof(values[-1])
     loop = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 7)(code["loop"])
     fixed, table = (
         (setters.enqueue, queue, kernel, ctypes.byref(ctypes.c_size_t(ITEMS))),
@@ -144,8 +149,12 @@ def rows(driver: str, scale: str) -> list[Row]:
         ("polykern, foreign", own, with_foreign),
         ("native loop", own, with_driver),
     ]
+    bare = []
     if driver != "nvidia":
-        twins += [("pyopencl", driver, with_pyopencl), ("dpctl", f"dpctl:{driver}", with_dpctl)]
+        bare = [
+            ("pyopencl, no arguments", own, partial(with_pyopencl, call="enqueue(queue, kernel, size, size)"))
+        ]
+        twins += [("pyopencl", own, with_pyopencl), ("dpctl", f"dpctl:{driver}", with_dpctl)]
     targets = [
         Target("within 0.5 µs", "native loop", slack=0.5e-6, subject=label) for label, _, _ in twins[:2]
     ]
@@ -154,7 +163,10 @@ def rows(driver: str, scale: str) -> list[Row]:
         Row(
             "launch",
             "changed" if changed else "unchanged",
-            [Contender(label, peer, partial(_host_time, twin, changed)) for label, peer, twin in twins],
+            [
+                Contender(label, peer, partial(_host_time, twin, changed))
+                for label, peer, twin in twins + ([] if changed else bare)
+            ],
             targets,
             rounds=ROUNDS if scale == "large" else 1,
         )

@@ -7,7 +7,7 @@ from polykern.runtime import devices
 
 @pytest.fixture
 def use(monkeypatch):
-    """Gives the device for a name such as "intel-svm", which the selector "opencl" then finds too."""
+    """Gives the device for a name such as "intel-usm", which the selector "opencl" then finds too."""
     used = []
 
     def use(name):

@@ -16,7 +16,7 @@ PLATFORMS = {"pocl": "Portable Computing Language", "intel": "Intel(R) OpenCL'",
 HAS_NVIDIA = any("NVIDIA" in device.name for device in pk.devices("opencl:gpu"))
 
 USUAL = ["pocl", "intel", *["nvidia"] * HAS_NVIDIA]
-FORCED = ["pocl-buffers", "pocl-coarse", "intel-buffers", "intel-svm", *["nvidia-svm"] * HAS_NVIDIA]
+FORCED = ["pocl-buffers", "pocl-coarse", "intel-buffers", "intel-usm", *["nvidia-svm"] * HAS_NVIDIA]
 
 
 @cache

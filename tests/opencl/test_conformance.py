@@ -4,7 +4,6 @@ import pytest
 from opencl import drivers
 
 from polykern import conformance
-from polykern.adapters.opencl.hardware import Scheme
 from polykern.conformance import Outcome
 
 RUNTIME_AREAS = [area for area in conformance.AREAS if area not in ("language", "bundles")]
@@ -15,7 +14,7 @@ SHARES = 6
 @pytest.mark.parametrize("name", drivers.FORCED)
 def test_forced_memory(use, name, area):
     device = use(name)
-    assert drivers.hardware_of(device).scheme is (Scheme.BUFFERS if "buffers" in name else Scheme.SVM)
+    assert drivers.hardware_of(device).scheme == name.partition("-")[2].replace("coarse", "svm")
     results = {
         c.name: conformance.run(c, device) for c in conformance.cases() if c.name.startswith(f"{area}.")
     }

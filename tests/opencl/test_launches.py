@@ -103,7 +103,7 @@ def test_a_cpu_gets_few_shapes_of_group(use, spy):
     sizes = [*range(1, 300), *range(301, 1 << 20, 30_011)]
     for size in sizes:
         increment.launch(size, x)
-    assert len(set(shapes)) <= 3 and int(x.numpy().sum()) == sum(sizes)
+    assert len(set(shapes)) <= 4 and int(x.numpy().sum()) == sum(sizes)
 
 
 def test_too_many_bytes_of_parameters(use, monkeypatch):

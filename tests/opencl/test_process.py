@@ -172,8 +172,8 @@ def test_a_forked_child_gets_an_error_and_keeps_the_host(use, script, opened):
     assert "forked" in result.stdout
 
 
-@pytest.mark.parametrize("name", [*drivers.USUAL, "pocl-buffers"])
-def test_ctrl_c_interrupts_a_wait_and_the_process_ends(use, script, name):
+@pytest.mark.parametrize("name, as_gpu", [*((name, False) for name in drivers.USUAL), ("pocl-buffers", True)])
+def test_ctrl_c_interrupts_a_wait_and_the_process_ends(use, script, name, as_gpu):
     result = script(
         f"""
         import signal, threading
@@ -181,7 +181,10 @@ def test_ctrl_c_interrupts_a_wait_and_the_process_ends(use, script, name):
         def spin(x):
             while pk.atomic_load(x, 0) == 0:
                 pass
-        x = pk.full(1, 1, np.int32, device="{use(name)}")
+        device = pk.device("{use(name)}")
+        if {as_gpu}:
+            device._adapter._found[:] = (each._replace(runs_on_host=False) for each in device._adapter._found)
+        x = pk.full(1, 1, np.int32, device=device)
         spin.launch(1, x)
         x.fill(0)
         x.device.wait()

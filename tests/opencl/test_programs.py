@@ -36,7 +36,6 @@ kernel void is_null(constant int *x, global int *out) { out[0] = x == 0; }
 kernel void two(global int *a, global int *b) { a[get_global_id(0)] += 1; b[get_global_id(0)] += 10; }
 kernel __attribute__((reqd_work_group_size(4, 1, 1))) void fours(global int *x) { x[0] = get_local_size(0); }
 kernel void sampled(sampler_t sampler) {}
-kernel void nothing() {}
 """
 SETTINGS = np.dtype([("tag", "i1"), ("big", "i8"), ("parts", "f4", 3)], align=True)
 FLOATS = pk.pointer(np.float32)
@@ -57,7 +56,15 @@ def test_the_driver_tells_signatures_also_after_pickling(program):
         assert repr(saxpy.signature) == "(float32, pk.pointer(float32, read_only=True), pk.pointer(float32))"
         saxpy.launch(7, 2.0, np.broadcast_to(np.arange(7, dtype=np.float32), 7), y)
         assert y.tolist() == [1 + 2 * i for i in range(7)]
+
+
+def test_a_kernel_without_parameters(opencl):
+    program = pk.Program.from_source(
+        "kernel void nothing() {} kernel void put(global int *x) { *x = 7; }", opencl
+    )
     program.kernel("nothing").launch(3)
+    program.kernel("put", [pk.pointer(np.int32)]).launch(1, x := np.zeros(1, np.int32))
+    assert x[0] == 7
 
 
 @pytest.mark.parametrize(
@@ -106,6 +113,11 @@ def test_dimension_0_is_x_and_none_is_null(program):
     out = np.zeros((2, 3), np.int32)
     program.kernel("place").launch((3, 2), out)
     assert out.tolist() == [[0, 1, 2], [10, 11, 12]]
+    for local_size in None, (1, 1):  # 70,001 is a prime
+        program.kernel("place").launch(
+            (1, 70_001), column := np.zeros(70_001, np.int32), local_size=local_size
+        )
+        assert (column == 10 * np.arange(70_001)).all()
     is_null = program.kernel("is_null")
     for given, expected in (None, 1), (np.ones(1, np.int32), 0), (None, 1):
         is_null.launch(1, given, out)
@@ -146,7 +158,7 @@ def test_what_a_kernel_demands_or_cannot_be_given(program):
     with pytest.raises(TypeError, match="a sampler"):
         program.kernel("sampled", [np.uint64]).launch(1, 0)
     with pytest.raises(ValueError, match="no cooperative launch"):
-        program.kernel("nothing", cooperative=True).launch(1)
+        program.kernel("place", cooperative=True).launch(1, x)
 
 
 @pytest.mark.parametrize("name", drivers.USUAL)

@@ -13,7 +13,7 @@ from polykern.compiler import signature
 from polykern.errors import ArgumentTypeError, ArgumentValueError, ExchangeError
 from polykern.runtime.layout import Layout, contiguous, strided
 
-CPU, CUDA, ROCM = 1, 2, 10
+CPU, CUDA, OPENCL, ROCM = 1, 2, 4, 10
 _HOST_TYPES = (CPU, 3, 11)  # plain, and pinned by CUDA or ROCm
 _MANAGED_TYPES = {13: CUDA}
 

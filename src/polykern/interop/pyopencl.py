@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError
+from polykern.interop import dlpack
 from polykern.runtime import devices
 from polykern.runtime.layout import contiguous, strided
 from polykern.runtime.queues import stream_of
@@ -57,7 +58,7 @@ def to_pyopencl(array: Array[Any], queue: Queue | None = None) -> Any:
     Its queue is the one given, or the device's default, and follows the work queued for the array so far.
     """
     library, arrays = map(importlib.import_module, ("pyopencl", "pyopencl.array"))
-    if not hasattr(type(array), "_polykern_view") or array.device.backend != _BACKEND:
+    if not hasattr(type(array), "_polykern_view") or array.device.info.dlpack_type != dlpack.OPENCL:
         raise ArgumentTypeError(f"expected a pk.Array on an OpenCL device, not {array!r:.100}")
     chosen, block = queue if queue and stream_of(queue) else array.device.default_queue, array._block
     handle, offset = block.opened.context.export_memory(block.memory, array._offset, False)

@@ -138,12 +138,16 @@ def copy_bytes(stream: Stream, target: View, source: View) -> None:
     read, written = (
         [v._replace(device=None, block=None) if v.block and v.is_on_host else v] for v in (source, target)
     )
-    ordering.enqueue(
-        stream,
-        read,
-        written,
-        lambda: stream.context.copy(stream.handle, target.place(), source.place(), count),
-    )
+    try:
+        ordering.enqueue(
+            stream,
+            read,
+            written,
+            lambda: stream.context.copy(stream.handle, target.place(), source.place(), count),
+        )
+    except KeyboardInterrupt:  # An adapter may wait for the stream before it copies.
+        stream.interrupted = True
+        raise
 
 
 def fill(target: View, value: Any, stream: Stream | None = None) -> None:

@@ -58,7 +58,6 @@ REQUIRED: dict[str, Prototype] = {
     "clEnqueueBarrierWithWaitList": (_STATUS, _POINTER, *_EVENTS),
     "clGetEventInfo": (_STATUS, _POINTER, *_ANSWER),
     "clGetEventProfilingInfo": (_STATUS, _POINTER, *_ANSWER),
-    "clSetEventCallback": (_STATUS, _POINTER, _STATUS, _POINTER, _POINTER),
     "clWaitForEvents": (_STATUS, _COUNT, _POINTER),
     "clRetainEvent": _ONE_OBJECT,
     "clReleaseEvent": _ONE_OBJECT,

@@ -18,7 +18,7 @@ from polykern.adapters.fields import immortal
 from polykern.adapters.interface import Imported
 from polykern.adapters.opencl.api import CL
 from polykern.adapters.opencl.hardware import Hardware
-from polykern.adapters.opencl.layout import SLOTS, Device
+from polykern.adapters.opencl.layout import SLOTS, TWIN_BITS, TWIN_FACTOR, Device
 from polykern.errors import ArgumentValueError, Error, OutOfMemoryError
 from polykern.spec import OPAQUE, OPAQUE_OFFSET_BITS
 
@@ -27,8 +27,12 @@ def is_opaque(word: int) -> bool:
     return OPAQUE <= word < 2 * OPAQUE
 
 
+def _twin_place(address: int) -> int:
+    return address * TWIN_FACTOR % 2**64 >> (64 - TWIN_BITS)
+
+
 class Allocation:
-    """`buffer` is its `cl_mem`; one that has an address gets that only when another library wants it."""
+    """`buffer` is its `cl_mem`; one that has an address gets that only when it is wanted."""
 
     __slots__ = ("__weakref__", "buffer", "nbytes", "parts", "word")
 
@@ -49,6 +53,8 @@ class Buffers:
         self._device = device
         self._table = immortal((c_uint64 * SLOTS).from_buffer(mmap.mmap(-1, 8 * SLOTS, mmap.MAP_PRIVATE)))
         device.buffers = ctypes.addressof(self._table)
+        self._twins = immortal((c_uint64 * 2 * (1 << TWIN_BITS))())
+        device.twins = ctypes.addressof(self._twins)
         self._slots, self._free_slots = itertools.count(1), list[int]()
         self.by_word: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
         self._by_buffer: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
@@ -67,6 +73,10 @@ class Buffers:
         self.by_word[allocation.word] = self._by_buffer[buffer] = allocation
         return allocation
 
+    def add_twin(self, address: int) -> None:
+        """Have launches pass a buffer over the allocation at an address, until another takes its place."""
+        self._twins[_twin_place(address)] = address, self.locate(address, 0)[0]
+
     def release(self, word: int, buffer: int, parts: dict[int, int]) -> None:
         """Release all the `cl_mem` of an allocation."""
         self._device.epoch += 1
@@ -75,6 +85,8 @@ class Buffers:
         if is_opaque(word):
             self._table[slot := (word - OPAQUE) >> OPAQUE_OFFSET_BITS] = 0
             self._free_slots.append(slot)
+        elif self._twins[_twin_place(word)][0] == word:
+            self._twins[_twin_place(word)] = 0, 0
         for handle in filter(None, (*parts.values(), buffer)):
             self._driver.call("clReleaseMemObject", handle, slow=True)
 
@@ -129,7 +141,10 @@ class Buffers:
         number = partial(self._driver.number, "clGetMemObjectInfo")
         if number(handle, CL.MEM_TYPE) != CL.MEM_OBJECT_BUFFER:
             raise ArgumentValueError("that OpenCL memory object is an image or a pipe, not a buffer")
-        whole = number(handle, CL.MEM_ASSOCIATED_MEMOBJECT) or handle
+        whole = number(handle, CL.MEM_ASSOCIATED_MEMOBJECT)
+        # Intel's CPU runtime names a parent that is no object for a buffer over SVM.
+        if not whole or self._driver.result("clGetMemObjectInfo", whole, CL.MEM_SIZE, 0, None, None):
+            whole = handle
         if (allocation := self._by_buffer.get(whole)) is None:
             self._driver.call("clRetainMemObject", whole)
             allocation = self.add(whole, number(whole, CL.MEM_SIZE))

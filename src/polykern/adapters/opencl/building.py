@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -48,15 +49,23 @@ class Builder(Compiler):
     def build(self, source: Source) -> Built:
         if source.names:
             raise ArgumentValueError("OpenCL C has no templates, so names= must be empty")
-        program = self._from_source(source.text.encode(errors="surrogateescape"))
+        # A driver's own cache may know a program by its text and options alone, and miss an edited header.
+        stamp = hashlib.sha256(ascii(self.identity(source) or os.urandom(16)).encode()).hexdigest()[:16]
+        with tempfile.TemporaryDirectory() as links:
+            words = [_unspaced(word, f"{links}/{n}") for n, word in enumerate(_words(source.options))]
+            options = " ".join((*words, f"-DPOLYKERN_BUILD_{stamp}"))
+            try:
+                return self._built(source.text, f"{options} -cl-kernel-arg-info")
+            except BuildError as error:
+                if "ptxas" not in error.log:
+                    raise
+            return self._built(source.text, options)  # NVIDIA's cannot describe a kernel without parameters.
+
+    def _built(self, text: str, options: str) -> Built:
+        program = self._from_source(text.encode(errors="surrogateescape"))
         try:
-            with tempfile.TemporaryDirectory() as links:
-                words = [_unspaced(word, f"{links}/{n}") for n, word in enumerate(_words(source.options))]
-                options = " ".join((*words, "-cl-kernel-arg-info"))
-                self._build(program, options, "the OpenCL C source did not build")
-                binary = Binary(
-                    self.binary_of(program), options, signatures.kernels_of(self._driver, program)
-                )
+            self._build(program, options, "the OpenCL C source did not build")
+            binary = Binary(self.binary_of(program), options, signatures.kernels_of(self._driver, program))
             return Built(binary.packed(), self._log(program), {})
         finally:
             self._driver.call("clReleaseProgram", program, slow=True)

@@ -80,7 +80,7 @@ class OpenClContext(Context):
                 wait_event=addresses["clWaitForEvents"],
             )
         )
-        self._code = routines.load("opencl", _generate, ["submit", "poll_event", "wake"], level=2)
+        self._code = routines.load("opencl", _generate, ["submit", "poll_event", "run_waiter"], level=2)
         self._events = Events(hardware, addressof(self._device), self._code)
         self._buffers = Buffers(hardware, context, self._device)
         self._allocator = Allocator(hardware, context, self._buffers, self._events.wait_for_queue)

@@ -49,6 +49,7 @@ class Hardware(NamedTuple):
     identity: str  # what its binaries depend on
     from_il: str | None  # the entry point that takes SPIR-V
     runs_on_host: bool
+    prefers_buffers: bool  # to addresses as arguments; OpenCL lets a buffer stand over SVM
     most_parameter_bytes: int
     most_allocation_bytes: int
 
@@ -83,6 +84,11 @@ def describe(driver: Driver, platform: int, handle: int, wanted: Scheme | None) 
     type = DeviceType.CPU if kinds & CL.DEVICE_TYPE_CPU else DeviceType.FPGA
     type = DeviceType.GPU if kinds & CL.DEVICE_TYPE_GPU else type
     abilities = _abilities(driver, handle, extensions)
+    # Intel's CPU runtime takes twice as long to launch with USM as with buffers.
+    is_intels_cpu = type is DeviceType.CPU and "Intel" in driver.text(
+        "clGetPlatformInfo", platform, CL.PLATFORM_NAME
+    )
+    wanted = wanted or (Scheme.SVM if is_intels_cpu else None)
     scheme, is_coherent, has_shared = _memory(driver, handle, version, extensions, wanted)
     features = Feature.CONCURRENT_QUEUES | Feature.NATIVE_HANDLES
     features |= Feature.FLOAT64 * (Ability.FLOAT64 in abilities) | Feature.SHARED_MEMORY * has_shared
@@ -122,6 +128,7 @@ def describe(driver: Driver, platform: int, handle: int, wanted: Scheme | None) 
         identity=ascii((*vendor, name, text(CL.DEVICE_VERSION), text(CL.DRIVER_VERSION), sorted(extensions))),
         from_il=from_il,
         runs_on_host=bool(kinds & CL.DEVICE_TYPE_CPU),
+        prefers_buffers=is_intels_cpu and scheme is Scheme.SVM,
         most_parameter_bytes=number(CL.DEVICE_MAX_PARAMETER_SIZE),
         most_allocation_bytes=number(CL.DEVICE_MAX_MEM_ALLOC_SIZE),
     )

@@ -9,6 +9,11 @@ SLOTS = OPAQUE >> OPAQUE_OFFSET_BITS
 """The plain buffers that a device can have at once."""
 
 
+TWIN_BITS = 12
+TWIN_FACTOR = 0x9E3779B97F4A7C15
+"""The top bits of an address times this are its place in the table of twins."""
+
+
 class Device(Structure):
     """An open device."""
 
@@ -23,9 +28,21 @@ class Device(Structure):
         ("ask_event", c_void_p),
         ("wait_event", c_void_p),
         ("buffers", c_void_p),  # the `cl_mem` of each slot
+        ("twins", c_void_p),  # pairs of an address and a `cl_mem` that is quicker to pass in its place
         ("epoch", c_int64),  # counts the frees
         ("refused", c_void_p),  # the `Kernel` whose launch failed last
         ("refused_index", c_int64),  # of the argument at which it did, or -1
+    )
+
+
+class Waiter(Structure):
+    """A thread that blocks in the driver on behalf of one that Ctrl-C must reach."""
+
+    _fields_ = (
+        ("go", c_int64 * 8),  # room for any C library's `sem_t`
+        ("done", c_int64 * 8),
+        ("device", c_void_p),
+        ("event", c_void_p),
     )
 
 

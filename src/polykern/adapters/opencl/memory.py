@@ -50,6 +50,8 @@ class Allocator:
             word, status = self._buffer(nbytes)
         else:
             word, status = self._address(nbytes, kind)
+            if word and kind is MemoryKind.DEVICE and hardware.prefers_buffers:
+                self._buffers.add_twin(word)
         if not word:
             limit = hardware.most_allocation_bytes
             reason = f"the limit of one allocation is {limit:,}" if nbytes > limit else name_of(status)

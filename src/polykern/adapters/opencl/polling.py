@@ -1,4 +1,4 @@
-"""Generated code for the start of a wait, which is all of most, and the callback that ends a longer one."""
+"""Generated code for the start of a wait, which is all of most, and the thread of a `Waiter`."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ import time
 
 from polykern.adapters.fields import Fields
 from polykern.adapters.opencl.api import CL
-from polykern.adapters.opencl.layout import Device
-from polykern.native.builder import I32, I64, PTR, VOID, Function, Module, Value, constant
+from polykern.adapters.opencl.layout import Device, Waiter
+from polykern.native.builder import I32, I64, PTR, Function, Module, Value, constant
 
 _NULL = constant(PTR, 0)
 
 
 def define(module: Module) -> None:
     _define_poll(module)
-    f = module.function("wake", VOID, [PTR, I32, PTR])  # an event, its status, and a semaphore
-    f.call("sem_post", I32, f.parameters[2])
+    f = module.function("run_waiter", PTR, [PTR])
+    waiter = Fields(f, Waiter, f.parameters[0])
+    with f.loop() as loop:
+        f.jump_if(f.compare("ne", f.call("sem_wait", I32, waiter.address("go")), 0), loop.next)
+        f.call(
+            Fields(f, Device, waiter["device"])["wait_event"], I32, constant(I32, 1), waiter.address("event")
+        )
+        f.call("sem_post", I32, waiter.address("done"))
 
 
 def _define_poll(module: Module) -> None:

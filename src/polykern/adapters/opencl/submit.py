@@ -11,7 +11,7 @@ from polykern.adapters import geometry
 from polykern.adapters.fields import Fields
 from polykern.adapters.opencl import polling
 from polykern.adapters.opencl.api import CL
-from polykern.adapters.opencl.layout import SLOTS, Device, Kernel
+from polykern.adapters.opencl.layout import SLOTS, TWIN_BITS, TWIN_FACTOR, Device, Kernel
 from polykern.adapters.portable import arguments, shapes
 from polykern.adapters.portable.entry import Entry, Parameter
 from polykern.adapters.statuses import TOO_MUCH_LOCAL_MEMORY
@@ -41,7 +41,7 @@ class _Submit:
 
     def write(self) -> None:
         f, entry, device = self.f, self.entry, self.device
-        shape, grid = shapes.settle(f, entry, self.words, divide=False)
+        shape, grid = shapes.settle(f, entry, self.words)
         done, at_argument = f.block(), f.variable(I64, -1)
         with f.if_(f.compare("sge", self.kernel["most_local_bytes"], 0), likely=False):
             self.check_local_memory(done)
@@ -92,6 +92,10 @@ class _Submit:
             f.jump_if(self.failed(), done, likely=False)
             f.jump(by_value)
         f.jump_if(f.not_(f.and_(device.is_set("set_address"), f.compare("ne", value, 0))), by_value)
+        place = f.binary("lshr", f.mul(value, TWIN_FACTOR), 64 - TWIN_BITS)
+        twin = f.offset(device["twins"], f.mul(place, 2), I64)
+        source.set(f.offset(twin, 1, I64))
+        f.jump_if(f.compare("eq", f.load(I64, twin), value), by_value)
         self.status.set(f.call(device["set_address"], I32, handle, index, f.cast("inttoptr", value, PTR)))
         f.jump(done)
 
@@ -127,9 +131,10 @@ class _Submit:
         return block
 
     def enqueue(self, shape: list[Value], origin: list[Value], part: list[Value]) -> None:
-        """The driver gathers a foreign kernel's work-items into groups itself, unless it is told how."""
+        """A CPU's driver chooses a foreign kernel's groups itself. NVIDIA's would double a launch's cost."""
         f, entry = self.f, self.entry
         is_free = f.and_(entry.is_set("is_foreign"), f.not_(entry.is_set("block_x")))
+        is_free = f.and_(is_free, entry.is_set("is_cpu"))
         local = f.select(is_free, _NULL, self.triple(shape))
         rank = f.resize(entry["rank"], I32, signed=False)
         offsets, sizes = (self.triple(list(map(f.mul, blocks, shape))) for blocks in (origin, part))
