@@ -86,6 +86,26 @@ OPENCL_GROUPS = f"""{OPENCL} {{
     {body("get_local_id(0)", GROUP, "work_group_reduce_max", "work_group_reduce_add")}
 }}"""
 
+OPENCL_TREES = f"""
+#define REDUCTION(name, combined) float name(local float* room, float a) {{ \\
+    size_t own = get_local_id(0); \\
+    room[own] = a; \\
+    for (size_t step = {GROUP} / 2; step; step /= 2) {{ \\
+        barrier(CLK_LOCAL_MEM_FENCE); \\
+        if (own < step) {{ float a = room[own], b = room[own + step]; room[own] = combined; }} \\
+    }} \\
+    barrier(CLK_LOCAL_MEM_FENCE); \\
+    return room[0]; }}
+REDUCTION(tree_max, fmax(a, b))
+REDUCTION(tree_sum, a + b)
+#define GREATEST(a) tree_max(maxima, a)
+#define TOTAL(a) tree_sum(sums, a)
+
+{OPENCL} {{
+    local float maxima[{GROUP}], sums[{GROUP}];
+    size_t i = get_group_id(0);
+    {body("get_local_id(0)", GROUP, "GREATEST", "TOTAL")}
+}}"""
 CUDA = "__global__ void run(const float* __restrict__ x, float* __restrict__ out, int rows, int columns)"
 CUDA_ROWS = f"{CUDA} {{ int i = blockIdx.x * blockDim.x + threadIdx.x; if (i >= rows) return; {body()} }}"
 CUDA_GROUPS = f"""
@@ -128,6 +148,7 @@ CASES = [
         [
             Twin("polykern", softmax_groups, (GROUP,), one_group_per_row),
             Twin("opencl2", OPENCL_GROUPS, (GROUP,), one_group_per_row),
+            Twin("opencl_gpu", OPENCL_TREES, (GROUP,), one_group_per_row, "trees"),
             Twin("cuda", CUDA_GROUPS, (GROUP,), one_group_per_row),
         ],
         {"cpu": [faster(3, "intel")], "cuda": [within(5, "cuda c")]},

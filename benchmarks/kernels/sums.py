@@ -36,7 +36,8 @@ def with_numba(numba):
 
 PIECES = 64
 PRIVATE_OPENCL = f"""
-kernel void run(global const float* restrict x, volatile global int* out, int n) {{
+kernel void run(global const float* restrict x, global float* result, int n) {{
+    volatile global int* out = (global int*)result;
     size_t length = n / {PIECES} / 16, first = get_global_id(0) * length;
     float16 lanes = 0;
     for (size_t i = first; i < first + length; i++) lanes += vload16(i, x);
@@ -44,6 +45,22 @@ kernel void run(global const float* restrict x, volatile global int* out, int n)
     float total = four.x + four.y + four.z + four.w;
     int seen;
     do seen = *out; while (atomic_cmpxchg(out, seen, as_int(as_float(seen) + total)) != seen);
+}}"""
+
+GROUPS_OPENCL = f"""
+kernel void run(global const float* restrict x, global float* result, int n) {{
+    volatile global int* out = (global int*)result;
+    local float partial[{GROUP}];
+    int own = get_local_id(0), seen;
+    float total = 0;
+    for (size_t i = get_global_id(0); i < n; i += get_global_size(0)) total += x[i];
+    partial[own] = total;
+    for (int step = {GROUP} / 2; step > 0; step /= 2) {{
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (own < step) partial[own] += partial[own + step];
+    }}
+    if (own == 0)
+        do seen = *out; while (atomic_cmpxchg(out, seen, as_int(as_float(seen) + partial[0])) != seen);
 }}"""
 
 ATOMIC_CUDA = """
@@ -114,6 +131,7 @@ CASES = [
             Twin("polykern", atomic_sum),
             Twin("numba", with_numba, style="private"),
             Twin("opencl", PRIVATE_OPENCL, (1,), lambda n: (PIECES,), "private"),
+            Twin("opencl_gpu", GROUPS_OPENCL, (GROUP,), lambda n: (min(n, 256 * GROUP),), "trees"),
             Twin("cuda", ATOMIC_CUDA, (256,)),
             Twin("torch", lambda torch, x, out: torch.sum(x, 0, keepdim=True, out=out), style="sum"),
         ],

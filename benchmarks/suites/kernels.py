@@ -39,7 +39,7 @@ def _problem(pose, size: Size) -> Problem:
     return pose(np.random.default_rng(0), *size)
 
 
-def _prepare(case: Case, twin: Twin, size: Size, library: Library) -> Measure:
+def prepared(case: Case, twin: Twin, size: Size, library: Library) -> Measure:
     problem = _problem(case.problem, size)
     *inputs, output = problem.arguments
     arguments = library.place([*inputs, output.copy()])
@@ -53,11 +53,11 @@ def _prepare(case: Case, twin: Twin, size: Size, library: Library) -> Measure:
 def _contenders(device: str, case: Case, size: Size) -> Iterator[Contender]:
     for twin in case.twins:
         for peer, label, options in RUNNERS[device].get(twin.language, ()):
-            prepare = partial(_prepare, case, twin._replace(options=options), size)
+            prepare = partial(prepared, case, twin._replace(options=options), size)
             yield Contender(f"{label}, {twin.style}" if twin.style else label, peer, prepare)
 
 
-def _text(size: Size) -> str:
+def size_text(size: Size) -> str:
     return " x ".join(
         f"2^{n.bit_length() - 1}" if n >= 1 << 16 and n.bit_count() == 1 else str(n) for n in size
     )
@@ -71,7 +71,7 @@ def rows(device: str, scale: str) -> list[Row]:
     for case in CASES:
         size = case.sizes[device if scale == "large" else scale]
         targets = case.targets[device] if scale == "large" else ()
-        found.append(Row(case.name, _text(size), list(_contenders(device, case, size)), targets))
+        found.append(Row(case.name, size_text(size), list(_contenders(device, case, size)), targets))
     return found
 
 
@@ -79,10 +79,10 @@ def scaling(scale: str) -> list[Row]:
     """Mandelbrot on one thread and on all."""
     case = next(case for case in CASES if case.name == "mandelbrot")
     size = case.sizes["cpu" if scale == "large" else scale]
-    prepare = partial(_prepare, case, case.twins[0], size)
+    prepare = partial(prepared, case, case.twins[0], size)
     contenders = [
         Contender("polykern", "polykern", prepare),
         Contender("polykern, 1 thread", "polykern:1-thread", prepare),
     ]
     text = f"85% of {cores()}x" if scale == "large" else ""
-    return [Row(case.name, _text(size), contenders, [Target(text, "polykern, 1 thread", 0.85 * cores())])]
+    return [Row(case.name, size_text(size), contenders, [Target(text, "polykern, 1 thread", 0.85 * cores())])]

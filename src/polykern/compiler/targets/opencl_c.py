@@ -69,6 +69,13 @@ _FENCE = """\
 #define FENCE(nvidia, amd) mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #endif"""
 
+# There the library's fma is a call, which is slow in a loop that lanes leave.
+_FOR_INTELS_CPUS = """\
+#ifdef cl_intel_vec_len_hint
+#define fma(a, b, c) (sizeof(a) == 4 ? __builtin_fmaf(a, b, c) : __builtin_fma(a, b, c))
+{}
+#endif"""
+
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
     return portable.compile_with(_write, kernel, target, assumptions)
@@ -123,6 +130,9 @@ class _Writer:
         head += ["#pragma OPENCL FP_CONTRACT OFF", *[_FENCE] * ("fence" in entry.operations)]
         shared = dict.fromkeys(_type(buffer.type) for buffer in entry.buffers if self._may_alias(buffer))
         head += (f"typedef {type} __attribute__((may_alias)) any_{type};" for type in shared)
+        if entry.vector_width is not None:
+            hint = f"__attribute__((intel_vec_len_hint({entry.vector_width})))"
+            head.append(_FOR_INTELS_CPUS.format(hint if entry.vector_width else ""))
         if entry.group_shape:
             head.append(f"__attribute__((reqd_work_group_size{entry.group_shape}))")
         if "shuffle" in entry.operations:
@@ -234,10 +244,10 @@ class _Writer:
                 return f"as_{_type(type)}({args[0]})"
             case "cast" if value.args[0].type.is_float and type.is_integer:
                 return f"convert_{_type(type)}_sat({args[0]})"
-            case "cast" | "to_integer":
-                return f"({_type(type)}){args[0]}"
             case "not" if type is ir.BOOL:
                 return f"!{args[0]}"
+            case "cast" | "to_integer":
+                return f"({_type(type)}){args[0]}"
         if op in _WRAPPING and type.is_integer and value.data is not NO_WRAP:  # as signed ones may not
             args = [f"({'ulong' if type.bits == 64 else 'uint'}){arg}" for arg in args]
         return _FORMS[op].format(*args)

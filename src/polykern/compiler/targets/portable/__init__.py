@@ -6,8 +6,9 @@ import base64
 from collections.abc import Callable
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.guards import Assumptions
-from polykern.compiler.ir.operations import OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
 from polykern.compiler.ir.verifier import verify
 from polykern.compiler.passes.lower_atomics import lower_atomics
 from polykern.compiler.passes.lower_faults import lower_faults
@@ -16,11 +17,14 @@ from polykern.compiler.passes.place_work_items import place_work_items
 from polykern.compiler.passes.remove_dead import remove_dead
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Ability, Target
+from polykern.compiler.targets.gang_width import choose_gang, is_scattered
 from polykern.compiler.targets.interface import Compiled
+from polykern.compiler.targets.llvm.vectors import VectorUnit
 from polykern.compiler.targets.portable.entry import ENTRY, Entry
 from polykern.language.groups import SUBGROUP_SIZE
 
 _SPARE_LOCAL_BYTES = 24 << 10  # of the 32 KiB that every device has; running totals take the rest
+_WORK_TO_HIDE_A_GATHER = 24  # instructions
 
 
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
@@ -54,9 +58,9 @@ def compile_with(
     lowered = lower_to_basics(lowered, divides_in_float64=is_inexact and target.has(Ability.FLOAT64))
     lowered = remove_dead(lowered, Settings(assumptions))
     verify(lowered)
-    entry = Entry(lowered, assumptions)
+    entry = Entry(lowered, assumptions, _vector_width(kernel) if is_cpu else None)
     return Compiled(
-        kernel,
+        kernel._replace(local_size=lowered.local_size),
         *write(entry),
         sites,
         1,
@@ -66,3 +70,17 @@ def compile_with(
         parameters=entry.parameters,
         table=base64.b64encode(entry.table).decode(),
     )
+
+
+def _vector_width(kernel: ir.Kernel) -> int:
+    """How many work-items a CPU should run at once, as polykern's own target judges it; 0 if in doubt."""
+    lanes = Lanes(kernel)
+    if choose_gang(kernel, lanes, VectorUnit(256, 16, ""), ()).lanes == 1:
+        return 1
+    values = list(ir.instructions(kernel.body))
+    scattered = sum(
+        value.op in ACCESSES and bool(value.data.words) and is_scattered(value, lanes) for value in values
+    )
+    if scattered * _WORK_TO_HIDE_A_GATHER > sum(OPERATIONS[value.op].cost for value in values):
+        return 1
+    return 0 if kernel.epilogue or scattered else 16

@@ -16,8 +16,9 @@ ENTRY = "polykern"
 class Entry:
     """A kernel that has been through the last passes, and what an emitter must declare for it."""
 
-    def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
+    def __init__(self, kernel: ir.Kernel, assumptions: Assumptions, vector_width: int | None) -> None:
         self.kernel = kernel
+        self.vector_width = vector_width  # None for a GPU
         values = list(ir.instructions(kernel.body))
         accesses = [value for value in values if value.op in ACCESSES]
         self.operations = {value.op for value in values}
