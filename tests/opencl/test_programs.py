@@ -99,6 +99,14 @@ def test_several_local_parameters(program):
         assert x.numpy().tolist() == [3, 102, 201, 300, 407, 506, 605, 704]
 
 
+@pytest.mark.parametrize("name", ["pocl", "intel"])
+def test_a_kernel_whose_own_local_memory_is_too_much(use, name):
+    limit = (device := use(name)).info.local_memory_bytes
+    source = f"kernel void k(global int *x) {{ volatile local int a[{limit}]; a[x[0]] = 1; x[1] = a[x[1]]; }}"
+    with pytest.raises(pk.CompileError, match=f"local memory, and the limit of .* is {limit}"):
+        pk.Program.from_source(source, device).kernel("k").launch(1, np.zeros(2, np.int32))
+
+
 def test_structures_and_vectors_by_value(program):
     vector = np.dtype([(name, "f4") for name in "xyzw"])
     kernel = program.kernel("by_value", [np.int8, SETTINGS, np.uint16, vector, pk.pointer(np.int64)])

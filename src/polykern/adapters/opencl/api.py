@@ -83,7 +83,15 @@ USM: dict[str, Prototype] = {
     "clSetKernelArgMemPointerINTEL": _SET_POINTER,
 }
 
-EXTENSIONS: dict[str, Prototype] = {**USM, "clCreateProgramWithILKHR": _FROM_IL}
+COMMAND_BUFFERS: dict[str, Prototype] = {
+    "clCreateCommandBufferKHR": (_POINTER, _COUNT, _POINTER, _POINTER, _POINTER),
+    "clCommandNDRangeKernelKHR": (_STATUS, *[_POINTER] * 4, _COUNT, *[_POINTER] * 3, *_EVENTS, _POINTER),
+    "clFinalizeCommandBufferKHR": _ONE_OBJECT,
+    "clEnqueueCommandBufferKHR": (_STATUS, _COUNT, _POINTER, _POINTER, *_EVENTS),
+    "clReleaseCommandBufferKHR": _ONE_OBJECT,
+}
+
+EXTENSIONS: dict[str, Prototype] = {**USM, **COMMAND_BUFFERS, "clCreateProgramWithILKHR": _FROM_IL}
 """Those that each platform gives out itself."""
 
 VENDOR: dict[str, Prototype] = {"clGetExtensionFunctionAddress": (_POINTER, _POINTER)}
@@ -123,6 +131,7 @@ class CL(IntEnum):
     DEVICE_SVM_COARSE_GRAIN_BUFFER = 1 << 0
     DEVICE_SVM_FINE_GRAIN_BUFFER = 1 << 1
     DEVICE_IL_VERSION = 0x105B
+    DEVICE_EXTENSIONS_WITH_VERSION = 0x1060
     DEVICE_UUID_KHR = 0x106A
     DEVICE_SUB_GROUP_SIZES_INTEL = 0x4108
     DEVICE_HOST_MEM_CAPABILITIES_INTEL = 0x4190

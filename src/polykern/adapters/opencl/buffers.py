@@ -27,6 +27,9 @@ def is_opaque(word: int) -> bool:
     return OPAQUE <= word < 2 * OPAQUE
 
 
+_Twin = c_uint64 * 2
+
+
 def _twin_place(address: int) -> int:
     return address * TWIN_FACTOR % 2**64 >> (64 - TWIN_BITS)
 
@@ -53,7 +56,7 @@ class Buffers:
         self._device = device
         self._table = immortal((c_uint64 * SLOTS).from_buffer(mmap.mmap(-1, 8 * SLOTS, mmap.MAP_PRIVATE)))
         device.buffers = ctypes.addressof(self._table)
-        self._twins = immortal((c_uint64 * 2 * (1 << TWIN_BITS))())
+        self._twins = immortal((_Twin * (1 << TWIN_BITS))())
         device.twins = ctypes.addressof(self._twins)
         self._slots, self._free_slots = itertools.count(1), list[int]()
         self.by_word: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
@@ -75,7 +78,7 @@ class Buffers:
 
     def add_twin(self, address: int) -> None:
         """Have launches pass a buffer over the allocation at an address, until another takes its place."""
-        self._twins[_twin_place(address)] = address, self.locate(address, 0)[0]
+        self._twins[_twin_place(address)] = _Twin(address, self.locate(address, 0)[0])
 
     def release(self, word: int, buffer: int, parts: dict[int, int]) -> None:
         """Release all the `cl_mem` of an allocation."""
@@ -86,7 +89,7 @@ class Buffers:
             self._table[slot := (word - OPAQUE) >> OPAQUE_OFFSET_BITS] = 0
             self._free_slots.append(slot)
         elif self._twins[_twin_place(word)][0] == word:
-            self._twins[_twin_place(word)] = 0, 0
+            self._twins[_twin_place(word)] = _Twin()
         for handle in filter(None, (*parts.values(), buffer)):
             self._driver.call("clReleaseMemObject", handle, slow=True)
 

@@ -24,6 +24,7 @@ from polykern.adapters.opencl.hardware import Hardware, Scheme
 from polykern.adapters.opencl.layout import Device, Kernel
 from polykern.adapters.opencl.memory import Allocator
 from polykern.adapters.portable.entry import Limits, describe
+from polykern.adapters.recordings import Command, Recording
 from polykern.adapters.slots import Slot
 from polykern.adapters.statuses import TOO_MUCH_LOCAL_MEMORY
 from polykern.compiler.plan import Plan
@@ -221,6 +222,11 @@ class OpenClContext(Context):
         if status in _BAD_GROUP and local_size and math.prod(local_size) > refused.most_threads:
             return too_large(refused.plan, refused.most_threads)
         return error_of(status, f"the launch of kernel {name} failed")
+
+    def record_commands(self, queue: int, commands: Sequence[Command]) -> Recording | None:
+        from polykern.adapters.opencl import recordings
+
+        return recordings.record(self._hardware, addressof(self._device), queue, commands)
 
     def make_queue(self) -> int:
         arguments = self.native, self._hardware.handle, CL.QUEUE_PROFILING_ENABLE

@@ -1,6 +1,6 @@
 """The memory that the generated code and Python share."""
 
-from ctypes import Structure, c_int64, c_void_p
+from ctypes import Structure, c_int32, c_int64, c_void_p
 
 from polykern.adapters.portable.entry import Entry
 from polykern.spec import OPAQUE, OPAQUE_OFFSET_BITS
@@ -43,6 +43,19 @@ class Waiter(Structure):
         ("done", c_int64 * 8),
         ("device", c_void_p),
         ("event", c_void_p),
+    )
+
+
+class Commands(Structure):
+    """A command buffer: what `record` adds to, and the state of its `Submitter`."""
+
+    _fields_ = (
+        ("device", c_void_p),
+        ("handle", c_void_p),
+        ("add", c_void_p),  # these two are the driver's entry points
+        ("enqueue", c_void_p),
+        ("has_last", c_int32),
+        ("last", c_int32),  # the sync point of the last command
     )
 
 

@@ -1,6 +1,6 @@
-"""The generated submit function.
+"""The generated submit function, and the one that records a launch.
 
-It keeps the GIL, so no other thread can come between a kernel's arguments and its launch.
+Each keeps the GIL, so no other thread can come between a kernel's arguments and its launch.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from polykern.adapters import geometry
 from polykern.adapters.fields import Fields
 from polykern.adapters.opencl import polling
 from polykern.adapters.opencl.api import CL
-from polykern.adapters.opencl.layout import SLOTS, TWIN_BITS, TWIN_FACTOR, Device, Kernel
+from polykern.adapters.opencl.layout import SLOTS, TWIN_BITS, TWIN_FACTOR, Commands, Device, Kernel
 from polykern.adapters.portable import arguments, shapes
 from polykern.adapters.portable.entry import Entry, Parameter
 from polykern.adapters.statuses import TOO_MUCH_LOCAL_MEMORY
@@ -27,6 +27,16 @@ def generate() -> Module:
     module = Module()
     _Submit(module.function("submit", I32, [PTR, PTR, PTR])).write()
     polling.define(module)
+    return module
+
+
+def generate_recording() -> Module:
+    module = Module()
+    _Record(module.function("record", I32, [PTR, PTR, PTR])).write()
+    f = module.function("replay", I32, [PTR, PTR, PTR])
+    commands, queue = Fields(f, Commands, f.parameters[0]), f.variable(PTR, f.parameters[1])
+    Fields(f, Device, commands["device"])["refused"] = 0
+    f.ret(f.call(commands["enqueue"], I32, constant(I32, 1), queue.address, commands["handle"], *_NO_EVENTS))
     return module
 
 
@@ -140,6 +150,19 @@ class _Submit:
         offsets, sizes = (self.triple(list(map(f.mul, blocks, shape))) for blocks in (origin, part))
         is_first = f.compare("eq", f.or_(f.or_(origin[0], origin[1]), origin[2]), 0)
         ranges = f.select(is_first, _NULL, offsets), sizes, local
-        self.status.set(
-            f.call(self.device["enqueue"], I32, self.queue, self.kernel["handle"], rank, *ranges, *_NO_EVENTS)
-        )
+        self.status.set(self.launch(self.kernel["handle"], rank, *ranges))
+
+    def launch(self, *kernel_and_ranges: Value) -> Value:
+        return self.f.call(self.device["enqueue"], I32, self.queue, *kernel_and_ranges, *_NO_EVENTS)
+
+
+class _Record(_Submit):
+    """Its queue is a `Commands`, in which each launch follows the last."""
+
+    def launch(self, *kernel_and_ranges: Value) -> Value:
+        f, commands, point = self.f, Fields(self.f, Commands, self.queue), self.f.variable(I32, 0)
+        after = commands["has_last"], f.select(commands.is_set("has_last"), commands.address("last"), _NULL)
+        head = commands["handle"], _NULL, _NULL
+        status = f.call(commands["add"], I32, *head, *kernel_and_ranges, *after, point.address, _NULL)
+        commands["has_last"], commands["last"] = 1, point.get()
+        return status
