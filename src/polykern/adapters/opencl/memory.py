@@ -38,12 +38,18 @@ class Allocator:
         self._wait = wait
         self._queue = driver.create("clCreateCommandQueue", context, hardware.handle, 0)  # for no user's work
         self._allocations: dict[int, Allocation] = {}
+        self._held_bytes = 0  # by those
         self._pinned: dict[int, int] = {}  # buffers, by the address at which they are mapped
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
         hardware, nbytes = self._hardware, max(nbytes, 1)
         if nbytes >> OPAQUE_OFFSET_BITS:
             word, status = 0, int(Status.INVALID_BUFFER_SIZE)
+        elif hardware.runs_on_host and self._held_bytes + nbytes > hardware.info.memory_bytes:
+            word, status = (
+                0,
+                Status.MEM_OBJECT_ALLOCATION_FAILURE,
+            )  # The driver would promise it all the same.
         elif kind is MemoryKind.HOST and not hardware.info.reaches_host_memory:
             word, status = self._pin(nbytes)
         elif hardware.scheme is Scheme.BUFFERS:
@@ -68,6 +74,7 @@ class Allocator:
 
     def _keep(self, allocation: Allocation) -> int:
         self._allocations[allocation.word] = self._buffers.by_word[allocation.word] = allocation
+        self._held_bytes += allocation.nbytes
         return allocation.word
 
     def _buffer(self, nbytes: int) -> tuple[int, int]:
@@ -117,6 +124,7 @@ class Allocator:
         """What was not allocated here is the `cl_mem` that another library has given away."""
         driver = self._driver
         if allocation := self._allocations.pop(word, None):
+            self._held_bytes -= allocation.nbytes
             self._buffers.release(word, allocation.buffer, allocation.parts)
             if not is_opaque(word):
                 symbol = "clMemFreeINTEL" if self._hardware.scheme is Scheme.USM else "clSVMFree"
