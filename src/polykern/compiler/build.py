@@ -98,6 +98,7 @@ def build(trace: Trace, target: Target, words: Sequence[int] | Assumptions | Non
         bool(kernel.epilogue),
         parameters=compiled.parameters,
         table=compiled.table,
+        runs_alone=compiled.runs_alone,
     )
     return Variant(compiled.image(), plan)
 

@@ -135,6 +135,7 @@ class Plan(NamedTuple):
     call: Call | None = None  # for a foreign kernel, whose plan is never stored
     parameters: tuple[Passed, ...] = ()  # of a portable image. An OFFSET follows each POINTER
     table: str = ""  # its compiled-in arrays, in Base64
+    runs_alone: bool = False  # its grid is as usual, but each of the groups is one thread
 
     def fault(self, record: Sequence[int]) -> errors.Error:
         """The error that a fault record, read as signed words, stands for."""

@@ -50,6 +50,7 @@ class Entry(Structure):
         ("strides", c_int64),
         ("is_foreign", c_int64),
         ("is_cpu", c_int64),
+        ("runs_alone", c_int64),
         ("multiprocessors", c_int64),
         ("most_threads", c_int64),
         *((f"most_blocks_{axis}", c_int64) for axis in "xyz"),
@@ -80,6 +81,7 @@ def describe(entry: Entry, plan: Plan, limits: Limits, table: int = 0) -> object
         limits.is_cpu,
         limits.compute_units,
     )
+    entry.runs_alone = plan.runs_alone
     entry.block_x, entry.block_y, entry.block_z = fixed_block(plan, limits.most_threads)
     x, y, z = limits.most_shape
     entry.most_threads = min(limits.most_threads, x, y, z if z < 64 else x)  # No chosen block is deeper.

@@ -10,6 +10,7 @@ from polykern.spec import Word
 
 # A CPU's driver may compile for each shape, so its sides are few. Large ones hide the cost of a group.
 SIDES = {16: 0, 256: 4, 4096: 32}  # each with the groups of that size that a core must get
+LEAST_WIDTH = 4  # along x. With 1, PoCL may run a work-item twice
 WHOLE_SIDES = 8  # along an axis, so that the last group, which runs with masks, matters little
 
 
@@ -47,6 +48,8 @@ def _settle_compiled(f: Function, entry: Fields, extent: list[Value]) -> None:
         shape = _one_of_few(f, entry, extent) if on_cpu else geometry.block(f, entry, entry, extent)
         _keep(entry, "shape", shape)
     _keep(entry, "grid", geometry.grid(f, entry, entry, extent, _kept(entry, "shape")))
+    with f.if_(entry.is_set("runs_alone")):
+        _keep(entry, "shape", [constant(I64, 1)] * len(AXES))
 
 
 def _settle_foreign(f: Function, entry: Fields, size: list[Value]) -> None:
@@ -66,9 +69,9 @@ def _one_of_few(f: Function, entry: Fields, extent: list[Value]) -> list[Value]:
         room = f.select(f.compare("uge", share, threads * groups), constant(I64, threads), room)
     most = f.select(entry.is_set("strides"), constant(I64, geometry.MOST_THREADS), max(SIDES))
     room = f.intrinsic("umin", room, f.intrinsic("umin", most, entry["most_threads"]))
-    shape = []
+    shape: list[Value] = []
     for size in extent:
-        side = constant(I64, 1)
+        side = constant(I64, 1) if shape else f.intrinsic("umin", room, LEAST_WIDTH)
         for step in SIDES:
             is_long = f.compare("uge", size, step * (WHOLE_SIDES if step > min(SIDES) else 1))
             suits = f.or_(is_long, f.compare("eq", f.and_(size, step - 1), 0))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.ir import places
-from polykern.compiler.ir.idioms import barrier, counting, load, store, when
+from polykern.compiler.ir.idioms import barrier, load, store, when
 from polykern.compiler.ir.operations import COLLECTIVES
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
@@ -37,7 +37,6 @@ class _Lowering(Rewriter):
         self._size = math.prod(self._shape)
         self._subgroups = -(-self._size // SUBGROUP_SIZE)
         self._runs_gangs = settings.runs_gangs
-        self._is_cpu = settings.is_cpu
         self._shuffles = settings.shuffles
         self._exchanges: dict[ir.Type, list[ir.Buffer]] = {}
         self._last_exchange: tuple[ir.Block, ir.Buffer] | None = None
@@ -154,14 +153,7 @@ class _Lowering(Rewriter):
         store(builder, buffer, builder.binary("exact_add", self._own, self._subgroup), value)
         barrier(builder)
         whole, rest = divmod(self._size, SUBGROUP_SIZE)
-        if whole and self._is_cpu:  # Its driver skips a loop in the vectors that lack the first lane.
-            first = ir.constant(ir.I64, 0)
-            with (
-                when(builder, builder.compare("eq", self._own, 0)),
-                counting(builder, first, whole * _ROW, _ROW) as start,
-            ):
-                self._fold(op, buffer, start, range(SUBGROUP_SIZE))
-        elif whole:
+        if whole:
             with when(builder, builder.compare("lt", self._own, whole)):
                 self._fold(op, buffer, builder.binary("exact_mul", self._own, _ROW), range(SUBGROUP_SIZE))
         if rest:

@@ -63,7 +63,7 @@ class _Lowering(Rewriter):
         self._variance = Variance(kernel) if self._meetings.places else None
         self._uses = _uses(kernel.body)
         self._site = ir.Buffer("fault site", ir.I32, space="private", length=1)
-        shown = max(len(check.args) - 1 for check in _checks(kernel.body))
+        shown = kernel.rank + max(len(check.args) - 1 for check in _checks(kernel.body))
         self._shown = ir.Buffer("fault values", ir.I64, space="private", length=shown)
         self._flags = ir.Buffer("group has faulted", ir.I32, space="local")
         self._leave = ir.Scope()
@@ -104,16 +104,16 @@ class _Lowering(Rewriter):
 
     def _report(self) -> None:
         """The first work-item to get here fills the record."""
-        builder = self.builder
+        builder, rank = self.builder, self._kernel.rank
         claim = _at_word("fault claim", ir.I32, Word.FAULT_CLAIM)
         record = _at_word("fault record", ir.I64, Word.FAULT_RECORD)
         with when(builder, self._has_faulted()):
             earlier = builder.emit("atomic_exchange", ir.I32, (_index(0), ir.constant(ir.I32, 1)), claim)
             with when(builder, builder.compare("eq", earlier, 0)):
                 fields: dict[int, ir.Value] = {Record.TAG: word(ir.I64, Word.TAG)}
-                fields |= {Record.WORK_ITEM + d: places.global_id(d) for d in range(self._kernel.rank)}
                 for n in range(self._shown.length):
-                    fields[Record.VALUES + n] = load(builder, self._shown, _index(n))
+                    place = Record.WORK_ITEM + n if n < rank else Record.VALUES + n - rank
+                    fields[place] = load(builder, self._shown, _index(n))
                 for place, value in fields.items():
                     store(builder, record, _index(place), value)
                 site = builder.cast(load(builder, self._site, _index(0)), ir.I64)
@@ -127,7 +127,7 @@ class _Lowering(Rewriter):
         number = self.sites.setdefault(old.data, len(self.sites)) + 1
         with when(builder, builder.unary("rarely", builder.not_(args[0]))):
             store(builder, self._site, _index(0), ir.constant(ir.I32, number))
-            for n, value in enumerate(args[1:]):
+            for n, value in enumerate([*map(places.global_id, range(self._kernel.rank)), *args[1:]]):
                 store(builder, self._shown, _index(n), builder.cast(value, ir.I64))
             builder.jump(*self._on_fault)
         return old

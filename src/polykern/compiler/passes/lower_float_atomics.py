@@ -27,7 +27,7 @@ class _Lowering(Rewriter):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._is_cpu = settings.runs_gangs
-        self._may_flush = settings.adds_float32 and not settings.is_cpu
+        self._may_flush = settings.adds_float32 and not settings.runs_gangs
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         if old.op == "atomic_add" and old.type is ir.F32 and old.data.words and self._may_flush:

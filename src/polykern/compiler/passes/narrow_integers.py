@@ -56,8 +56,7 @@ class _Narrowing(Rewriter):
         super().__init__()
         self._small = kernel.small
         self._ranges = Ranges(kernel)
-        self._lanes = Lanes(kernel) if settings.is_cpu else None
-        self._runs_gangs = settings.runs_gangs
+        self._lanes = Lanes(kernel) if settings.runs_gangs else None
         self._steps: set[ir.Value] = set()
         self._counters: set[ir.Value] = set()
         self._assumed: set[ir.Value] = set()
@@ -86,10 +85,7 @@ class _Narrowing(Rewriter):
         return intervals.meet(bounds, intervals.whole(ir.I32)) if value in self._assumed else bounds
 
     def _stays_wide(self, value: ir.Value) -> bool:
-        """A driver's vectorizer needs affine values whole, but may keep a uniform one in every lane."""
-        if not (lanes := self._lanes) or self._runs_gangs:
-            return lanes is not None and lanes.is_scalar(value)
-        return lanes.varies(value) and (lanes.is_scalar(value) or lanes.step(value) == 1)
+        return self._lanes is not None and self._lanes.is_scalar(value)
 
     def _enough(self, value: ir.Value) -> int:
         is_narrowed = _is_wide(value.type) and self._works_on_low_bits(value) and not self._stays_wide(value)

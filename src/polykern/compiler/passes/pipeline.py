@@ -17,7 +17,6 @@ from polykern.compiler.passes.lower_collectives import lower_collectives
 from polykern.compiler.passes.lower_float_atomics import lower_float_atomics
 from polykern.compiler.passes.merge_stores import merge_stores
 from polykern.compiler.passes.narrow_integers import narrow_integers
-from polykern.compiler.passes.peel_whole_trips import peel_whole_trips
 from polykern.compiler.passes.promote_elements import promote_elements
 from polykern.compiler.passes.prove_checks import prove_checks
 from polykern.compiler.passes.relax_overflow import relax_overflow
@@ -36,7 +35,6 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     unroll_barriers,
     specialize_layout,
     prove_checks,
-    peel_whole_trips,
     lower_collectives,
     narrow_integers,
     lower_checks,

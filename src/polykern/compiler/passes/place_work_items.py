@@ -2,78 +2,99 @@
 
 Afterwards an id is the thread's own in the grid. That may be larger than the launch, or one part of it; with
 an epilogue it may be smaller. NVIDIA's driver has only 32 bits for a global id, so those are worked out here.
+
+On a CPU no threads cooperate: one runs a whole group, region by region. The barriers of PoCL and of Intel's
+runtime both give wrong results in some kernels.
 """
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+from contextlib import ExitStack
 from functools import partial, reduce
 
 from polykern.compiler import ir
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import counting, identity, load, store, when
-from polykern.compiler.ir.nodes import has_loops, word
-from polykern.compiler.ir.operations import COMBINING
+from polykern.compiler.ir.nodes import blocks_of, has_loops, word
+from polykern.compiler.ir.operations import ACCESSES, COMBINING
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.spec import Word
 
 _LONGEST_COPY = 2000  # statements
-_LONGEST_BRIEF = 60
+_LONGEST_UNROLLED = 60
+_SHARED = 1 << 40  # marks a variable of the thread's own, which is used between regions too
 _CHAINS = 16  # running totals of one thread, whose sums need not wait for each other
 
 
-def place_work_items(kernel: ir.Kernel, *, is_cpu: bool) -> ir.Kernel:
-    """The result has a local size of 1 if it is best run so: a CPU gains nothing by sharing brief updates."""
-    placing, length = _Placing(kernel, is_cpu), len(list(ir.walk(kernel.body)))
-    builder = placing.builder
-    if not kernel.epilogue:
-        placing.once(kernel.body, twice=is_cpu and length <= _LONGEST_COPY)
-        return kernel._replace(body=builder.block)
-    placing.is_alone = is_cpu and length <= _LONGEST_BRIEF and not has_loops(kernel.body)
-    for total in (value for value in ir.instructions(kernel.epilogue) if value.op == "total"):
-        accumulator, op = total.data
-        memory = ir.Buffer(accumulator.name, total.type, space="private", length=_CHAINS**placing.is_alone)
-        placing.totals[accumulator] = memory
-        for chain in range(memory.length):
-            store(builder, memory, ir.constant(ir.I64, chain), identity(op, total.type))
+def runs_alone(kernel: ir.Kernel, is_cpu: bool) -> bool:
+    """Whether each of the driver's groups must be one thread."""
+    return is_cpu and bool(kernel.local_size or kernel.epilogue)
+
+
+def place_work_items(kernel: ir.Kernel, is_cpu: bool) -> ir.Kernel:
+    placing = (_Alone if runs_alone(kernel, is_cpu) else _Placing)(kernel, is_cpu)
     placing.block(list(kernel.prologue))
-    placing.repeat(kernel.body)
+    if kernel.epilogue:
+        placing.repeat(kernel.body)
+    else:
+        placing.once(kernel.body)
     placing.block(list(kernel.epilogue))
-    local_size = (1,) * kernel.rank if placing.is_alone else None
-    return kernel._replace(body=builder.block, prologue=(), epilogue=(), local_size=local_size)
+    local_size = (1,) * kernel.rank if isinstance(placing, _Alone) else kernel.local_size
+    return kernel._replace(body=placing.builder.block, prologue=(), epilogue=(), local_size=local_size)
+
+
+def _number(number: int) -> ir.Value:
+    return ir.constant(ir.I64, number)
 
 
 class _Placing(Rewriter):
-    def __init__(self, kernel: ir.Kernel, is_cpu: bool) -> None:
+    def __init__(self, kernel: ir.Kernel, is_cpu: bool, chains: int = 1) -> None:
         super().__init__()
-        self.totals: dict[ir.Buffer, ir.Buffer] = {}
-        self.is_alone = False  # each group is one thread
-        self._chain = 0
-        self._rank, self._local_size = kernel.rank, kernel.local_size
+        self._kernel, self._is_cpu = kernel, is_cpu
         self._type = ir.I32 if kernel.is_modest and not is_cpu else ir.I64
-        self._asks_driver = kernel.is_modest and is_cpu and not kernel.local_size  # Its driver does best so.
         self._ids: dict[tuple[str, int], ir.Value] = {}
+        self._chains, self._chain = chains, 0
+        self._totals: dict[tuple[ir.Buffer, str], ir.Buffer] = {}
+        for value in ir.instructions([*kernel.body, *kernel.epilogue]):
+            if value.op == "total":
+                self._totals[value.data] = ir.Buffer("total", value.type, space="private", length=chains)
+                self._empty(value)
 
-    def _index(self, leaf: ir.Value) -> ir.Value:
-        return self.builder.cast(leaf, self._type)
+    def _in_grid(self, dimension: int) -> tuple[ir.Value, ...]:
+        return tuple(self.builder.cast(leaf, self._type) for leaf in places.in_grid(dimension))
 
-    def once(self, body: ir.Block, *, twice: bool) -> None:
-        """With `twice`, groups that lie wholly within the launch have a copy of their own, without masks."""
-        builder, is_inside, all_are_inside = self.builder, ir.TRUE, ir.TRUE
-        for dimension in range(self._rank):
-            group, _, thread, threads = map(self._index, places.in_grid(dimension))
-            origin = word(ir.I64, Word.GROUP_ORIGIN + self._rank - 1 - dimension)
-            group = builder.binary("add", group, self._index(origin))
-            start = builder.binary("mul", group, self._local_size[dimension] if self._local_size else threads)
-            own = places.global_id(dimension) if self._asks_driver else builder.binary("add", start, thread)
+    def _size(self, dimension: int) -> ir.Value:
+        return self.builder.cast(places.global_size(dimension), self._type)
+
+    def _quotient(self, dividend: ir.Value, divisor: ir.Value) -> ir.Value:
+        builder, unsigned = self.builder, ir.types.UNSIGNED[self._type.bits]
+        quotient = builder.binary(
+            "quotient", builder.cast(dividend, unsigned), builder.cast(divisor, unsigned)
+        )
+        return builder.cast(quotient, self._type)
+
+    def once(self, body: ir.Block) -> None:
+        """On a CPU, groups that lie wholly within the launch have a copy of the body without masks."""
+        builder, kernel, is_inside, all_are_inside = self.builder, self._kernel, ir.TRUE, ir.TRUE
+        for dimension in range(kernel.rank):
+            (group, _, thread, threads), size = self._in_grid(dimension), self._size(dimension)
+            origin = word(ir.I64, Word.GROUP_ORIGIN + kernel.rank - 1 - dimension)
+            group = builder.binary("add", group, builder.cast(origin, self._type))
+            start = builder.binary(
+                "mul", group, kernel.local_size[dimension] if kernel.local_size else threads
+            )
+            own = builder.binary("add", start, thread)
+            if self._is_cpu and kernel.is_modest and not kernel.local_size:  # Its driver does best so.
+                own = places.global_id(dimension)
             self._ids["group_id", dimension] = builder.cast(group, ir.I64)
             self._ids["global_id", dimension] = builder.cast(own, ir.I64)
-            size, end = self._index(places.global_size(dimension)), builder.binary("add", start, threads)
+            end = builder.binary("add", start, threads)
             is_inside = builder.and_(is_inside, builder.compare("lt", own, size))
             all_are_inside = builder.and_(all_are_inside, builder.compare("le", end, size))
-        if self._local_size:
-            return self.block(body)
-        if not twice:
-            with when(builder, is_inside):
+        if kernel.local_size or not self._is_cpu or len(list(ir.walk(body))) > _LONGEST_COPY:
+            with when(builder, ir.TRUE if kernel.local_size else is_inside):
                 return self.block(body)
         # A loop of one trip, or LLVM would merge the copies again.
         with builder.nested() as guarded, when(builder, is_inside), counting(builder, own, size, size):
@@ -81,70 +102,123 @@ class _Placing(Rewriter):
         return builder.branch(all_are_inside, self.nested(body), guarded)
 
     def repeat(self, body: ir.Block, dimension: int = 0) -> None:
-        """Each group takes one stretch of each dimension, and its threads take turns within that."""
-        if dimension == self._rank:
+        """Each of the grid's groups takes one stretch of each dimension, and its threads take turns in it."""
+        builder, kernel = self.builder, self._kernel
+        if dimension == kernel.rank:
             return self.block(body)
-        builder = self.builder
-        group, groups, thread, threads = map(self._index, self._in_grid(dimension))
-        size, everyone = self._index(places.global_size(dimension)), builder.binary("mul", groups, threads)
-        unsigned = ir.types.UNSIGNED[self._type.bits]
-        operands = (builder.cast(value, unsigned) for value in (builder.binary("sub", size, 1), everyone))
-        turns = builder.binary("add", builder.cast(builder.binary("quotient", *operands), self._type), 1)
-        length = builder.binary("mul", turns, threads)
+        (group, groups, thread, threads), size = self._in_grid(dimension), self._size(dimension)
+        each = kernel.local_size[dimension] if kernel.local_size else 1
+        size = self._quotient(size, ir.constant(self._type, each))
+        turns = self._quotient(builder.binary("sub", size, 1), builder.binary("mul", groups, threads))
+        length = builder.binary("mul", builder.binary("add", turns, 1), threads)
         start = builder.binary("add", builder.binary("mul", group, length), thread)
         stop = builder.binary("min", builder.binary("mul", builder.binary("add", group, 1), length), size)
-        if self.is_alone and self.totals and dimension == self._rank - 1:
+        if self._chains > 1 and dimension == kernel.rank - 1:
             count = builder.binary("max", builder.binary("sub", stop, start), 0)
-            middle = builder.binary("add", start, builder.and_(count, -_CHAINS))
-            with counting(builder, start, middle, _CHAINS) as first:
-                for chain in range(_CHAINS):
-                    self._chain = chain
-                    self._ids["global_id", dimension] = builder.binary("add", first, self._chain)
+            middle = builder.binary("add", start, builder.and_(count, -self._chains))
+            with counting(builder, start, middle, self._chains) as first:
+                for chain in range(self._chains):
+                    self._chain, self._ids["global_id", dimension] = (
+                        chain,
+                        builder.binary("add", first, chain),
+                    )
                     self.block(body)
             start = middle
         with counting(builder, start, stop, threads) as own:
-            self._ids["global_id", dimension] = builder.cast(own, ir.I64)
+            self._ids["group_id", dimension] = own = builder.cast(own, ir.I64)
+            self._ids["global_id", dimension] = builder.binary("mul", own, each)
             return self.repeat(body, dimension + 1)
 
-    def _in_grid(self, dimension: int) -> tuple[ir.Value, ...]:
-        leaves = places.in_grid(dimension)
-        return (*leaves[:2], ir.constant(ir.I64, 0), ir.constant(ir.I64, 1)) if self.is_alone else leaves
-
     def leaf(self, old: ir.Value) -> ir.Value:
-        if old.op in ("global_id", "group_id"):
+        if old.op in ("global_id", "group_id", "local_id"):
             return self._ids.get((old.op, old.data.number), old)
         if old.op != "thread":
             return old
-        builder, number = self.builder, ir.constant(ir.I64, old.data.number)
-        for _, _, thread, threads in map(self._in_grid, range(self._rank)):
+        builder, number = self.builder, ir.constant(self._type, old.data.number)
+        for _, _, thread, threads in map(self._in_grid, range(self._kernel.rank)):
             number = builder.binary("mul", number, threads)
             number = number if old.data.number else builder.binary("add", number, thread)
-        return number
+        return builder.cast(number, ir.I64)
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
-        builder = self.builder
-        if self.is_alone and old.op == "barrier":
-            return old
-        if self.is_alone and old.op in COMBINING and old.data.space == "local":
-            return self._update(COMBINING[old.op], old.data, *args)
         if old.op == "accumulate":
-            return self._update(
-                old.data[1], self.totals[old.data[0]], ir.constant(ir.I64, self._chain), *args
-            )
+            return self._update(old.data[1], self._totals[old.data], _number(self._chain), *args)
         if old.op != "total":
             return super().instruction(old, args)
-        memory = self.totals[old.data[0]]
-        chains = (load(builder, memory, ir.constant(ir.I64, chain)) for chain in range(memory.length))
-        return reduce(partial(builder.binary, old.data[1]), chains)
+        chains = [load(self.builder, self._totals[old.data], _number(n)) for n in range(self._chains)]
+        self._empty(old)
+        return reduce(partial(self.builder.binary, old.data[1]), chains)
+
+    def _empty(self, total: ir.Value) -> None:
+        for chain in range(self._chains):
+            store(self.builder, self._totals[total.data], _number(chain), identity(total.data[1], total.type))
 
     def _update(self, op: str, buffer: ir.Buffer, offset: ir.Value, operand: ir.Value) -> ir.Value:
         """Of memory that no other thread uses. The operand may be of any type of the elements' width."""
         builder = self.builder
         before = builder.emit("bitcast", operand.type, (load(builder, buffer, offset),))
-        store(
-            builder,
-            buffer,
-            offset,
-            builder.emit("bitcast", buffer.type, (builder.binary(op, before, operand),)),
-        )
+        after = builder.binary(op, before, operand)
+        store(builder, buffer, offset, builder.emit("bitcast", buffer.type, (after,)))
         return before
+
+
+class _Alone(_Placing):
+    """A region becomes a loop over the work-items. What they keep between regions gets a place for each."""
+
+    def __init__(self, kernel: ir.Kernel, is_cpu: bool) -> None:
+        statements = list(ir.walk(kernel.body))
+        is_brief = len(statements) <= _LONGEST_UNROLLED and not (kernel.local_size or has_loops(kernel.body))
+        sums = any(value.op == "accumulate" for value in ir.instructions(kernel.body))
+        super().__init__(kernel, is_cpu, _CHAINS if is_brief and sums else 1)
+        self._count, self._slot = math.prod(kernel.local_size or ()), _number(0)
+        self._spread = {
+            buffer: ir.Buffer(buffer.name, buffer.type, space="local", length=buffer.length * self._count)
+            for buffer, regions in _private_uses(kernel.body).items()
+            if 1 < regions < _SHARED
+        }
+
+    def _in_grid(self, dimension: int) -> tuple[ir.Value, ...]:
+        return *places.in_grid(dimension)[:2], _number(0), _number(1)
+
+    def if_(self, old: ir.If) -> None:
+        if old.condition.op != "each_item":
+            return super().if_(old)
+        builder, outside = self.builder, dict(self._ids)
+        with ExitStack() as loops:
+            for dimension, length in enumerate(self._kernel.local_size or ()):
+                own = loops.enter_context(counting(builder, _number(0), length, 1))
+                self._slot = builder.binary("add", builder.binary("mul", self._slot, length), own)
+                self._ids["local_id", dimension] = own
+                self._ids["global_id", dimension] = builder.binary(
+                    "add", outside["global_id", dimension], own
+                )
+            self.block(old.then)
+        self._ids, self._slot = outside, _number(0)
+        return None
+
+    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        builder = self.builder
+        if old.op == "barrier":
+            return old
+        if old.op in COMBINING and old.data.space == "local":
+            return self._update(COMBINING[old.op], old.data, *args)
+        if old.op not in ACCESSES or old.data not in self._spread:
+            return super().instruction(old, args)
+        offset = builder.binary("mul", builder.cast(args[0], ir.I64), self._count)
+        offset = builder.binary("add", offset, self._slot)
+        return builder.emit(old.op, old.type, (offset, *args[1:]), self._spread[old.data])
+
+
+def _private_uses(block: ir.Block, runs: int = 1) -> Counter[ir.Buffer]:
+    """How many regions use each private array, counting one in a loop twice; or `_SHARED`."""
+    uses: Counter[ir.Buffer] = Counter()
+    for statement in block:
+        if isinstance(statement, ir.If) and statement.condition.op == "each_item":
+            accesses = (value for value in ir.instructions(statement.then) if value.op in ACCESSES)
+            uses.update({access.data: runs for access in accesses if access.data.space == "private"})
+        elif isinstance(statement, ir.Value) and statement.op in ACCESSES:
+            uses[statement.data] = _SHARED
+        else:
+            for inner in blocks_of(statement):
+                uses += _private_uses(inner, 2 if isinstance(statement, ir.Loop) else runs)
+    return uses

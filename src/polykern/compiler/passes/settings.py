@@ -11,8 +11,9 @@ class Settings(NamedTuple):
     """The defaults suit a GPU."""
 
     assumptions: Assumptions
-    runs_gangs: bool = False  # one thread runs many work-items in the lanes of vectors, and a whole group
-    is_cpu: bool = False  # uniform and affine integers are best left in 64-bit scalar registers
+    runs_gangs: bool = (
+        False  # it is a CPU: a thread runs a whole group, and work-items in the lanes of vectors
+    )
     converts_halves: bool = True  # it has instructions for float16
     adds_float32: bool = True  # atomically, with one instruction
     spare_local_bytes: int = 64 << 10  # for a kernel without groups

@@ -29,7 +29,7 @@ class _Versioning(Rewriter):
         super().__init__()
         # Work-items may choose different versions, so a way out that skips a barrier must stand only once.
         self._needs_one_exit = kernel.local_size is not None and not settings.runs_gangs
-        self._may_put_off = not settings.is_cpu
+        self._may_put_off = not settings.runs_gangs
 
     def scope(self, old: ir.Scope) -> None:
         super().scope(old)

@@ -28,7 +28,7 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
 def zero_arrays(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     if not any(value.op == "allocate" for value in ir.instructions(kernel.body)):
         return kernel
-    return _Zeroing(kernel, ir.I64 if settings.is_cpu else ir.I32).rewrite(kernel)
+    return _Zeroing(kernel, ir.I64 if settings.runs_gangs else ir.I32).rewrite(kernel)
 
 
 class _Zeroing(Rewriter):

@@ -28,9 +28,7 @@ _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
     converts_halves = not target.triple.startswith("x86") or target.has("f16c")
-    return Settings(
-        assumptions, runs_gangs=True, is_cpu=True, converts_halves=converts_halves, shuffles=False
-    )
+    return Settings(assumptions, runs_gangs=True, converts_halves=converts_halves, shuffles=False)
 
 
 def vector_unit(target: Target) -> VectorUnit:

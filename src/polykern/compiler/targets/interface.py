@@ -25,3 +25,4 @@ class Compiled(NamedTuple):
     entry: str = ENTRY
     parameters: tuple[Passed, ...] = ()
     table: str = ""
+    runs_alone: bool = False

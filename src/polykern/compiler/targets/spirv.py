@@ -199,21 +199,21 @@ class _Writer:
         return self._built_in(_PLACES[leaf.op], self._entry.axis(leaf))
 
     def _memory(self, buffer: ir.Buffer) -> Id:
-        """A pointer to a buffer's first element."""
+        """A pointer to a local or private array, or to another buffer's first element."""
         storage, element = _STORAGE[buffer.space], self._type(buffer.type)
         if buffer.space in ("local", "private"):
             length = self._constant(ir.U64, self._entry.length(buffer))
             start = self._variable(storage, self.module.shared("TypeArray", None, element, length))
             self.module.decorate(start, "Alignment", 16)
+            return start
+        if buffer.words:
+            base, offset = (self._ids[p, buffer.words.address] for p in (Passing.POINTER, Passing.OFFSET))
         else:
-            if buffer.words:
-                base, offset = (self._ids[p, buffer.words.address] for p in (Passing.POINTER, Passing.OFFSET))
-            else:
-                base = self._ids[Passing.TABLE, 0]
-                offset = self._constant(ir.U64, self._entry.table_offsets[buffer])
-            start = self._compute(
-                "InBoundsPtrAccessChain", self._pointer(storage, self._type(_BYTE)), base, offset
-            )
+            base = self._ids[Passing.TABLE, 0]
+            offset = self._constant(ir.U64, self._entry.table_offsets[buffer])
+        start = self._compute(
+            "InBoundsPtrAccessChain", self._pointer(storage, self._type(_BYTE)), base, offset
+        )
         return self._compute("Bitcast", self._pointer(storage, element), start)
 
     # Control flow
@@ -309,7 +309,9 @@ class _Writer:
     def _access(self, value: ir.Value, offset: Id, *operands: Id) -> tuple[str, Sequence[Operand]]:
         buffer, type = value.data, value.args[-1].type if operands else value.type
         own, wanted = (self._pointer(_STORAGE[buffer.space], self._type(t)) for t in (buffer.type, type))
-        address = self._compute("InBoundsPtrAccessChain", own, self._ids[buffer], offset)
+        # Intel's vectorizer misplaces a private array's elements unless they are reached through its type.
+        path = (self._constant(ir.U64, 0), offset) if buffer.space in ("local", "private") else (offset,)
+        address = self._compute("InBoundsPtrAccessChain", own, self._ids[buffer], *path)
         if value.op not in ATOMICS:
             flags = named("MemoryAccess", *["Volatile"] * is_for_faults(buffer), "Aligned")
             return value.op.title(), (address, *operands, flags, type.bytes)

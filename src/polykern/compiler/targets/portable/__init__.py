@@ -13,7 +13,7 @@ from polykern.compiler.ir.verifier import verify
 from polykern.compiler.passes.lower_atomics import lower_atomics
 from polykern.compiler.passes.lower_faults import lower_faults
 from polykern.compiler.passes.lower_to_basics import lower_to_basics
-from polykern.compiler.passes.place_work_items import place_work_items
+from polykern.compiler.passes.place_work_items import place_work_items, runs_alone
 from polykern.compiler.passes.remove_dead import remove_dead
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Ability, Target
@@ -28,13 +28,12 @@ _WORK_TO_HIDE_A_GATHER = 24  # instructions
 
 
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
-    """A driver's sub-groups are known to be work-items in a row only if whole ones fit the last dimension.
-    A CPU's are not used, since PoCL 5 gets them wrong."""
+    """A driver's sub-groups are known to be work-items in a row only if whole ones fit the last dimension."""
     in_rows = kernel.local_size is not None and kernel.local_size[-1] % SUBGROUP_SIZE == 0
     shuffles = in_rows and target.has(Ability.SHUFFLES) and target.processor != "cpu"
     return Settings(
         assumptions,
-        is_cpu=target.processor == "cpu",
+        runs_gangs=target.processor == "cpu",
         converts_halves=False,
         adds_float32=target.has(Ability.FLOAT_ATOMICS),
         shuffles=shuffles,
@@ -53,14 +52,14 @@ def compile_with(
     # A CPU's own division and roots are exact, whatever its driver promises.
     is_inexact = not target.has(Ability.EXACT_DIVISION) and (kernel.options.strict or not is_cpu)
     lowered, sites = lower_faults(kernel)
-    lowered = place_work_items(lowered, is_cpu=is_cpu)
+    lowered = place_work_items(lowered, is_cpu)
     lowered = lower_atomics(lowered, adds_float32=target.has(Ability.FLOAT_ATOMICS))
     lowered = lower_to_basics(lowered, divides_in_float64=is_inexact and target.has(Ability.FLOAT64))
     lowered = remove_dead(lowered, Settings(assumptions))
     verify(lowered)
     entry = Entry(lowered, assumptions, _vector_width(kernel) if is_cpu else None)
     return Compiled(
-        kernel._replace(local_size=lowered.local_size),
+        kernel,
         *write(entry),
         sites,
         1,
@@ -69,18 +68,22 @@ def compile_with(
         entry=ENTRY,
         parameters=entry.parameters,
         table=base64.b64encode(entry.table).decode(),
+        runs_alone=runs_alone(kernel, is_cpu),
     )
 
 
 def _vector_width(kernel: ir.Kernel) -> int:
     """How many work-items a CPU should run at once, as polykern's own target judges it; 0 if in doubt."""
     lanes = Lanes(kernel)
+    values = list(ir.instructions(kernel.body))
+    # Intel's vectorizer can misplace the elements of private arrays.
+    if runs_alone(kernel, True) or any(v.op in ACCESSES and v.data.space == "private" for v in values):
+        return 1
     if choose_gang(kernel, lanes, VectorUnit(256, 16, ""), ()).lanes == 1:
         return 1
-    values = list(ir.instructions(kernel.body))
     scattered = sum(
         value.op in ACCESSES and bool(value.data.words) and is_scattered(value, lanes) for value in values
     )
     if scattered * _WORK_TO_HIDE_A_GATHER > sum(OPERATIONS[value.op].cost for value in values):
         return 1
-    return 0 if kernel.epilogue or scattered else 16
+    return 0 if scattered else 16
