@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import statistics
 import time
 import timeit
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -13,10 +16,10 @@ import numpy as np
 import polykern as pk
 from benchmarks.kernels.case import Problem, blank
 from benchmarks.peers import Library
-from benchmarks.rows import Contender, Measure, Row, Target, timer
+from benchmarks.rows import Contender, Measure, Row, Target
 from benchmarks.suites.launching import BATCH, ITEMS, Launches, tiny
 
-ROUNDS = 25  # The driver's own threads take turns with the one that launches.
+ROUNDS = 45  # short ones, so that drift reaches all contenders alike
 
 SOURCE = """
 kernel void run(float a, global const float *x, global const float *y, global float *out, int n) {
@@ -125,7 +128,22 @@ def with_driver(library, first, second):
     return launches
 
 
-def _host_time(twin, changed: bool, library: Library) -> Measure:
+@contextmanager
+def _held_back(library: Library) -> Iterator[None]:
+    """Keep every queue behind an event, so that the driver's own threads have nothing to do."""
+    loader, context = ctypes.CDLL("libOpenCL.so.1"), library.device.open().context
+    loader.clCreateUserEvent.restype = ctypes.c_void_p
+    gate = loader.clCreateUserEvent(ctypes.c_void_p(context.native), None)
+    for queue in library.device.default_queue.native, *library.queues:
+        context.order_after(queue, gate)
+    try:
+        yield
+    finally:
+        loader.clSetUserEventStatus(ctypes.c_void_p(gate), 0)
+        context.release_event(gate)
+
+
+def _host_time(twin, changed: bool, held: bool, library: Library) -> Measure:
     x = np.arange(ITEMS, dtype=np.float32)
     placed = {a: library.place([a, x, np.ones_like(x), blank(ITEMS)]) for a in (2.0, 3.0)[: 1 + changed]}
     library.finish()
@@ -135,41 +153,43 @@ def _host_time(twin, changed: bool, library: Library) -> Measure:
     for a, arguments in placed.items():
         Problem((), a * x + 1).check(library.download(arguments[-1]).view(np.float32))
 
-    def seconds(count: int, alive=placed) -> float:
+    def batch(alive=placed) -> float:
+        with _held_back(library) if held else nullcontext():
+            seconds = launches(BATCH)
         library.finish()
-        return launches(count)
+        return seconds / BATCH
 
-    return timer(seconds, BATCH)
+    return lambda: statistics.median(batch() for _ in range(3))
+
+
+def _row(driver: str, changed: bool, held: bool, rounds: int) -> Row:
+    own = f"polykern:{driver}"
+    twins = {"polykern": with_polykern, "polykern, foreign": with_foreign, "native loop": with_driver}
+    targets = [
+        Target("within 0.5 µs", "native loop", slack=0.5e-6, subject=label) for label in list(twins)[:2]
+    ]
+    if driver != "nvidia":
+        rivals = {"pyopencl": with_pyopencl} | ({} if held else {"dpctl": with_dpctl})
+        targets += [Target("half the overhead", label, 2, floor="native loop") for label in rivals]
+        bare = partial(with_pyopencl, call="enqueue(queue, kernel, size, size)")
+        twins |= rivals | ({} if changed else {"pyopencl, no arguments": bare})
+    contenders = [
+        Contender(
+            label, f"dpctl:{driver}" if label == "dpctl" else own, partial(_host_time, twin, changed, held)
+        )
+        for label, twin in twins.items()
+    ]
+    size = ("changed" if changed else "unchanged") + ", held back" * held
+    return Row("launch", size, contenders, targets, rounds=rounds)
 
 
 def rows(driver: str, scale: str) -> list[Row]:
-    own = f"polykern:{driver}"
-    twins = [
-        ("polykern", own, with_polykern),
-        ("polykern, foreign", own, with_foreign),
-        ("native loop", own, with_driver),
-    ]
-    bare = []
-    if driver != "nvidia":
-        bare = [
-            ("pyopencl, no arguments", own, partial(with_pyopencl, call="enqueue(queue, kernel, size, size)"))
-        ]
-        twins += [("pyopencl", own, with_pyopencl), ("dpctl", f"dpctl:{driver}", with_dpctl)]
-    targets = [
-        Target("within 0.5 µs", "native loop", slack=0.5e-6, subject=label) for label, _, _ in twins[:2]
-    ]
-    targets += [Target("half the overhead", label, 2, floor="native loop") for label, _, _ in twins[3:]]
+    """A CPU's driver runs kernels on the cores that launch them, which makes its own time vary severalfold.
+
+    Rows in which nothing runs until the batch is queued show the launches alone.
+    """
+    holds = (False,) if driver == "nvidia" else (False, True)
+    rounds = ROUNDS if scale == "large" else 1
     return [
-        Row(
-            "launch",
-            "changed" if changed else "unchanged",
-            [
-                Contender(label, peer, partial(_host_time, twin, changed))
-                for label, peer, twin in twins + ([] if changed else bare)
-            ],
-            targets,
-            rounds=ROUNDS if scale == "large" else 1,
-        )
-        for changed in (False, True)
-        if scale != "small"
+        _row(driver, changed, held, rounds) for held in holds for changed in (False, True) if scale != "small"
     ]
