@@ -94,7 +94,7 @@ def test_a_device_that_cannot_be_strict_raises(lacking):
 
 def test_a_kernel_takes_only_the_words_that_it_uses():
     (head,) = re.findall(r"kernel void.*", EXAMPLES["saxpy"].explain("opencl")["Assembly"])
-    assert [head.count(part) for part in ("restrict", "ulong offset", "ulong integer")] == [2, 2, 2]
+    assert [head.count(part) for part in ("restrict", "ulong offset", "ulong integer")] == [2, 0, 3]
 
 
 def test_no_name_of_the_users_reaches_the_source():

@@ -70,7 +70,8 @@ def zeModuleCreate(context, device, address, result, log):
     module.program = module.program or opencl.create(
         "clCreateProgramWithIL", opencl.context(), data, len(data)
     )
-    is_built, text = opencl.build(module.program, " ".join(map(FLAGS.get, flags)).encode())
+    options = [*map(FLAGS.get, flags), *["-cl-opt-disable"] * (not settings.optimizes)]
+    is_built, text = opencl.build(module.program, " ".join(options).encode())
     if not is_built and UNRESOLVED.search(text):
         module.unresolved = text
     elif not is_built:

@@ -21,6 +21,7 @@ class Settings(SimpleNamespace):
     devices = 1
     device_type = Ze.DEVICE_TYPE_GPU
     float64 = True
+    optimizes = True  # Intel's optimizer for CPUs gets a few kernels in a thousand wrong
     cooperative = True
     memory_bytes = 16 << 30
     most_allocated = (4 << 30) - 8192

@@ -113,8 +113,8 @@ class Plan(NamedTuple):
     the global size. Any shape of block is right unless `local_size` is set.
 
     A portable image's entry takes `parameters` instead, and declares its own local memory. Each part of a
-    split grid needs both `Word.GROUP_ORIGIN` and the global offset. With `strides`, a group has at most 256
-    threads.
+    split grid needs `Word.GROUP_ORIGIN`; a CPU's grid is split only past 2**30 groups along an axis. With
+    `strides`, a group has at most 256 threads.
     """
 
     format: ImageFormat
@@ -133,7 +133,9 @@ class Plan(NamedTuple):
     )
     strides: bool = False  # a GPU grid may be smaller than the launch, and should be: its threads loop
     call: Call | None = None  # for a foreign kernel, whose plan is never stored
-    parameters: tuple[Passed, ...] = ()  # of a portable image. An OFFSET follows each POINTER
+    parameters: tuple[
+        Passed, ...
+    ] = ()  # of a portable image. A POINTER has an OFFSET unless the guard needs none
     table: str = ""  # its compiled-in arrays, in Base64
     runs_alone: bool = False  # its grid is as usual, but each of the groups is one thread
 

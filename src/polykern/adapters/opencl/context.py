@@ -183,6 +183,7 @@ class OpenClContext(Context):
         allowed = info.max_local_size if plan.local_size else most_threads
         widest = plan.local_size[-1] if plan.local_size else min(most_threads, 256)
         grid = _MOST_THREADS_ALONG_AXIS // widest, _MOST_BLOCKS_ALONG_Y, _MOST_BLOCKS_ALONG_Y
+        grid = (_MOST_THREADS_ALONG_AXIS,) * 3 if self._is_cpu else grid
         z, y, x = info.max_local_shape
         limits = Limits(
             info.compute_units, self._is_cpu, allowed, (x, y, z), (2**63 - 1,) * 3 if plan.call else grid

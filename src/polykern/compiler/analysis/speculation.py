@@ -46,3 +46,25 @@ def split_shared(block: ir.Block, is_shared: Callable[[ir.Value], bool]) -> tupl
         rest.append(statement)
         is_reached &= isinstance(statement, ir.Value) and statement.op != "check"
     return shared, rest
+
+
+def first_few_bounds(region: ir.Block, dimension: int) -> list[tuple[ir.Value, int]]:
+    """If a region is all `if local_id < n:` and the like, each branch's limit as a value and an addend."""
+    branches = [statement for statement in region if not can_speculate([statement], 1 << 10)]
+    tests = [
+        first_few(s.condition, dimension) if isinstance(s, ir.If) and not s.otherwise else None
+        for s in branches
+    ]
+    return [(test.args[1], int(test.op != "lt")) for test in tests if test] if all(tests) else []
+
+
+def first_few(condition: ir.Value, dimension: int) -> ir.Value | None:
+    """A comparison that the condition implies, and that holds only for the lowest local ids."""
+    if condition.op == "and":
+        return next(filter(None, (first_few(arg, dimension) for arg in condition.args)), None)
+    if condition.op not in ("lt", "le", "eq") or not condition.args[0].type.is_signed:
+        return None
+    index, bound = condition.args
+    index = index.args[0] if index.op == "cast" and index.type.bits >= 32 else index
+    is_low = condition.op != "eq" or (bound.op == "constant" and bound.data == 0)
+    return condition if index.op == "local_id" and index.data.number == dimension and is_low else None

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from functools import partial, reduce
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.speculation import first_few_bounds
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import counting, identity, load, store, when
 from polykern.compiler.ir.nodes import blocks_of, has_loops, word
@@ -78,15 +79,17 @@ class _Placing(Rewriter):
     def once(self, body: ir.Block) -> None:
         """On a CPU, groups that lie wholly within the launch have a copy of the body without masks."""
         builder, kernel, is_inside, all_are_inside = self.builder, self._kernel, ir.TRUE, ir.TRUE
+        is_whole = self._is_cpu and kernel.is_modest
         for dimension in range(kernel.rank):
             (group, _, thread, threads), size = self._in_grid(dimension), self._size(dimension)
-            origin = word(ir.I64, Word.GROUP_ORIGIN + kernel.rank - 1 - dimension)
-            group = builder.binary("add", group, builder.cast(origin, self._type))
+            if not is_whole:
+                origin = word(ir.I64, Word.GROUP_ORIGIN + kernel.rank - 1 - dimension)
+                group = builder.binary("add", group, builder.cast(origin, self._type))
             start = builder.binary(
                 "mul", group, kernel.local_size[dimension] if kernel.local_size else threads
             )
             own = builder.binary("add", start, thread)
-            if self._is_cpu and kernel.is_modest and not kernel.local_size:  # Its driver does best so.
+            if is_whole and not kernel.local_size:  # The driver vectorizes its own ids best.
                 own = places.global_id(dimension)
             self._ids["group_id", dimension] = builder.cast(group, ir.I64)
             self._ids["global_id", dimension] = builder.cast(own, ir.I64)
@@ -186,7 +189,9 @@ class _Alone(_Placing):
         builder, outside = self.builder, dict(self._ids)
         with ExitStack() as loops:
             for dimension, length in enumerate(self._kernel.local_size or ()):
-                own = loops.enter_context(counting(builder, _number(0), length, 1))
+                own = loops.enter_context(
+                    counting(builder, _number(0), _taking_part(old, dimension, length), 1)
+                )
                 self._slot = builder.binary("add", builder.binary("mul", self._slot, length), own)
                 self._ids["local_id", dimension] = own
                 self._ids["global_id", dimension] = builder.binary(
@@ -207,6 +212,14 @@ class _Alone(_Placing):
         offset = builder.binary("mul", builder.cast(args[0], ir.I64), self._count)
         offset = builder.binary("add", offset, self._slot)
         return builder.emit(old.op, old.type, (offset, *args[1:]), self._spread[old.data])
+
+
+def _taking_part(region: ir.If, dimension: int, length: int) -> int:
+    """How many work-items along a dimension do anything in a region."""
+    bounds = first_few_bounds(region.then, dimension)
+    if not bounds or any(bound.op != "constant" for bound, _ in bounds):
+        return length
+    return int(min(max(bound.data + more for bound, more in bounds), length))
 
 
 def _private_uses(block: ir.Block, runs: int = 1) -> Counter[ir.Buffer]:

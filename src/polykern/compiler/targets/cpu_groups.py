@@ -9,7 +9,7 @@ from functools import partial
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
-from polykern.compiler.analysis.speculation import can_speculate, split_shared
+from polykern.compiler.analysis.speculation import can_speculate, first_few, first_few_bounds, split_shared
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
 from polykern.compiler.targets.cpu_machine import Cpu
 from polykern.compiler.targets.llvm.scalar import Emitter
@@ -92,13 +92,7 @@ class GroupEmitter(Emitter):
 
     def _trimmed(self, region: ir.Block, dimension: int) -> tuple[ir.Block, Value | None]:
         """A region that is all `if local_id < n:` and the like runs only for the first so many work-items."""
-        branches = [statement for statement in region if not can_speculate([statement], 1 << 10)]
-        tests = [
-            _first_few(s.condition, dimension) if isinstance(s, ir.If) and not s.otherwise else None
-            for s in branches
-        ]
-        bounds = [(test.args[1], int(test.op != "lt")) for test in tests if test]
-        if not bounds or len(bounds) < len(branches):
+        if not (bounds := first_few_bounds(region, dimension)):
             return region, None
         if all(bound.op == "constant" for bound, _ in bounds):
             limit = constant(I64, min(max(bound.data + more for bound, more in bounds), ir.I32.high))
@@ -108,20 +102,14 @@ class GroupEmitter(Emitter):
         else:
             return region, None
         last = region[-1]
-        is_settled = branches == [last] and isinstance(last, ir.If) and last.condition is tests[0]
+        is_settled = (
+            len(bounds) == 1
+            and isinstance(last, ir.If)
+            and not last.otherwise
+            and first_few(last.condition, dimension) is last.condition
+            and not can_speculate([last], 1 << 10)
+        )
         return [*region[:-1], *last.then] if is_settled and isinstance(last, ir.If) else region, limit
-
-
-def _first_few(condition: ir.Value, dimension: int) -> ir.Value | None:
-    """A comparison that the condition implies, and that holds only for the lowest local ids."""
-    if condition.op == "and":
-        return next(filter(None, (_first_few(arg, dimension) for arg in condition.args)), None)
-    if condition.op not in ("lt", "le", "eq") or not condition.args[0].type.is_signed:
-        return None
-    index, bound = condition.args
-    index = index.args[0] if index.op == "cast" and index.type.bits >= 32 else index
-    is_low = condition.op != "eq" or (bound.op == "constant" and bound.data == 0)
-    return condition if index.op == "local_id" and index.data.number == dimension and is_low else None
 
 
 def _keeps_lanes(value: ir.Value) -> bool:

@@ -162,8 +162,8 @@ class _Writer:
             )
             return
         if buffer.words:
-            parts = (_parameter_name(p, buffer.words.address) for p in (Passing.POINTER, Passing.OFFSET))
-            start = " + ".join(parts)
+            start = _parameter_name(Passing.POINTER, word := buffer.words.address)
+            start += f" + {_parameter_name(Passing.OFFSET, word)}" * (word in self._entry.with_offset)
         else:
             start = f"{_parameter_name(Passing.TABLE, 0)} + {self._entry.table_offsets[buffer]}"
         pointer = f"global {'volatile ' * is_for_faults(buffer)}{type} *"

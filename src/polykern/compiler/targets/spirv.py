@@ -207,7 +207,8 @@ class _Writer:
             self.module.decorate(start, "Alignment", 16)
             return start
         if buffer.words:
-            base, offset = (self._ids[p, buffer.words.address] for p in (Passing.POINTER, Passing.OFFSET))
+            base = self._ids[Passing.POINTER, word := buffer.words.address]
+            offset = self._ids.get((Passing.OFFSET, word)) or self._constant(ir.U64, 0)
         else:
             base = self._ids[Passing.TABLE, 0]
             offset = self._constant(ir.U64, self._entry.table_offsets[buffer])

@@ -45,11 +45,8 @@ def _amdgpu_merit(built: Target, device: Target) -> int | None:
 
 
 def _portable_merit(built: Target, device: Target) -> int | None:
-    """Code for a GPU is right on a CPU, but code for a CPU trusts its division."""
     needed = _features(built)
-    if built.processor not in ("gpu", device.processor) or not needed <= _features(device):
-        return None
-    return len(needed) + 100 * (built.processor == device.processor)
+    return len(needed) if built.processor == device.processor and needed <= _features(device) else None
 
 
 _MERITS: dict[str, Callable[[Target, Target], int | None]] = {
