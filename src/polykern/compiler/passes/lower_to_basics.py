@@ -18,12 +18,13 @@ _BYTE = UNSIGNED[8]
 
 
 def lower_to_basics(kernel: ir.Kernel, *, divides_in_float64: bool) -> ir.Kernel:
-    return _Lowering(divides_in_float64).rewrite(kernel)
+    return _Lowering(kernel, divides_in_float64).rewrite(kernel)
 
 
 class _Lowering(Rewriter):
-    def __init__(self, divides_in_float64: bool) -> None:
+    def __init__(self, kernel: ir.Kernel, divides_in_float64: bool) -> None:
         super().__init__()
+        self._has_barriers = any(value.op == "barrier" for value in ir.instructions(kernel.body))
         self._divides_in_float64 = divides_in_float64
         self._as_bytes: dict[ir.Buffer, ir.Buffer] = {}
 
@@ -46,6 +47,8 @@ class _Lowering(Rewriter):
                 return builder.select(args[0], ir.constant(type, 1), 0)
             case "cast" if args[0].type.is_float and type.is_integer:  # Drivers differ on NaN.
                 return builder.cast(builder.select(builder.compare("eq", args[0], args[0]), args[0], 0), type)
+            case "neg" if type.is_float and self._has_barriers:
+                return self._negated(args[0])
             case "below":
                 return builder.compare("lt", *(builder.cast(arg, UNSIGNED[arg.type.bits]) for arg in args))
             case "shift_left" | "shift_right":
@@ -81,6 +84,12 @@ class _Lowering(Rewriter):
             return builder.cast(builder.emit("load", _BYTE, (offset,), self._as_bytes[buffer]), ir.BOOL)
         byte = builder.select(operands[0], ir.constant(_BYTE, 1), 0)
         return builder.emit("store", ir.VOID, (offset, byte), self._as_bytes[buffer])
+
+    def _negated(self, value: ir.Value) -> ir.Value:
+        """By its bits: past a barrier, Intel's runtime can give a whole group one work-item's negation."""
+        builder, bits = self.builder, value.type.bits
+        flipped = builder.binary("xor", builder.emit("bitcast", UNSIGNED[bits], (value,)), 1 << bits - 1)
+        return builder.emit("bitcast", value.type, (flipped,))
 
     def _extreme(self, op: str, first: ir.Value, second: ir.Value) -> ir.Value:
         builder, type = self.builder, first.type
