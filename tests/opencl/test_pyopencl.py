@@ -93,6 +93,7 @@ def test_no_reference_to_their_buffer_is_left(cl, opencl, theirs):
         assert buffer.reference_count == references
 
 
+@pytest.mark.parametrize("opencl", ["pocl", "intel", "intel-usm", "intel-buffers"], indirect=True)
 def test_our_arrays_go_out(cl, opencl):
     x = full(opencl, 0)
     slow_assign(x, full(opencl, 3), opencl.queue())
