@@ -8,6 +8,7 @@ from polykern.errors import (
     BinaryError,
     BuildError,
     BundleError,
+    CaptureError,
     CompileError,
     DeviceNotFoundError,
     DivisionByZeroError,
@@ -92,6 +93,7 @@ _ON_DEMAND = {
     "aligned": "runtime.programs",
     "pointer": "runtime.programs",
     "Bundle": "runtime.bundles.loading",
+    "Graph": "runtime.graphs.graph",
     "build_bundle": "runtime.bundles.building",
     "forbid_compiling": "compiler.permission",
     "load_bundle": "runtime.bundles.loading",
@@ -108,6 +110,7 @@ if TYPE_CHECKING:
     from polykern.runtime import layers
     from polykern.runtime.bundles.building import build_bundle
     from polykern.runtime.bundles.loading import Bundle, load_bundle
+    from polykern.runtime.graphs.graph import Graph
     from polykern.runtime.layers import profile
     from polykern.runtime.programs import ForeignKernel, LocalMemory, Program, aligned, pointer
 else:
@@ -128,6 +131,7 @@ __all__ = [
     "BuildError",
     "Bundle",
     "BundleError",
+    "CaptureError",
     "CompileError",
     "Const",
     "Device",
@@ -139,6 +143,7 @@ __all__ = [
     "ExchangeError",
     "Feature",
     "ForeignKernel",
+    "Graph",
     "IntegerOverflowError",
     "InternalError",
     "Kernel",

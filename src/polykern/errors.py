@@ -114,5 +114,9 @@ class RaceError(Error, RuntimeError):
     """Two work-items touched the same memory in no order. The python device finds this."""
 
 
+class CaptureError(Error, RuntimeError):
+    """Something cannot be part of a graph, or a graph has not been captured."""
+
+
 class ExchangeError(Error, BufferError):
     """An array cannot be handed to another library in the way that it asks."""

@@ -82,7 +82,7 @@ def test_what_images_rely_on_has_not_changed_without_a_new_abi():
     stored = "format entry kernel_name rank words guard sites items_per_unit cost has_loops local_size"
     assert " ".join(plan.Plan._fields).startswith(f"{stored} scratch_bytes strides call")
     assert Condition._fields == ("kind", "terms", "parts", "modulus")
-    assert plan.Site._fields == ("kind", "message", "location", "unsigned")
+    assert plan.Site._fields == ("kind", "message", "location", "unsigned", "kernel")
     assert signature.ArrayWords.at(9, 2) == (9, 10, 11, range(12, 14), range(14, 16))
     assert list(map(signature.word_count, signature.PythonScalar)) == [1, 1, 1, 2, 4]
 

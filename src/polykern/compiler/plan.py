@@ -68,11 +68,12 @@ class Site(NamedTuple):
     message: tuple[str, ...]
     location: Location
     unsigned: tuple[int, ...] = ()  # which of the values to read as unsigned
+    kernel: str = ""  # in a fused kernel, the name of its own
 
     @staticmethod
     def from_json(data: Any) -> Site:
-        kind, message, location, unsigned = data
-        return Site(FaultKind(kind), tuple(message), _location_from_json(location), tuple(unsigned))
+        kind, message, location, unsigned, *kernel = data
+        return Site(FaultKind(kind), tuple(message), _location_from_json(location), tuple(unsigned), *kernel)
 
 
 def _location_from_json(data: Any) -> Location:
@@ -146,7 +147,7 @@ class Plan(NamedTuple):
         shown = "".join(f"{value}{piece}" for value, piece in zip(values, site.message[1:], strict=False))
         ids = tuple(record[Record.WORK_ITEM : Record.WORK_ITEM + self.rank])
         return _FAULT_ERRORS[site.kind](
-            f"{site.message[0]}{shown} (kernel {self.kernel_name}, work-item "
+            f"{site.message[0]}{shown} (kernel {site.kernel or self.kernel_name}, work-item "
             f"{ids if self.rank > 1 else ids[0]})\n{site.location.render()}"
         )
 

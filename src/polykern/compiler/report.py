@@ -38,7 +38,7 @@ def report(trace: Trace, target: Target, compiled: Compiled, guard: Condition) -
         if v.type is ir.F64 and v in trace.locations
     )
     sections = {
-        "Types": [f"{name}: {_describe(type)}" for name, (type, _) in arguments],
+        "Types": [f"{name}: {describe(type)}" for name, (type, _) in arguments],
         "Code": compiled.notes,
         "Checks kept": _lines(
             (site.location, site.kind.name.lower().replace("_", " ") + ", ") for site in compiled.sites
@@ -61,14 +61,14 @@ def _lines(places: Iterable[tuple[Location, str]]) -> list[str]:
     )
 
 
-def _describe(type: ArgumentType) -> str:
+def describe(type: ArgumentType) -> str:
     match type:
         case ArrayType(dtype, ndim):
             return f"{ndim}-d array of {dtype}"
         case NumpyScalar(dtype):
             return str(dtype)
         case TupleType(cls, items):
-            return f"{cls.__name__}({', '.join(map(_describe, items))})"
+            return f"{cls.__name__}({', '.join(map(describe, items))})"
         case ConstType():
             return f"constant {type.value!r}"
     return f"Python {type.value}"

@@ -29,6 +29,7 @@ AREAS = (
     "interop",
     "programs",
     "bundles",
+    "graphs",
     "language",
 )
 

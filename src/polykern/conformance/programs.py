@@ -90,6 +90,10 @@ def _from_binary(device: pk.Device) -> pk.Program:
     return pk.Program.from_binary(_binary(device), device)
 
 
+def foreign_add(device: pk.Device) -> pk.ForeignKernel:
+    return _from_binary(device).kernel("add", _SIGNATURE)
+
+
 def _language(device: pk.Device) -> str:
     offered = device.open().context.languages()
     for language in offered.keys() & _SOURCES.keys():

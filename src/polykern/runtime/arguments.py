@@ -69,9 +69,7 @@ class Arguments:
 
     def place(self, first: int, view: View) -> None:
         """Make a view the array whose words start here."""
-        layout, address = view.layout, view.address
-        strides = (stride // layout.dtype.itemsize for stride in layout.strides)
-        words = [address, address + layout.low, address + layout.high, *layout.shape, *strides]
+        words = array_words(view)
         self.words[first : first + len(words)] = words
         self.views[first] = view
 
@@ -99,6 +97,12 @@ class Arguments:
             raise ArgumentValueError(f"{name} has {ndim} dimensions, and the limit is {MAX_ARRAY_DIMENSIONS}")
         self.append(view, name)
         return ArrayType(view.layout.dtype, ndim)
+
+
+def array_words(view: View) -> list[int]:
+    layout, address = view.layout, view.address
+    strides = (stride // layout.dtype.itemsize for stride in layout.strides)
+    return [address, address + layout.low, address + layout.high, *layout.shape, *strides]
 
 
 def scalar_words(value: int | float | complex | np.generic, name: str) -> tuple[ArgumentType, list[int]]:

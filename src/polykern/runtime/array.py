@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError, Error, ExchangeError
 from polykern.interop import dlpack
-from polykern.runtime import ordering
+from polykern.runtime import capturing, ordering
 from polykern.runtime.layout import Layout, contiguous, integers, strided
 from polykern.runtime.queues import Queue, stream_of
 from polykern.runtime.views import View, host_view
@@ -174,6 +174,7 @@ class Array(Generic[Scalar]):
         """A copy on the host, made once the work that writes the array is done."""
         from polykern.runtime import transfers
 
+        capturing.refuse(self.device, "reading an array back")
         result = np.empty(self.shape, self.dtype)
         try:
             transfers.copy(host_view(result), self._polykern_view(), None)
@@ -203,6 +204,7 @@ class Array(Generic[Scalar]):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """For `np.asarray`: a view where the host can reach the memory, else a copy."""
+        capturing.refuse(self.device, "reading an array back")
         if self._block.memory.host_address is not None:
             ordering.settle(self._block)
             return np.array(self._polykern_view().numpy(), dtype, copy=copy)

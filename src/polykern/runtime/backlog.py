@@ -43,6 +43,11 @@ def native_command() -> Iterator[None]:
         _thread.in_native_command = before
 
 
+def is_stopped() -> bool:
+    """Whether this is a queue's thread, and Ctrl-C has ended the step that it is doing."""
+    return _thread.backlog is not None and _thread.backlog.steps[0].skipped
+
+
 class Step:
     """One thing for a backlog's thread to do."""
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from polykern.adapters.interface import Memory
 from polykern.compiler.signature import named_dtype
 from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.runtime import devices
+from polykern.runtime import capturing, devices
 from polykern.runtime.array import Array, allocate, over
 from polykern.runtime.devices import Device
 from polykern.runtime.layout import Layout, contiguous, integers
@@ -141,6 +141,8 @@ def asarray(
         return x if isinstance(x, Array) else borrow(view, home)
     if copy is False:
         raise ArgumentValueError(f"x cannot become a {wanted} array on {home} without a copy")
+    if view.device is not home:
+        capturing.refuse(home, "a copy from the host or another device")
     if wanted != view.layout.dtype:
         view = host_view(converted(transfers.on_host(view, None).numpy(), wanted))
     result = allocate(home, kind, contiguous(wanted, view.layout.shape))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from polykern import adapters
 from polykern.errors import ArgumentTypeError, ArgumentValueError, DeviceNotFoundError, DriverError, Error
+from polykern.runtime import capturing
 from polykern.runtime.locks import SETUP
 from polykern.runtime.pool import MemoryStats, Pool, memory_kind
 from polykern.runtime.queues import Queue
@@ -84,6 +85,7 @@ class Device:
 
     def wait(self) -> None:
         """Wait for all that polykern has queued on the device, on other libraries' streams too."""
+        capturing.refuse(self, "a wait")
         for stream in self.open().streams.all():
             stream.wait()
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from polykern.compiler.signature import ArgumentType, Options, Signature
 from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError, Error, InternalError
-from polykern.runtime import launcher, ordering
+from polykern.runtime import capturing, launcher, ordering
 from polykern.runtime.arguments import Arguments, checked_global_size, checked_local_size
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
@@ -95,6 +95,8 @@ class BaseDispatcher(launcher.Table):
         if info.target not in families:
             families[info.target] = self._family(trace, info.target)
         launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
+        if capture := capturing.on(stream.opened.device):
+            return capture.add_launch(self, launch, stream_of(keywords.get("queue")))
         if not trace.prints or info.target.is_source:  # CPython prints at once.
             return self._start(launch)
 
@@ -126,6 +128,9 @@ class BaseDispatcher(launcher.Table):
 
     def _run(self, launch: Launch) -> tuple[bool, bool]:
         return _run(launch)
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        raise NotImplementedError
 
     def _bind(self, given: tuple[Any, ...]) -> Arguments:
         raise NotImplementedError

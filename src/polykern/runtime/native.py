@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from polykern.adapters.interface import Memory
 from polykern.errors import ArgumentTypeError, ArgumentValueError, Error
 from polykern.interop import dlpack
-from polykern.runtime import backlog, creation, ordering
+from polykern.runtime import backlog, capturing, creation, ordering
 from polykern.runtime.array import Array
 from polykern.runtime.layout import contiguous, integers, strided
 from polykern.runtime.queues import Queue, stream_of
@@ -128,6 +128,9 @@ def command(
 ) -> Result:
     """Call a function now, on this thread, to put work on the driver's queue."""
     _check_callable(function)
+    read, written = _views(stream, reads, "reads"), _views(stream, writes, "writes")
+    if capture := capturing.on(stream.opened.device):
+        return cast(Result, capture.add_native(stream, function, read, written))
     results: list[Result] = []
     errors: list[BaseException] = []
 
@@ -138,7 +141,7 @@ def command(
         except BaseException as error:  # It may have queued work first, which must be followed all the same.
             errors.append(error)
 
-    ordering.enqueue(stream, _views(stream, reads, "reads"), _views(stream, writes, "writes"), run, now=True)
+    ordering.enqueue(stream, read, written, run, now=True)
     if errors:
         raise errors.pop()
     return results[0]

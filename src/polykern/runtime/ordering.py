@@ -86,15 +86,29 @@ def enqueue(
     return crossed or bool(others) or stream.threaded or any(view.tensor is None for view in foreign)
 
 
-def run_if_in_order(stream: Stream, read: Block, written: Block, command: Callable[[], None]) -> bool:
+def run_if_in_order(
+    stream: Stream, read: Sequence[Block], written: Sequence[Block], command: Callable[[], None]
+) -> bool:
     """Queue a command if that takes no ordering, as the native launcher does. Gives whether it did."""
-    with stream.opened.streams.lock:
-        in_order = written.writer is stream and len(written.users) == 1 and stream in read.users
-        if not in_order or stream.backlog or stream.transient:
+    if stream.opened.is_host:
+        if stream.threaded or any(block.users for blocks in (read, written) for block in blocks):
             return False
+        command()
+        return True
+    with stream.opened.streams.lock:
+        if stream.backlog or stream.transient:
+            return False
+        for block in read:
+            if stream not in block.users:
+                return False
+        for block in written:
+            if block.writer is not stream or len(block.users) != 1:
+                return False
         stream.raise_fault()
         command()
-        written.written_by = stream.launches
+        number = stream.launches
+        for block in written:
+            block.written_by = number
     return True
 
 

@@ -85,10 +85,8 @@ class Loan:
         self.owner = owner
 
     def __del__(self) -> None:
-        if not self.block.opened.abandoned:
-            with suppress(Error):
-                for stream in self.block.users:
-                    stream.hold(self.owner, stream.end())
+        for stream in self.block.users:
+            stream.hold_for_queued_work(self.owner)
 
 
 @lru_cache(maxsize=1024)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError, Error
+from polykern.runtime import capturing
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import Device
+    from polykern.runtime.graphs.graph import Graph
     from polykern.runtime.streams import Marker, Stream
 
 Result = TypeVar("Result")
@@ -47,6 +49,7 @@ class Queue:
 
     def wait(self) -> None:
         """Block until the queue's work is done, and raise any fault in it."""
+        capturing.refuse(self.device, "a wait")
         if self._stream.transient:
             self._stream.tail = self._stream.record()
         try:
@@ -56,11 +59,13 @@ class Queue:
 
     def record(self) -> Event:
         """An event that is done when all the work queued so far is."""
+        capturing.refuse(self.device, "an event")
         coverage = self._stream.coverage(self._stream.issued)
         return Event(self._stream.record(timed=True), coverage)
 
     def wait_for(self, event: Event) -> None:
         """Make later work wait for an event of any device. Where no thread or driver can, the caller does."""
+        capturing.refuse(self.device, "a wait for an event")
         stream, marker = self._stream, _checked(event)._marker
         if not stream.owned and (stream.opened.is_host or event.device is not self.device):
             event.wait()
@@ -80,6 +85,7 @@ class Queue:
         """
         from polykern.runtime import native
 
+        capturing.refuse(self.device, "a callback")
         native.callback(self._stream, function, arguments)
 
     def native_command(
@@ -92,6 +98,12 @@ class Queue:
         from polykern.runtime import native
 
         return native.command(self._stream, function, reads, writes)
+
+    def capture(self, *, fuse: bool = True) -> Graph:
+        """`with queue.capture() as graph:` records what this thread asks of the device, and runs none."""
+        from polykern.runtime.graphs.graph import Graph
+
+        return Graph(self._stream, fuse)
 
     def __repr__(self) -> str:
         return f"<pk.Queue {self._stream.handle:#x} on {self.device}>"
@@ -125,6 +137,7 @@ class Event:
 
     def wait(self) -> None:
         """Block until the event is done, and raise any fault in the work before it."""
+        capturing.refuse(self.device, "a wait")
         self._marker.wait()
         for stream, launches in self._coverage.items():
             stream.release_finished()

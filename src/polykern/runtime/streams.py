@@ -102,7 +102,7 @@ class Stream:
 
     __slots__ = (
         "__weakref__", "backlog", "covered", "failure", "handle", "held", "interrupted", "opened", "owned",
-        "promised", "record_address", "relay", "slot", "state", "tail", "threaded", "transient",
+        "promised", "record_address", "relay", "replayed", "slot", "state", "tail", "threaded", "transient",
     )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None, *, owned: bool) -> None:
@@ -114,6 +114,7 @@ class Stream:
         self.backlog: Backlog | None = None
         self.promised = 0  # the number of the last launch or callback that went into a backlog
         self.failure: tuple[int, BaseException] | None = None  # the first that one of those raised
+        self.replayed = 0  # the number of the first replay that no wait has covered
         self.record_address = 0
         self.interrupted = False
         self.tail: Marker | None = None
@@ -160,6 +161,14 @@ class Stream:
 
     def count_to(self, number: int) -> None:
         self.state[State.LAUNCHES] = max(self.launches, number)
+
+    def note_replay(self, can_fault: bool) -> None:
+        """Number a graph's replay. Its words are fixed, so its fault cannot tell which replay it was in."""
+        state = self.state
+        state[State.LAUNCHES] = number = int(state[State.LAUNCHES]) + 1
+        if can_fault:
+            state[State.CHECKED] += 1
+            self.replayed = self.replayed or number
 
     def update_gate(self) -> None:
         """Keep the native launcher off the stream while a launch takes more than a submit."""
@@ -220,6 +229,12 @@ class Stream:
             self.held.append((until, kept))
         self.release_finished()
 
+    def hold_for_queued_work(self, kept: object) -> None:
+        """The same until all that is queued now is done, for a finalizer."""
+        if not self.opened.abandoned:
+            with suppress(Error):
+                self.hold(kept, self.end())
+
     def release_finished(self) -> None:
         with suppress(IndexError):  # Another thread, or a finalizer, may empty the deque at any point.
             while self.held:
@@ -248,7 +263,7 @@ class Stream:
 
     def wait(self) -> None:
         """Wait, and raise the first fault among the launches that this covers."""
-        covered = dict(self.covered)
+        covered, issued = dict(self.covered), self.issued
         self.flush()
         self.drain()
         for stream, launches in covered.items():
@@ -256,6 +271,8 @@ class Stream:
             if self.covered.get(stream) == launches:
                 self.covered.pop(stream, None)
         self.raise_fault()
+        if self.replayed and self.issued == issued:
+            self.replayed = 0
 
     def fault_record(self) -> ctypes.Array[ctypes.c_int64]:
         if self.relay:
@@ -292,7 +309,7 @@ class Stream:
         context, streams = self.context, self.opened.streams
         with streams.lock:
             number, program = divmod(record[Record.TAG], 1 << PROGRAM_BITS)
-            if not record[Record.SITE] or (launches is not None and number > launches):
+            if not record[Record.SITE] or (launches is not None and (number or self.replayed) > launches):
                 return None
             fault = streams.plans[program].fault(list(record))
             # No launch is queued while the record is set, so none can fall between these two resets.

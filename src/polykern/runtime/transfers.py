@@ -9,14 +9,15 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polykern.adapters.interface import Place
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.interop import pytorch
 from polykern.language.intrinsics import global_id
-from polykern.runtime import ordering
+from polykern.runtime import capturing, ordering
 from polykern.runtime.array import allocate, over
-from polykern.runtime.devices import observed
+from polykern.runtime.devices import host_device, observed
 from polykern.runtime.kernel import Kernel, kernel
 from polykern.runtime.layout import Layout, contiguous, merged, strided
 from polykern.runtime.queues import Queue
@@ -24,8 +25,10 @@ from polykern.runtime.views import View, converted, host_view, view_of
 from polykern.spec import MAX_RANK, MemoryKind
 
 if TYPE_CHECKING:
+    from polykern.runtime.graphs.capture import Capture
     from polykern.runtime.streams import Stream
 
+_SHORTEST_ROW = 8
 _UNITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -47,14 +50,16 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
         raise ArgumentTypeError(f"cannot copy {source.layout.dtype} into {target.layout.dtype}")
     if target.layout.shape != source.layout.shape:
         raise ArgumentValueError(f"cannot copy shape {source.layout.shape} into shape {target.layout.shape}")
+    if capture := _capture_of(stream, target, source):
+        return _capture_copy(capture, target, source, stream)
     if _copy_directly(target, source, stream):
-        return
+        return None
     remote = [(name, view) for name, view in (("dst", target), ("src", source)) if not view.is_on_host]
     if stream and remote and all(view.device is not stream.opened.device for _, view in remote):
         ordering.common_device(remote, stream)
     if stream and stream.threaded and target.device is source.device is stream.opened.device:
         ordering.enqueue(stream, [source], [target], partial(_copy_on_host, target, source))
-        return
+        return None
     ordering.settle_on_host(source, writes=False)
     ordering.settle_on_host(target, writes=True)
     if not remote:
@@ -88,12 +93,14 @@ def _copy_directly(target: View, source: View, stream: Stream | None) -> bool:
     chosen, low = stream or written.opened.streams.default, layout.low
     places = Place(written.memory, target.offset + low), Place(read.memory, source.offset + low)
     return ordering.run_if_in_order(
-        chosen, read, written, lambda: chosen.context.copy(chosen.handle, *places, layout.high - low)
+        chosen, [read], [written], lambda: chosen.context.copy(chosen.handle, *places, layout.high - low)
     )
 
 
 def on_host(view: View, stream: Stream | None) -> View:
     """The array itself if it is on the host, else a copy of it there."""
+    if view.device:
+        capturing.refuse(view.device, "reading an array back")
     if view.is_on_host:
         ordering.settle_on_host(view, writes=False)
         return view
@@ -157,7 +164,11 @@ def fill(target: View, value: Any, stream: Stream | None = None) -> None:
     if element.ndim:
         raise ArgumentValueError(f"an array is filled with one value, not with shape {element.shape}")
     ordering.common_device([("the array", target)], stream)
-    if stream and stream.threaded:
+    if capture := _capture_of(stream, target):
+        capture.check_queue(stream)
+        with capture.transfer("fill"):
+            _fill_by_kernel(target, element, capture.stream, as_shaped=True)
+    elif stream and stream.threaded:
         into, element = target.numpy(), element.copy()
         ordering.enqueue(stream, [], [target], lambda: np.copyto(into, element))
     elif target.is_on_host:
@@ -169,13 +180,43 @@ def fill(target: View, value: Any, stream: Stream | None = None) -> None:
         ordering.settle(target.block)
         np.copyto(target.numpy(), element)
     elif target.layout.size:
-        unit = _unit(target)
-        part = strided(_UNITS[unit], target.layout.shape, target.layout.strides)
-        pieces = np.frombuffer(element.tobytes(), part.dtype)
-        queue = Queue(stream) if stream else None
-        for number in range(len(pieces)):
+        _fill_by_kernel(target, element, stream)
+
+
+def _fill_by_kernel(
+    target: View, element: NDArray[Any], stream: Stream | None, *, as_shaped: bool = False
+) -> None:
+    unit = _unit(target)
+    part = strided(_UNITS[unit], target.layout.shape, target.layout.strides)
+    for number, piece in enumerate(np.frombuffer(element.tobytes(), part.dtype)):
+        views = [target.moved(part, number * unit)]
+        _launch_each(
+            fill_elements, views, unit, piece, queue=Queue(stream) if stream else None, as_shaped=as_shaped
+        )
+
+
+def _capture_of(stream: Stream | None, *views: View) -> Capture | None:
+    """This thread's capture, if a transfer concerns its device. One among NumPy arrays is the CPU's."""
+    if not capturing.thread.capture:
+        return None
+    devices = [stream.opened.device if stream else None, *(view.device for view in views)]
+    return capturing.on(*devices) if any(devices) else capturing.on(host_device())
+
+
+def _capture_copy(capture: Capture, target: View, source: View, stream: Stream | None) -> None:
+    """In a graph a copy is a kernel, which can be fused with others."""
+    device = capture.stream.opened.device
+    capture.check_queue(stream)
+    for view in target, source:
+        if view.device not in (None, device) or (view.needs_staging and not device.info.is_host):
+            capturing.refuse(device, "a copy to or from the host or another device")
+    ends = [target, source]
+    if target.overlaps(source):
+        ends.insert(1, allocate(device, MemoryKind.DEVICE, contiguous(*target.layout[:2]))._polykern_view())
+    with capture.transfer("copy"):
+        for pair in reversed(list(itertools.pairwise(ends))):
             _launch_each(
-                fill_elements, [target.moved(part, number * unit)], unit, pieces[number], queue=queue
+                copy_elements, pair, min(map(_unit, pair)), queue=Queue(capture.stream), as_shaped=True
             )
 
 
@@ -203,10 +244,31 @@ def _check_writable(target: View) -> None:
 
 
 def _launch_each(
-    kernel: Kernel, views: Sequence[View], unit: int, *rest: Any, queue: Queue | None = None
+    kernel: Kernel,
+    views: Sequence[View],
+    unit: int,
+    *rest: Any,
+    queue: Queue | None = None,
+    as_shaped: bool = False,
 ) -> None:
-    """Run a kernel over arrays of one shape, seen as unsigned integers of `unit` bytes."""
+    """Run a kernel over arrays of one shape, seen as unsigned integers of `unit` bytes.
+
+    `as_shaped` keeps their dimensions where that costs little, so that the launch is like its neighbours.
+    """
     size, layouts, outer = _dimensions(unit, *[view.layout for view in views])
+    dtype, shape, strides = views[0].layout[:3]
+    if (
+        as_shaped
+        and dtype.itemsize == unit
+        and 0 < len(shape) <= MAX_RANK
+        and strides[-1] == unit
+        and (len(shape) == 1 or shape[-1] >= _SHORTEST_ROW)
+    ):
+        size, layouts, outer = (
+            shape,
+            [strided(_UNITS[unit], shape, view.layout.strides) for view in views],
+            [],
+        )
     for steps in itertools.product(*outer):
         offsets = map(sum, zip([0] * len(views), *steps, strict=True))
         parts = [

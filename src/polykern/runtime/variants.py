@@ -94,6 +94,8 @@ class Program:
 class Family:
     """The variants of one trace for one target. A launch runs the first whose guard holds."""
 
+    is_foreign = False
+
     def __init__(self, digest: str, target: Target, variants: Sequence[Variant] = ()) -> None:
         """It starts with the variants given, or else with those in the cache."""
         from polykern.runtime import cache

@@ -157,6 +157,7 @@ class Kernel(NamedTuple):
     # Each thread runs these once, before and after whichever work-items it is given.
     prologue: Sequence[Statement] = ()
     epilogue: Sequence[Statement] = ()
+    is_relaxed: bool = False  # every check for overflow in it counts, whatever uses the result
 
 
 class Leaf(NamedTuple):

@@ -13,13 +13,13 @@ from polykern.compiler.passes.settings import Settings
 
 
 def relax_overflow(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
-    return _Relaxer(demanded_bits(kernel, past_checks=True)).rewrite(kernel)
+    return kernel if kernel.is_relaxed else Relaxer(kernel).rewrite(kernel)
 
 
-class _Relaxer(Pruner):
-    def __init__(self, demand: dict[ir.Value, int]) -> None:
-        super().__init__(demand)
-        self._demand = demand
+class Relaxer(Pruner):
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._demand = demanded_bits(kernel, past_checks=True)
+        super().__init__(self._demand)
 
     def value(self, old: ir.Value) -> ir.Value:
         """Only the condition and the message of a check that is dropped can be missing."""
@@ -31,4 +31,8 @@ class _Relaxer(Pruner):
                 return args[0]
             if old.op in WRAPPING:
                 return self.builder.binary(WRAPPING[old.op], *args)
+        return self.copy(old, args)
+
+    def copy(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        """Of an instruction that stays as it is."""
         return super().instruction(old, args)

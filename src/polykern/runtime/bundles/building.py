@@ -94,8 +94,9 @@ def _short_name(file: str) -> str:
 def _stored(plan: Plan) -> bytes:
     """Defaults are left out, so a release that lacks a field reads every plan that does without it."""
     defaults = plan._field_defaults.items()
+    fields = plan._asdict() | {"sites": [site[:-1] for site in plan.sites]}  # No bundled kernel is fused.
     return container.encoded(
-        {field: value for field, value in plan._asdict().items() if (field, value) not in defaults}
+        {field: value for field, value in fields.items() if (field, value) not in defaults}
     )
 
 

@@ -8,6 +8,7 @@ a call. It raises nothing of its own: a call that fits none goes to Python, unto
 from __future__ import annotations
 
 import ctypes
+import threading
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,9 @@ return; any other is queued."""
 # calls `self`, so a `launch` that was saved earlier becomes fast with all the others.
 _CALL_SELF = ctypes.cast(ctypes.pythonapi.PyObject_Vectorcall, ctypes.c_void_p).value
 _method = Method(b"launch", _CALL_SELF, _DOCUMENTATION)
-_routine, _diverted = _CALL_SELF, False
+_routine = _CALL_SELF
+_diverted: set[object] = set()  # by whom
+_diverting = threading.RLock()
 
 # The routine relies on the GIL, and on the object header of the builds that have it.
 _SUPPORTED = object.__basicsize__ == 16
@@ -79,11 +82,11 @@ def load_routine() -> None:
     global _routine
     with SETUP:
         _routine = routines.load("launcher", _generate, ["launch"], level=2)["launch"]
-        divert(_diverted)
+        divert(None, False)
 
 
-def divert(to_python: bool) -> None:
-    """Send every launch of every kernel to Python, where layers see it, or stop doing so."""
-    global _diverted
-    _diverted = to_python
-    _method.function = _CALL_SELF if to_python else _routine
+def divert(by: object, to_python: bool) -> None:
+    """Send every launch of every kernel to Python, where layers and captures see it, until none asks that."""
+    with _diverting:
+        (_diverted.add if to_python else _diverted.discard)(by)
+        _method.function = _CALL_SELF if _diverted else _routine

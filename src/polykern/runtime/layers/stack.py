@@ -154,7 +154,7 @@ def update() -> None:
     ordered = sorted(_layers, key=lambda layer: layer.innermost)
     _seeing = {name: [layer for layer in ordered if name in layer.operations] for name in OPERATIONS}
     devices.observer = _observe if _layers else None
-    launcher.divert(bool(_seeing["launch"]))
+    launcher.divert(Layer, bool(_seeing["launch"]))
     for opened in devices._opened:
         if bool(_layers) != (opened.context is not bare(opened)):
             opened.context = cast(Context, _Layered(opened)) if _layers else bare(opened)

@@ -58,6 +58,8 @@ class _Effects(NamedTuple):
 class _Family(variants.Family):
     """One entry of a loaded module. Its guard tells the native launcher what the rules have checked."""
 
+    is_foreign = True
+
     def __init__(self, module: variants.Module, plan: Plan) -> None:
         self.module = module
         self.variants = [Variant(b"", plan)]
@@ -92,6 +94,9 @@ class ForeignDispatcher(BaseDispatcher):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.program, self._symbol, self.items, self._cooperative)
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self._parameters
 
     def _bind(self, given: tuple[Any, ...]) -> Arguments:
         if len(given) != len(self.items):

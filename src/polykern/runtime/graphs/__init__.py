@@ -1,0 +1,1 @@
+"""Command graphs: `capture` records commands, `schedule` fuses and orders them, and `replaying` runs them."""
