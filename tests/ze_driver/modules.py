@@ -70,7 +70,8 @@ def zeModuleCreate(context, device, address, result, log):
     module.program = module.program or opencl.create(
         "clCreateProgramWithIL", opencl.context(), data, len(data)
     )
-    options = [*map(FLAGS.get, flags), *["-cl-opt-disable"] * (not settings.optimizes)]
+    is_plain = not settings.optimizes and b"SPV_INTEL_subgroups" not in data  # Shuffles need its vectorizer.
+    options = [*map(FLAGS.get, flags), *["-cl-opt-disable"] * is_plain]
     is_built, text = opencl.build(module.program, " ".join(options).encode())
     if not is_built and UNRESOLVED.search(text):
         module.unresolved = text

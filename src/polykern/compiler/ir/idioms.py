@@ -25,7 +25,9 @@ def when(builder: Builder, condition: Value) -> Iterator[None]:
 
 
 @contextmanager
-def counting(builder: Builder, start: Value, stop: Operand, step: Operand) -> Iterator[Value]:
+def counting(
+    builder: Builder, start: Value, stop: Operand, step: Operand, mark: str | None = None
+) -> Iterator[Value]:
     """Build the body of a loop upwards over numbers that cannot overflow; gives the counter."""
     end, counter = Scope(), Value("merge", start.type)
     with builder.nested() as around:
@@ -33,7 +35,7 @@ def counting(builder: Builder, start: Value, stop: Operand, step: Operand) -> It
             with when(builder, builder.compare("ge", counter, stop)):
                 builder.jump(end)
             yield counter
-            following = builder.binary("add", counter, step)
+            following = builder.binary("add", counter, step, mark)
         builder.loop([counter], [start], body, [following])
     builder.close(end, around, [])
 

@@ -98,6 +98,9 @@ OPERATIONS: dict[str, Operation] = {
 NO_WRAP = "no wrap"
 """Marks a signed sum that is known to fit wherever its result is used."""
 
+NEXT_ITEM = "next item"
+"""Marks the step of a loop over work-items, whose trips are independent."""
+
 SYSTEM_WIDE = "system-wide"
 """Marks a fence that orders accesses for the host too."""
 

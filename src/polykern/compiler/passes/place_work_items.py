@@ -19,7 +19,7 @@ from polykern.compiler.analysis.speculation import first_few_bounds
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import counting, identity, load, store, when
 from polykern.compiler.ir.nodes import blocks_of, has_loops, word
-from polykern.compiler.ir.operations import ACCESSES, COMBINING
+from polykern.compiler.ir.operations import ACCESSES, COMBINING, NEXT_ITEM
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.spec import Word
 
@@ -34,13 +34,13 @@ def runs_alone(kernel: ir.Kernel, is_cpu: bool) -> bool:
     return is_cpu and bool(kernel.local_size or kernel.epilogue)
 
 
-def place_work_items(kernel: ir.Kernel, is_cpu: bool) -> ir.Kernel:
+def place_work_items(kernel: ir.Kernel, is_cpu: bool, *, in_vectors: bool) -> ir.Kernel:
     placing = (_Alone if runs_alone(kernel, is_cpu) else _Placing)(kernel, is_cpu)
     placing.block(list(kernel.prologue))
     if kernel.epilogue:
         placing.repeat(kernel.body)
     else:
-        placing.once(kernel.body)
+        placing.once(kernel.body, in_vectors)
     placing.block(list(kernel.epilogue))
     local_size = (1,) * kernel.rank if isinstance(placing, _Alone) else kernel.local_size
     return kernel._replace(body=placing.builder.block, prologue=(), epilogue=(), local_size=local_size)
@@ -76,8 +76,8 @@ class _Placing(Rewriter):
         )
         return builder.cast(quotient, self._type)
 
-    def once(self, body: ir.Block) -> None:
-        """On a CPU, groups that lie wholly within the launch have a copy of the body without masks."""
+    def once(self, body: ir.Block, in_vectors: bool) -> None:
+        """In a CPU's vectors, groups that lie wholly within the launch have a copy without masks."""
         builder, kernel, is_inside, all_are_inside = self.builder, self._kernel, ir.TRUE, ir.TRUE
         is_whole = self._is_cpu and kernel.is_modest
         for dimension in range(kernel.rank):
@@ -96,7 +96,7 @@ class _Placing(Rewriter):
             end = builder.binary("add", start, threads)
             is_inside = builder.and_(is_inside, builder.compare("lt", own, size))
             all_are_inside = builder.and_(all_are_inside, builder.compare("le", end, size))
-        if kernel.local_size or not self._is_cpu or len(list(ir.walk(body))) > _LONGEST_COPY:
+        if kernel.local_size or not in_vectors or len(list(ir.walk(body))) > _LONGEST_COPY:
             with when(builder, ir.TRUE if kernel.local_size else is_inside):
                 return self.block(body)
         # A loop of one trip, or LLVM would merge the copies again.
@@ -190,7 +190,7 @@ class _Alone(_Placing):
         with ExitStack() as loops:
             for dimension, length in enumerate(self._kernel.local_size or ()):
                 own = loops.enter_context(
-                    counting(builder, _number(0), _taking_part(old, dimension, length), 1)
+                    counting(builder, _number(0), _taking_part(old, dimension, length), 1, NEXT_ITEM)
                 )
                 self._slot = builder.binary("add", builder.binary("mul", self._slot, length), own)
                 self._ids["local_id", dimension] = own

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.guards import Assumptions
-from polykern.compiler.ir.nodes import operands_of
-from polykern.compiler.ir.operations import ATOMICS, NO_WRAP
+from polykern.compiler.ir.nodes import has_loops, operands_of
+from polykern.compiler.ir.operations import ATOMICS, NEXT_ITEM, NO_WRAP
 from polykern.compiler.ir.types import UNSIGNED
 from polykern.compiler.plan import Passed, Target
 from polykern.compiler.targets import portable
@@ -69,12 +69,20 @@ _FENCE = """\
 #define FENCE(nvidia, amd) mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #endif"""
 
-# There the library's fma is a call, which is slow in a loop that lanes leave.
+# There the library's fma is a call, which is slow in a loop that lanes leave. Its optimizer of loops reorders
+# sums of floats, misplaces stores and crashes, so loops are hidden from it unless work-items run in vectors.
 _FOR_INTELS_CPUS = """\
 #ifdef cl_intel_vec_len_hint
 #define fma(a, b, c) (sizeof(a) == 4 ? __builtin_fmaf(a, b, c) : __builtin_fma(a, b, c))
-{}
+#define LOOP {loop}
+#define EACH_ITEM _Pragma("nounroll") for (;;)
+{hint}
+#else
+#define LOOP for (;;)
+#define EACH_ITEM for (;;)
 #endif"""
+_HIDDEN_LOOP = 'for (;; ({ __asm__ volatile(""); }))'
+_SCALAR_LOOP = '_Pragma("clang loop vectorize(disable)") for (;;)'
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
@@ -132,7 +140,8 @@ class _Writer:
         head += (f"typedef {type} __attribute__((may_alias)) any_{type};" for type in shared)
         if entry.vector_width is not None:
             hint = f"__attribute__((intel_vec_len_hint({entry.vector_width})))"
-            head.append(_FOR_INTELS_CPUS.format(hint if entry.vector_width else ""))
+            loop = _HIDDEN_LOOP if entry.vector_width == 1 else _SCALAR_LOOP
+            head.append(_FOR_INTELS_CPUS.format(loop=loop, hint=hint))
         if entry.group_shape:
             head.append(f"__attribute__((reqd_work_group_size{entry.group_shape}))")
         if "shuffle" in entry.operations:
@@ -200,6 +209,12 @@ class _Writer:
         self._indent = self._indent[2:]
         self._line("}")
 
+    def _opening(self, loop: ir.Loop) -> str:
+        if self._entry.vector_width is None:
+            return "for (;;) "
+        is_innermost = any(value.data is NEXT_ITEM for value in loop.following) and not has_loops(loop.body)
+        return "EACH_ITEM " if is_innermost else "LOOP "
+
     def _give(self, merges: Sequence[ir.Value], values: Sequence[ir.Value], prefix: str = "") -> None:
         for merge, value in zip(merges, values, strict=True):
             self._line(f"{prefix}{self._value(merge)} = {self._value(value)};")
@@ -224,7 +239,7 @@ class _Writer:
                         self._line(
                             f"{_type(first.type)} next_{self._value(parameter)} = {self._value(first)};"
                         )
-                    self._nested("for (;;) ", statement.body, statement)
+                    self._nested(self._opening(statement), statement.body, statement)
                 case ir.Jump():
                     self._give(statement.scope.results, statement.values)
                     self._line(f"goto {self._name(statement.scope, 'end')};")

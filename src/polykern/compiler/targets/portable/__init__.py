@@ -52,12 +52,13 @@ def compile_with(
     # A CPU's own division and roots are exact, whatever its driver promises.
     is_inexact = not target.has(Ability.EXACT_DIVISION) and (kernel.options.strict or not is_cpu)
     lowered, sites = lower_faults(kernel)
-    lowered = place_work_items(lowered, is_cpu)
+    width = _vector_width(kernel) if is_cpu else None
+    lowered = place_work_items(lowered, is_cpu, in_vectors=bool(width and width > 1))
     lowered = lower_atomics(lowered, adds_float32=target.has(Ability.FLOAT_ATOMICS))
     lowered = lower_to_basics(lowered, divides_in_float64=is_inexact and target.has(Ability.FLOAT64))
     lowered = remove_dead(lowered, Settings(assumptions))
     verify(lowered)
-    entry = Entry(lowered, assumptions, _vector_width(kernel) if is_cpu else None)
+    entry = Entry(lowered, assumptions, width)
     return Compiled(
         kernel,
         *write(entry),
@@ -73,7 +74,7 @@ def compile_with(
 
 
 def _vector_width(kernel: ir.Kernel) -> int:
-    """How many work-items a CPU should run at once, as polykern's own target judges it; 0 if in doubt."""
+    """How many work-items a CPU should run at once, as polykern's own target judges it."""
     lanes = Lanes(kernel)
     values = list(ir.instructions(kernel.body))
     # Intel's vectorizer can misplace the elements of private arrays.
@@ -86,4 +87,4 @@ def _vector_width(kernel: ir.Kernel) -> int:
     )
     if scattered * _WORK_TO_HIDE_A_GATHER > sum(OPERATIONS[value.op].cost for value in values):
         return 1
-    return 0 if scattered else 16
+    return 8 if scattered else 16
