@@ -11,6 +11,7 @@ from benchmarks.kernels.case import Case, Twin
 from benchmarks.rows import Contender, Row, within
 from benchmarks.suites.kernels import prepared, size_text
 
+_EXACT = {"flags": ["-cl-fp32-correctly-rounded-divide-sqrt"]}
 _AS_IN_CUDA = """
 #define __global__ kernel
 #define __device__
@@ -52,6 +53,8 @@ def rows(platform: str, scale: str) -> list[Row]:
         size = case.sizes[scale if scale != "large" else "cuda" if platform == "nvidia" else "cpu"]
         twins = {"polykern": case.twins[0]}
         twins |= {f"opencl c, {twin.style}".rstrip(", "): twin for twin in _twins(platform, case)}
+        if platform == "nvidia":  # Its division and roots are otherwise approximate, and polykern's are not.
+            twins = {label: twin._replace(options=_EXACT) for label, twin in twins.items()}
         contenders = [Contender(label, peer, partial(prepared, case, t, size)) for label, t in twins.items()]
         found.append(Row(case.name, size_text(size), contenders, [within(10, "opencl c*")]))
     return found

@@ -20,7 +20,7 @@ class Ability(StrEnum):
 
     FLOAT64 = "float64"
     WIDE_ATOMICS = "wide_atomics"  # every atomic operation on 64-bit integers
-    FLOAT_ATOMICS = "float_atomics"  # atomic sums of float32, in global and local memory: SPIR-V only
+    FLOAT_ATOMICS = "float_atomics"  # atomic sums of float32: SPIR-V's, or in OpenCL C those of PTX
     SUBNORMALS = "subnormals"  # of float32
     EXACT_DIVISION = "exact_division"  # the adapter builds with correctly rounded float32 division and roots
     SHUFFLES = "shuffles"  # Intel's, in sub-groups that can be required to have 32 work-items

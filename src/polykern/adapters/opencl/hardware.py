@@ -25,6 +25,7 @@ _SUBGROUP_SIZE = 32
 _NEEDS = {
     Ability.FLOAT64: {"cl_khr_fp64"},
     Ability.WIDE_ATOMICS: {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"},
+    Ability.FLOAT_ATOMICS: {"cl_nv_compiler_options"},
     Ability.SHUFFLES: {"cl_intel_subgroups", "cl_intel_required_subgroup_size"},
 }
 _FLOAT32 = {Ability.SUBNORMALS: CL.FP_DENORM, Ability.EXACT_DIVISION: CL.FP_CORRECTLY_ROUNDED_DIVIDE_SQRT}

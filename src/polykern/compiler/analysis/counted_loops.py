@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from polykern.compiler import ir
-from polykern.compiler.ir.nodes import defined_in, escapes, operands_of
+from polykern.compiler.ir.nodes import defined_in, escapes, has_loops, operands_of
+
+LONGEST_UNROLLED = 64  # instructions
 
 
 class Counted(NamedTuple):
@@ -40,6 +42,14 @@ class Counted(NamedTuple):
 
     def counts_along(self, value: ir.Value) -> bool:
         return self.slope(value) == 1
+
+
+def is_worth_unrolling(loop: ir.Loop) -> bool:
+    """On a GPU, which can then have the loads of several trips in flight, and share address registers."""
+    ops = [value.op for value in ir.instructions(loop.body)]
+    return (
+        len(ops) <= LONGEST_UNROLLED and "load" in ops and "barrier" not in ops and not has_loops(loop.body)
+    )
 
 
 def counted(loop: ir.Loop) -> Counted | None:

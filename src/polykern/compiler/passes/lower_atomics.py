@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from polykern.compiler import ir
 from polykern.compiler.ir.idioms import add_by_swapping, swapping
 from polykern.compiler.ir.nodes import word
@@ -10,19 +12,23 @@ from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.ir.types import UNSIGNED
 
 
-def lower_atomics(kernel: ir.Kernel, *, adds_float32: bool) -> ir.Kernel:
-    return _Lowering(adds_float32).rewrite_if(kernel, *ATOMICS)
+def lower_atomics(kernel: ir.Kernel, adds_float32_in: Collection[str]) -> ir.Kernel:
+    return _Lowering(adds_float32_in).rewrite_if(kernel, *ATOMICS)
 
 
 class _Lowering(Rewriter):
-    def __init__(self, adds_float32: bool) -> None:
+    def __init__(self, adds_float32_in: Collection[str]) -> None:
         super().__init__()
-        self._adds_float32 = adds_float32
+        self._spaces = adds_float32_in
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         if old.op in ATOMICS and old.data.type.bits == 16:
             return self._on_half_a_word(old, *args)
-        if old.op == "atomic_add" and old.type.is_float and not (self._adds_float32 and old.type is ir.F32):
+        if (
+            old.op == "atomic_add"
+            and old.type.is_float
+            and not (old.data.space in self._spaces and old.type is ir.F32)
+        ):
             return add_by_swapping(self.builder, old.data, *args)
         return super().instruction(old, args)
 

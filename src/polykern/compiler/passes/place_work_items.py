@@ -19,12 +19,14 @@ from polykern.compiler.analysis.speculation import first_few_bounds
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import counting, identity, load, store, when
 from polykern.compiler.ir.nodes import blocks_of, has_loops, word
-from polykern.compiler.ir.operations import ACCESSES, COMBINING, NEXT_ITEM
+from polykern.compiler.ir.operations import ACCESSES, COMBINING, NEXT_ITEM, OPERATIONS
 from polykern.compiler.ir.rewriter import Rewriter
+from polykern.language.groups import SUBGROUP_SIZE
 from polykern.spec import Word
 
 _LONGEST_COPY = 2000  # statements
 _LONGEST_UNROLLED = 60
+_MOST_COST = {4: 40, 2: 300}  # of a work-item, for a thread to run so many
 _SHARED = 1 << 40  # marks a variable of the thread's own, which is used between regions too
 _CHAINS = 16  # running totals of one thread, whose sums need not wait for each other
 
@@ -34,11 +36,21 @@ def runs_alone(kernel: ir.Kernel, is_cpu: bool) -> bool:
     return is_cpu and bool(kernel.local_size or kernel.epilogue)
 
 
-def place_work_items(kernel: ir.Kernel, is_cpu: bool, *, in_vectors: bool) -> ir.Kernel:
+def items_per_thread(kernel: ir.Kernel, is_cpu: bool) -> int:
+    """Several on a GPU if they are brief: one element a thread cannot keep memory busy."""
+    if is_cpu or kernel.rank > 1 or kernel.local_size or kernel.epilogue or has_loops(kernel.body):
+        return 1
+    cost = sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body))
+    return next((items for items, most in _MOST_COST.items() if cost <= most), 1)
+
+
+def place_work_items(kernel: ir.Kernel, is_cpu: bool, items: int, *, in_vectors: bool) -> ir.Kernel:
     placing = (_Alone if runs_alone(kernel, is_cpu) else _Placing)(kernel, is_cpu)
     placing.block(list(kernel.prologue))
     if kernel.epilogue:
         placing.repeat(kernel.body)
+    elif items > 1:
+        placing.several(kernel.body, items)
     else:
         placing.once(kernel.body, in_vectors)
     placing.block(list(kernel.epilogue))
@@ -104,6 +116,30 @@ class _Placing(Rewriter):
             self.block(body)
         return builder.branch(all_are_inside, self.nested(body), guarded)
 
+    def several(self, body: ir.Block, items: int) -> None:
+        """Threads in a row take turns in a stretch of work-items. In the last, each takes some neighbours."""
+        builder, (group, _, thread, threads), size = self.builder, self._in_grid(0), self._size(0)
+        group = builder.binary("add", group, builder.cast(word(ir.I64, Word.GROUP_ORIGIN), self._type))
+        own = builder.binary("add", builder.binary("mul", group, threads), thread)
+        start = builder.binary("mul", builder.and_(own, -SUBGROUP_SIZE), items)
+        with builder.nested() as whole:
+            first = builder.binary("add", start, builder.and_(own, SUBGROUP_SIZE - 1))
+            for turn in range(items):
+                self._ids["global_id", 0] = builder.cast(
+                    builder.binary("add", first, turn * SUBGROUP_SIZE), ir.I64
+                )
+                self.block([] if builder.terminated else body)
+        with builder.nested() as last:
+            first = builder.binary("mul", own, items)
+            with counting(
+                builder, first, builder.binary("min", builder.binary("add", first, items), size), 1
+            ) as item:
+                self._ids["global_id", 0] = builder.cast(item, ir.I64)
+                self.block(body)
+        builder.branch(
+            builder.compare("le", builder.binary("add", start, items * SUBGROUP_SIZE), size), whole, last
+        )
+
     def repeat(self, body: ir.Block, dimension: int = 0) -> None:
         """Each of the grid's groups takes one stretch of each dimension, and its threads take turns in it."""
         builder, kernel = self.builder, self._kernel
@@ -125,7 +161,7 @@ class _Placing(Rewriter):
                         chain,
                         builder.binary("add", first, chain),
                     )
-                    self.block(body)
+                    self.block([] if builder.terminated else body)
             start = middle
         with counting(builder, start, stop, threads) as own:
             self._ids["group_id", dimension] = own = builder.cast(own, ir.I64)

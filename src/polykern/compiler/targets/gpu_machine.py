@@ -8,10 +8,9 @@ from typing import Literal
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import unaliased_buffers
-from polykern.compiler.analysis.counted_loops import counted
+from polykern.compiler.analysis.counted_loops import LONGEST_UNROLLED, counted, is_worth_unrolling
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.guards import Assumptions, is_multiple
-from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, SYSTEM_WIDE, WRITES
 from polykern.compiler.targets.interface import ENTRY
 from polykern.compiler.targets.llvm import atomics
@@ -26,7 +25,6 @@ Register = Literal["thread", "threads", "block", "blocks"]
 _GLOBAL, _SHARED = 1, 3
 _WIDEST_LOAD = 16  # bytes
 UNROLL_HINT = "llvm.loop.unroll.count"
-_LONGEST_UNROLLED = 64  # instructions
 
 
 def _read_in_turn(kernel: ir.Kernel) -> Iterator[ir.Buffer]:
@@ -182,11 +180,10 @@ class Gpu(Machine):
         return ", !invariant.load !{}" if buffer in self._read_only or buffer.space == "table" else ""
 
     def loop_notes(self, loop: ir.Loop) -> str:
-        """Unrolling lets the loads of several trips be in flight together, and share address registers."""
-        ops = [value.op for value in ir.instructions(loop.body)]
-        loads = [value for value in ir.instructions(loop.body) if value.op == "load"]
-        if has_loops(loop.body) or len(ops) > _LONGEST_UNROLLED or not loads or "barrier" in ops:
+        if not is_worth_unrolling(loop):
             return ""
-        count = 8 if len(ops) <= _LONGEST_UNROLLED // 2 and not any(map(self.lanes.varies, loads)) else 4
+        values = list(ir.instructions(loop.body))
+        is_uniform = not any(self.lanes.varies(value) for value in values if value.op == "load")
+        count = 8 if len(values) <= LONGEST_UNROLLED // 2 and is_uniform else 4
         hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}}}'
         return f", !llvm.loop {self.function.module.metadata(hint)}"

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.counted_loops import is_worth_unrolling
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops, operands_of
 from polykern.compiler.ir.operations import ATOMICS, NEXT_ITEM, NO_WRAP
@@ -81,12 +82,16 @@ _FOR_INTELS_CPUS = """\
 #define LOOP for (;;)
 #define EACH_ITEM for (;;)
 #endif"""
+_NVIDIAS_SUM = (
+    '({{ float old; asm volatile("atom.global.add.f32 %0, [%1], %2;" : "=f"(old) : "l"({}), "f"({}) : "memory");'
+    " old; }})"
+)
 _HIDDEN_LOOP = 'for (;; ({ __asm__ volatile(""); }))'
 _SCALAR_LOOP = '_Pragma("clang loop vectorize(disable)") for (;;)'
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
-    return portable.compile_with(_write, kernel, target, assumptions)
+    return portable.compile_with(_write, kernel, target, assumptions, ("argument",))
 
 
 def _write(entry: Entry) -> tuple[Callable[[], bytes], Callable[[], str]]:
@@ -211,7 +216,7 @@ class _Writer:
 
     def _opening(self, loop: ir.Loop) -> str:
         if self._entry.vector_width is None:
-            return "for (;;) "
+            return '_Pragma("unroll 4") ' * is_worth_unrolling(loop) + "for (;;) "
         is_innermost = any(value.data is NEXT_ITEM for value in loop.following) and not has_loops(loop.body)
         return "EACH_ITEM " if is_innermost else "LOOP "
 
@@ -269,6 +274,8 @@ class _Writer:
 
     def _atomic(self, value: ir.Value, offset: str, *operands: str) -> str:
         type, buffer = value.args[-1].type if operands else value.type, value.data
+        if type.is_float:
+            return _NVIDIAS_SUM.format(f"{self._names[buffer]} + {offset}", *operands)
         if type.bits == 64:
             self._extensions |= {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
         name = "atom_" if type.bits == 64 else "atomic_"

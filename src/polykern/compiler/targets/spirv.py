@@ -71,7 +71,7 @@ _BYTE = UNSIGNED[8]
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
-    return portable.compile_with(_write, kernel, target, assumptions)
+    return portable.compile_with(_write, kernel, target, assumptions, ("argument", "local"))
 
 
 def _write(entry: Entry) -> tuple[Callable[[], bytes], Callable[[], str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
@@ -13,7 +13,7 @@ from polykern.compiler.ir.verifier import verify
 from polykern.compiler.passes.lower_atomics import lower_atomics
 from polykern.compiler.passes.lower_faults import lower_faults
 from polykern.compiler.passes.lower_to_basics import lower_to_basics
-from polykern.compiler.passes.place_work_items import place_work_items, runs_alone
+from polykern.compiler.passes.place_work_items import items_per_thread, place_work_items, runs_alone
 from polykern.compiler.passes.remove_dead import remove_dead
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Ability, Target
@@ -46,15 +46,17 @@ def compile_with(
     kernel: ir.Kernel,
     target: Target,
     assumptions: Assumptions,
+    adds_float32_in: Collection[str],
 ) -> Compiled:
-    """`write` gives the image and the assembly."""
+    """`write` gives the image and the assembly. `adds_float32_in` are the spaces with atomic sums, if any."""
     is_cpu = target.processor == "cpu"
     # A CPU's own division and roots are exact, whatever its driver promises.
     is_inexact = not target.has(Ability.EXACT_DIVISION) and (kernel.options.strict or not is_cpu)
     lowered, sites = lower_faults(kernel)
+    items = items_per_thread(kernel, is_cpu)
     width = _vector_width(kernel) if is_cpu else None
-    lowered = place_work_items(lowered, is_cpu, in_vectors=bool(width and width > 1))
-    lowered = lower_atomics(lowered, adds_float32=target.has(Ability.FLOAT_ATOMICS))
+    lowered = place_work_items(lowered, is_cpu, items, in_vectors=bool(width and width > 1))
+    lowered = lower_atomics(lowered, adds_float32_in if target.has(Ability.FLOAT_ATOMICS) else ())
     lowered = lower_to_basics(lowered, divides_in_float64=is_inexact and target.has(Ability.FLOAT64))
     lowered = remove_dead(lowered, Settings(assumptions))
     verify(lowered)
@@ -63,7 +65,7 @@ def compile_with(
         kernel,
         *write(entry),
         sites,
-        1,
+        items,
         sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body)),
         sum(buffer.bytes + -buffer.bytes % 16 for buffer in entry.buffers if buffer.space == "local"),
         entry=ENTRY,
