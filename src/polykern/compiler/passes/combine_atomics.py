@@ -128,10 +128,10 @@ class _Combining(Rewriter):
         for builder in self._before, self._after:
             span = builder.binary("sub", word(ir.I64, buffer.words.high), word(ir.I64, buffer.words.low))
             length = builder.binary("floor_divide", span, buffer.type.bytes)
-            limits = (
+            first, stop, step = (
                 builder.cast(value, ir.I32) for value in (places.thread(), length, places.thread_count())
             )
-            with counting(builder, *limits) as offset:
+            with counting(builder, first, stop, step) as offset:
                 if builder is self._before:
                     store(builder, copy, offset, identity(COMBINING[op], buffer.type))
                 else:

@@ -83,8 +83,8 @@ _FOR_INTELS_CPUS = """\
 #define EACH_ITEM for (;;)
 #endif"""
 _NVIDIAS_SUM = (
-    '({{ float old; asm volatile("atom.global.add.f32 %0, [%1], %2;" : "=f"(old) : "l"({}), "f"({}) : "memory");'
-    " old; }})"
+    '({{ float old; asm volatile("atom.global.add.f32 %0, [%1], %2;"'
+    ' : "=f"(old) : "l"({}), "f"({}) : "memory"); old; }})'
 )
 _HIDDEN_LOOP = 'for (;; ({ __asm__ volatile(""); }))'
 _SCALAR_LOOP = '_Pragma("clang loop vectorize(disable)") for (;;)'
