@@ -18,7 +18,7 @@ def headers():
     """The folder of headers that are recent enough to have the one-call launch."""
     folder = PREFIX / "usr/include"
     if not (folder / "level_zero/ze_ddi_common.h").is_file():
-        toolkit.missing(f"a recent libze-dev is not unpacked in {PREFIX}: see .ci/run")
+        toolkit.missing(f"a recent libze-dev is not unpacked in {PREFIX}: see .ci/drivers")
     return folder
 
 

@@ -45,6 +45,21 @@ def _sealed(content):
     return hashlib.sha256(f"{settings.release}".encode() + content).digest() + content
 
 
+def _without_parameter_attributes(data):
+    """Around barriers, the runtime moves a load from a read-only parameter above the test that guards it."""
+    words = memoryview(data).cast("I")
+    kept, place = [words[:5]], 5
+    while place < len(words):
+        instruction = words[place : place + (words[place] >> 16)]
+        if (
+            instruction[0] & 0xFFFF != spirv.Spv.OpDecorate
+            or instruction[2] != spirv.Spv.DecorationFuncParamAttr
+        ):
+            kept.append(instruction)
+        place += len(instruction)
+    return b"".join(kept)
+
+
 def zeModuleCreate(context, device, address, result, log):
     description = typed(s.ModuleDesc, address)
     data = ctypes.string_at(
@@ -67,8 +82,9 @@ def zeModuleCreate(context, device, address, result, log):
     except BinaryError:
         return Result.ERROR_MODULE_BUILD_FAILURE
     module.spirv, module.flags = data, flags
+    given = data if settings.optimizes else _without_parameter_attributes(data)
     module.program = module.program or opencl.create(
-        "clCreateProgramWithIL", opencl.context(), data, len(data)
+        "clCreateProgramWithIL", opencl.context(), given, len(given)
     )
     is_plain = not settings.optimizes and b"SPV_INTEL_subgroups" not in data  # Shuffles need its vectorizer.
     options = [*map(FLAGS.get, flags), *["-cl-opt-disable"] * is_plain]
