@@ -10,7 +10,10 @@ import typer
 import polykern as pk
 from polykern.cli.modules import Names, Source, kernels_of
 
-_TARGETS = "sse2, avx2, avx512, neon, cpu (this one), cuda or sm_NN. May be given several times."
+_TARGETS = (
+    "sse2, avx2, avx512, neon, cpu (this one), cuda, sm_NN, gfxNNN, spirv, opencl or opencl_cpu. "
+    "May be given several times."
+)
 
 
 def command(

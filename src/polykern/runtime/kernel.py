@@ -70,7 +70,8 @@ class Kernel:
     ) -> str:
         """What the compiler makes of the kernel for these arguments. It needs no device, and runs nothing.
 
-        `target` is "cpu", "cuda" or a processor such as "sm_80"; by default it is the arrays' device.
+        `target` is "cpu", "cuda", "opencl", "spirv" or a processor such as "sm_80" or "gfx942"; by default
+        it is the arrays' device.
         """
         try:
             return self._dispatcher.explain(args, target, global_size, local_size)
