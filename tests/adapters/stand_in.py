@@ -12,6 +12,7 @@ import threading
 from typing import NamedTuple
 
 from adapters import vendors
+from adapters.stand_in_graphs import Graphs
 
 from polykern.adapters import libraries
 from polykern.adapters.cuda import CUDA
@@ -49,7 +50,7 @@ class Launched(NamedTuple):
     words: list
 
 
-class StandIn:
+class StandIn(Graphs):
     """CUDA's driver. `failures` maps an export to the status that it returns.
 
     Its numbers are the table's, which test_bindings.py holds to the headers.
@@ -66,6 +67,7 @@ class StandIn:
         return vendors.cuda().prototypes(CUDA.prototypes(), vendors.FIRST_VERSIONS)
 
     def __init__(self):
+        super().__init__()
         self.prototypes()
         self.symbols, self.numbers = self.api.symbols, self.api.numbers
         self.version, self.device_count, self.most_threads = 12_040, 2, 1024
@@ -97,7 +99,7 @@ class StandIn:
     def __getattr__(self, symbol):
         if symbol not in self.prototypes() or symbol in self.absent:
             raise AttributeError(f"undefined symbol: {symbol}")
-        behaviour = self._behaviour(symbol)
+        behaviour = self._under_capture(self._role(symbol), self._behaviour(symbol))
 
         def entry_point(*arguments):
             self.calls.append((symbol, *arguments))
@@ -105,6 +107,10 @@ class StandIn:
 
         self._kept.append(self.prototypes()[symbol](entry_point))
         return self._kept[-1]
+
+    def _role(self, symbol):
+        roles = self.symbols._asdict() | self.api.graphs._asdict()
+        return next((role for role in roles if roles[role] == symbol), None)
 
     def _behaviour(self, symbol):
         return getattr(self, f"_{symbol}")
@@ -300,7 +306,7 @@ class HipStandIn(StandIn):
         """An entry point with no method of its own does what CUDA's of that role does."""
         if own := getattr(self, f"_{symbol}", None):
             return own
-        return super()._behaviour(CUDA.symbols[HIP.symbols.index(symbol)])
+        return super()._behaviour((CUDA.symbols._asdict() | CUDA.graphs._asdict())[self._role(symbol)])
 
     def _status(self, symbol, run):
         if (status := run()) and status != NOT_READY and symbol != "hipGetLastError":

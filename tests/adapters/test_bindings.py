@@ -9,7 +9,8 @@ from headers import Headers
 
 from polykern.adapters import nvrtc
 from polykern.adapters.cuda import CUDA
-from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS
+from polykern.adapters.cuda_like import early_start
+from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, KernelNode
 from polykern.adapters.hip import comgr, hiprtc
 from polykern.adapters.hip.api import HIP, PROPERTIES
 
@@ -25,7 +26,10 @@ def layout(symbol, structure):
 
 def test_cuda():
     numbers = constants(CUDA, vendors.cuda_name)
-    assert not vendors.cuda().differences(CUDA.prototypes(), numbers, declared_as=vendors.FIRST_VERSIONS)
+    structures = {"CUDA_KERNEL_NODE_PARAMS_v1": KernelNode, "CUgraphEdgeData": early_start.Edge}
+    numbers["CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC"] = early_start.PROGRAMMATIC_PORT
+    numbers["CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC"] = early_start.PROGRAMMATIC_TYPE
+    assert not vendors.cuda().differences(CUDA.prototypes(), numbers, structures, vendors.FIRST_VERSIONS)
 
 
 def test_nvrtc():

@@ -7,6 +7,11 @@ FIRST_VERSIONS = {  # which cuda.h has renamed, and older drivers have alone
     "cuEventElapsedTime": "PFN_cuEventElapsedTime_v2000",
     "cuDeviceGetUuid": "PFN_cuDeviceGetUuid_v9020",
     "cuMemPrefetchAsync": "PFN_cuMemPrefetchAsync_v8000",
+    "cuStreamGetCaptureInfo_v2": "PFN_cuStreamGetCaptureInfo_v11030",
+    "cuStreamUpdateCaptureDependencies": "PFN_cuStreamUpdateCaptureDependencies_v11030",
+    "cuStreamUpdateCaptureDependencies_v2": "PFN_cuStreamUpdateCaptureDependencies_v12030",
+    "cuGraphExecKernelNodeSetParams": "PFN_cuGraphExecKernelNodeSetParams_v10010",
+    "cuGraphKernelNodeSetParams": "PFN_cuGraphKernelNodeSetParams_v10000",
 }
 HIP_5_PROPERTIES = {"hipGetDeviceProperties": "decltype(&hipGetDevicePropertiesR0000)"}
 HIP_PRELUDE = """

@@ -125,6 +125,10 @@ class Emulator(HipStandIn):
         key = ".group_segment_fixed_size" if is_local else ".max_flat_workgroup_size"
         put(result, self.modules[function][0][key], ctypes.c_int)
 
+    def _listed_sizes(self, function):
+        arguments = self.modules[function][0][".args"]
+        return [each[".size"] for each in arguments if not each[".value_kind"].startswith("hidden_")]
+
     def _hipModuleLaunchKernel(self, function, gx, gy, gz, bx, by, bz, local_bytes, stream, listed, extra):
         (kernel, library), grid, block = self.modules[function], (gx, gy, gz), (bx, by, bz)
         assert tuple(kernel.get(".reqd_workgroup_size", block)) == block

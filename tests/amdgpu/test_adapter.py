@@ -108,7 +108,7 @@ def test_host_memory_is_coherent_and_no_copy_blocks_in_the_driver(driver, contex
     assert driver.called("hipHostMalloc")[0][2] & driver.numbers.memhostalloc_coherent
     driver.calls.clear()
     context.copy(0, Place(memory, 0), Place(None, source.ctypes.data), 8)
-    assert [name for name, *_ in driver.calls if name != "hipGetDevice"] == [
+    assert [name for name, *_ in driver.calls if name.startswith(("hipStream", "hipMem"))] == [
         "hipStreamQuery",
         "hipMemcpyAsync",
     ]

@@ -40,9 +40,13 @@ def test_waves_of_32(stand_in_gpu, name):
 
 @pytest.mark.parametrize(
     "case",
-    [c for c in conformance.cases() if c.name.startswith(("programs", "bundles")) and "source" not in c.name],
+    [
+        c
+        for c in conformance.cases()
+        if c.name.startswith(("programs", "bundles", "graphs")) and "source" not in c.name
+    ],
     ids=lambda case: case.name,
 )
-def test_programs_and_bundles(stand_in_gpu, linker, monkeypatch, case):
+def test_programs_bundles_and_graphs(stand_in_gpu, linker, monkeypatch, case):
     monkeypatch.setattr(programs, "_binary", lambda _: linker.link(object_of(ADD, "gfx942"), "gfx942", ""))
     assert conformance.run(case, stand_in_gpu) == (conformance.Outcome.PASSED, "")

@@ -106,6 +106,9 @@ class Driver(StandIn):
         self.allowed[function] = value
         return value + OWN_LOCAL_BYTES > self.limits["max_shared_memory_per_block_optin"] and INVALID_VALUE
 
+    def _listed_sizes(self, function):
+        return self.functions[function][2]
+
     def _launch(self, cooperative, function, gx, gy, gz, bx, by, bz, local_bytes, stream, parameters):
         module, name, sizes = self.functions[function]
         if local_bytes > self.allowed.get(function, 48 << 10) or self.live.get(module) != "module":

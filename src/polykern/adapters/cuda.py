@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from polykern.adapters.cuda_like.api import Api, Listing, Numbers, Symbols
+from polykern.adapters.cuda_like.api import Api, Graphs, Listing, Numbers, Symbols
 from polykern.compiler.plan import Target
 from polykern.spec import ImageFormat
 
@@ -79,6 +79,22 @@ CUDA: Api = Api(
         record_event="cuEventRecord",
         query_event="cuEventQuery",
         elapsed_time="cuEventElapsedTime",  # drivers before CUDA 12.8 lack its second version
+        is_capturing="cuStreamIsCapturing",
+        exchange_capture_mode="cuThreadExchangeStreamCaptureMode",
+    ),
+    graphs=Graphs(  # the versions that CUDA 11.4 has
+        begin_capture="cuStreamBeginCapture_v2",
+        end_capture="cuStreamEndCapture",
+        capture_info="cuStreamGetCaptureInfo_v2",
+        set_dependencies="cuStreamUpdateCaptureDependencies",
+        add_child="cuGraphAddChildGraphNode",
+        instantiate="cuGraphInstantiateWithFlags",
+        launch_graph="cuGraphLaunch",
+        destroy_graph="cuGraphDestroy",
+        destroy_executable="cuGraphExecDestroy",
+        update_executable="cuGraphExecKernelNodeSetParams",
+        update_template="cuGraphKernelNodeSetParams",
+        set_edges="cuStreamUpdateCaptureDependencies_v2",  # since CUDA 12.3
     ),
     listing=Listing(
         count_functions="cuModuleGetFunctionCount",
@@ -119,6 +135,10 @@ CUDA: Api = Api(
         jit_error_log_buffer=5,
         jit_error_log_buffer_size_bytes=6,
         stream_non_blocking=1,
+        stream_capture_mode_relaxed=2,
+        stream_capture_status_none=0,
+        stream_capture_status_active=1,
+        stream_set_capture_dependencies=1,
         event_disable_timing=2,
         launch_param_end=0,
         launch_param_buffer_pointer=1,

@@ -39,12 +39,18 @@ def threads(f: Function, program: Fields, words: Value) -> list[Value]:
     return [ceiling(f, sizes[0], program["items_per_thread"]), *sizes[1:]]
 
 
-def block(f: Function, device: Fields, program: Fields, extent: list[Value]) -> list[Value]:
-    """The kernel's own shape of block, or else a good one for these threads."""
+def block(
+    f: Function,
+    device: Fields,
+    program: Fields,
+    extent: list[Value],
+    spread: Operand = BLOCKS_PER_MULTIPROCESSOR,
+) -> list[Value]:
+    """The kernel's own shape of block, or else a good one that gives each multiprocessor `spread` blocks."""
     shape = [f.variable(I64, program[f"block_{axis}"]) for axis in AXES]
     with f.if_(f.not_(program.is_set("block_x"))):
         for variable, size in zip(
-            shape, _choose(f, _budget(f, device, program, extent), extent), strict=True
+            shape, _choose(f, _budget(f, device, program, extent, spread), extent), strict=True
         ):
             variable.set(size)
     return [variable.get() for variable in shape]
@@ -84,10 +90,10 @@ def parts(
     f.start(done)
 
 
-def _budget(f: Function, device: Fields, program: Fields, extent: list[Value]) -> Value:
+def _budget(f: Function, device: Fields, program: Fields, extent: list[Value], spread: Operand) -> Value:
     """The threads in a block: a power of two, and few if the launch would otherwise leave the GPU idle."""
     x, y, z = (f.intrinsic("umin", size, 1 << 20) for size in extent)
-    blocks = f.mul(device["multiprocessors"], BLOCKS_PER_MULTIPROCESSOR)
+    blocks = f.mul(device["multiprocessors"], spread)
     wanted = f.intrinsic("umax", f.binary("udiv", f.mul(f.mul(x, y), z), blocks), WARP)
     most = f.intrinsic("umin", wanted, f.intrinsic("umin", program["most_threads"], MOST_THREADS))
     return f.binary("lshr", constant(I64, 1 << 63), f.intrinsic("ctlz", most, constant(I1, 0)))

@@ -29,7 +29,7 @@ class Recording(ABC):
     """Queues them all once, in the queue's order, and ignores its words. Earlier replays may be running."""
 
     def update(self, index: int, command: Command) -> bool:
-        """Give one launch other words for later replays. After False, everything is recorded anew."""
+        """Give one launch other words for later replays. After False, the recording is not used again."""
         return False
 
     @abstractmethod

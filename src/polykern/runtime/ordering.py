@@ -87,13 +87,21 @@ def enqueue(
 
 
 def run_if_in_order(
-    stream: Stream, read: Sequence[Block], written: Sequence[Block], command: Callable[[], None]
+    stream: Stream,
+    read: Sequence[Block],
+    written: Sequence[Block],
+    command: Callable[..., None],
+    *arguments: object,
 ) -> bool:
     """Queue a command if that takes no ordering, as the native launcher does. Gives whether it did."""
     if stream.opened.is_host:
-        if stream.threaded or any(block.users for blocks in (read, written) for block in blocks):
+        if stream.threaded:
             return False
-        command()
+        for blocks in read, written:
+            for block in blocks:
+                if block.users:
+                    return False
+        command(*arguments)
         return True
     with stream.opened.streams.lock:
         if stream.backlog or stream.transient:
@@ -105,7 +113,7 @@ def run_if_in_order(
             if block.writer is not stream or len(block.users) != 1:
                 return False
         stream.raise_fault()
-        command()
+        command(*arguments)
         number = stream.launches
         for block in written:
             block.written_by = number

@@ -103,6 +103,7 @@ class Stream:
     __slots__ = (
         "__weakref__", "backlog", "covered", "failure", "handle", "held", "interrupted", "opened", "owned",
         "promised", "record_address", "relay", "replayed", "slot", "state", "tail", "threaded", "transient",
+        "words",
     )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None, *, owned: bool) -> None:
@@ -122,6 +123,7 @@ class Stream:
         self.covered: dict[Stream, int] = {}  # the launches of other streams that a wait on this one covers
         self.state = np.zeros(len(State), np.int64)
         self.state[State.HANDLE] = handle
+        self.words = self.state.data  # the same, as Python reads and writes it soonest
         self.relay: Relay | None = None
         if slot:
             written = slot.remote or slot.record
@@ -152,7 +154,7 @@ class Stream:
 
     @property
     def launches(self) -> int:
-        return int(self.state[State.LAUNCHES])
+        return self.words[State.LAUNCHES]
 
     @property
     def issued(self) -> int:
@@ -164,10 +166,10 @@ class Stream:
 
     def note_replay(self, can_fault: bool) -> None:
         """Number a graph's replay. Its words are fixed, so its fault cannot tell which replay it was in."""
-        state = self.state
-        state[State.LAUNCHES] = number = int(state[State.LAUNCHES]) + 1
+        words = self.words
+        words[State.LAUNCHES] = number = words[State.LAUNCHES] + 1
         if can_fault:
-            state[State.CHECKED] += 1
+            words[State.CHECKED] += 1
             self.replayed = self.replayed or number
 
     def update_gate(self) -> None:

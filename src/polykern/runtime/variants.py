@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from polykern.adapters.interface import Image
-from polykern.errors import CompileError, InternalError
+from polykern.errors import CaptureError, CompileError, InternalError
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
 from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
@@ -180,8 +180,12 @@ def _unload() -> None:
     for opened, handle, numbers in unused:
         if not opened.abandoned:
             streams = [stream for stream in opened.streams.all() if stream.slot]
-            for stream in streams:
-                stream.drain()
+            try:
+                for stream in streams:
+                    stream.drain()
+            except CaptureError:  # Another library is capturing a stream, which cannot be waited for now.
+                _unused.append((opened, handle, numbers))
+                continue
             opened.context.release_program(handle)
             if not any(stream.fault_record()[Record.SITE] for stream in streams):
                 for number in numbers:

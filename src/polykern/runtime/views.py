@@ -35,6 +35,7 @@ class View(NamedTuple):
     offset: int = 0  # within the block
     stream: Stream | None = None  # its library's current stream, if the library tells
     tensor: Any = None  # set for a PyTorch tensor
+    source: Any = None  # another library's device array, which can tell its current stream again
 
     def moved(self, layout: Layout, offset: int = 0) -> View:
         """Another view of the same memory, which starts `offset` bytes further on."""
@@ -150,7 +151,7 @@ def _dlpack_view(value: Any, name: str) -> View:
     number = dlpack.stream_number(place[0], (stream or streams.default).handle)
     layout, address, writable, capsule = dlpack.consume(value, name, number)
     view = view_over(device, data := dlpack.data_of(capsule), address - data, layout, capsule)
-    return view._replace(writable=writable and view.writable, stream=stream)
+    return view._replace(writable=writable and view.writable, stream=stream, source=value)
 
 
 def _cuda_array_view(value: Any, interface: Any, name: str) -> View:
@@ -161,7 +162,7 @@ def _cuda_array_view(value: Any, interface: Any, name: str) -> View:
     if device is None:
         raise ArgumentValueError(f"{name} is not in the memory of any available CUDA device")
     stream = None if handle is None else device.open().streams.borrow(handle, transient=True)
-    return View(layout, address, writable, value, device, stream=stream)
+    return View(layout, address, writable, value, device, stream=stream, source=value)
 
 
 def check_addressable(view: View, name: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import (
     CFUNCTYPE,
     addressof,
@@ -18,7 +18,7 @@ from ctypes import (
     create_string_buffer,
 )
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from polykern.adapters.cuda_like.api import Api, Listing
 from polykern.adapters.cuda_like.driver import Driver
@@ -29,38 +29,52 @@ from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Mem
 from polykern.adapters.statuses import TOO_MANY_GROUPS, TOO_MUCH_LOCAL_MEMORY
 from polykern.adapters.waiting import wait_until
 from polykern.compiler.plan import Call, Plan
-from polykern.errors import ArgumentValueError, BinaryError, DriverError, OutOfMemoryError
+from polykern.errors import (
+    ArgumentValueError,
+    BinaryError,
+    CaptureError,
+    DriverError,
+    Error,
+    OutOfMemoryError,
+)
 from polykern.native import routines
 from polykern.native.builder import Module
 from polykern.spec import MemoryKind, Passing
 
 if TYPE_CHECKING:
     from polykern.adapters.compilers import Compiler
+    from polykern.adapters.cuda_like.graphs import Recorder
+    from polykern.adapters.recordings import Command, Recording
 
 _HOST = -1  # where a device is asked for
 _LOG_BYTES = 8192
+# Blocks for each multiprocessor. With loops, many even out the work; without, starting them is the work.
+_SPREAD = {True: 4, False: 2}
 
 
 class CudaLikeContext(Context):
     """A device's primary context, which is the one that PyTorch and CuPy use. It is never released."""
 
     def __init__(self, driver: Driver, index: int) -> None:
-        self._driver = driver
+        self.driver = driver
         self._symbols = symbols = driver.api.symbols
         self._numbers = numbers = driver.api.numbers
         self._index = index
         self._prepared: dict[int, list[object]] = {}  # what each module and its submitters need
+        self._twins: dict[int, tuple[int, Submitter] | None] = {}  # by module, with their own
+        self._is_captured: dict[int, bool] = {}  # for each of our events
         self.native = self._ordinal = driver.device(index)
         if driver.api.has_contexts:
             driver.call(symbols.retain_context, byref(context := c_void_p()), self._ordinal)
             self.native = context.value or 0
-        self._target = driver.api.target(driver, index)
-        device = Device(
+        self.target = driver.api.target(driver, index)
+        self.device = device = Device(
             is_usable=True,
             context=self.native,
             current_context=driver.addresses[symbols.current_context],
             push_context=driver.addresses[symbols.push_context],
             pop_context=driver.addresses[symbols.pop_context],
+            exchange_capture_mode=driver.addresses[symbols.exchange_capture_mode],
             launch=driver.addresses[symbols.launch],
             multiprocessors=driver.attribute(index, numbers.device_attribute_multiprocessor_count),
             most_blocks_x=driver.attribute(index, numbers.device_attribute_max_grid_dim_x),
@@ -78,30 +92,30 @@ class CudaLikeContext(Context):
     def _generate(self) -> Module:
         from polykern.adapters.cuda_like import submit
 
-        return submit.generate(self._driver.api)
+        return submit.generate(self.driver.api)
 
-    def _status(self, symbol: str, *arguments: object) -> int:
-        if status := int(self._in_context[symbol](self._device, self._driver.addresses[symbol], *arguments)):
-            self._driver.forget_error()
+    def status(self, symbol: str, *arguments: object) -> int:
+        if status := int(self._in_context[symbol](self._device, self.driver.addresses[symbol], *arguments)):
+            self.driver.forget_error()
         return status
 
-    def _call(self, symbol: str, *arguments: object) -> None:
-        if status := self._status(symbol, *arguments):
-            raise self._driver.error(status, f"{symbol} failed")
+    def call(self, symbol: str, *arguments: object) -> None:
+        if status := self.status(symbol, *arguments):
+            raise self.driver.error(status, f"{symbol} failed")
 
     def _create(self, symbol: str, *arguments: object) -> int:
         """The handle that an entry point writes through its first parameter."""
         handle = c_void_p()
-        self._call(symbol, byref(handle), *arguments)
+        self.call(symbol, byref(handle), *arguments)
         return handle.value or 0
 
     def _destroy(self, symbol: str, handle: int) -> None:
         """This fails only once the context is lost (to a crash, a fork or exit), and the object with it."""
-        self._status(symbol, handle)
+        self.status(symbol, handle)
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        driver, symbols = self._driver, self._symbols
+        driver, symbols = self.driver, self._symbols
         earlier = byref(c_void_p()) if driver.api.has_contexts else driver.integer(symbols.current_context)
         driver.call(symbols.push_context, self.native)
         try:
@@ -110,7 +124,7 @@ class CudaLikeContext(Context):
             driver.call(symbols.pop_context, earlier)
 
     def prefetch(self, queue: int, place: Place, nbytes: int, to_host: bool) -> None:
-        self._call(self._symbols.prefetch, place.address, nbytes, _HOST if to_host else self._ordinal, queue)
+        self.call(self._symbols.prefetch, place.address, nbytes, _HOST if to_host else self._ordinal, queue)
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> Memory:
         symbols, numbers = self._symbols, self._numbers
@@ -122,10 +136,8 @@ class CudaLikeContext(Context):
         }[kind]
         address = c_void_p()
         # A size that fits no size_t must fail as too large, not wrap round.
-        if status := self._status(symbol, byref(address), min(max(nbytes, 1), 1 << 60), *flags):
-            raise self._driver.error(
-                status, f"cannot allocate {nbytes:,} bytes of {kind.name.lower()} memory"
-            )
+        if status := self.status(symbol, byref(address), min(max(nbytes, 1), 1 << 60), *flags):
+            raise self.driver.error(status, f"cannot allocate {nbytes:,} bytes of {kind.name.lower()} memory")
         return Memory(address.value or 0, None if kind == MemoryKind.DEVICE else address.value)
 
     def free(self, memory: Memory, kind: MemoryKind) -> None:
@@ -135,23 +147,25 @@ class CudaLikeContext(Context):
 
     def copy(self, queue: int, destination: Place, source: Place, nbytes: int) -> None:
         if destination.memory is None or (
-            source.memory is None and nbytes > self._driver.api.buffered_copy_bytes
+            source.memory is None and nbytes > self.driver.api.buffered_copy_bytes
         ):
             self.wait(queue)  # or the driver would, deaf to Ctrl-C
+        elif source.memory is None:
+            self._refuse_if_capturing(queue)
         direction = () if self._numbers.memcpy_default is None else (self._numbers.memcpy_default,)
-        self._call(self._symbols.copy, destination.address, source.address, nbytes, *direction, queue)
+        self.call(self._symbols.copy, destination.address, source.address, nbytes, *direction, queue)
 
     def load(self, image: Image) -> int:
-        api, numbers = self._driver.api, self._numbers
+        api, numbers = self.driver.api, self._numbers
         if image.format not in api.image_formats:
             raise BinaryError(f"{api.name} cannot load a {image.format.name} image")
-        data, module, log = api.loadable(image, self._target), c_void_p(), create_string_buffer(_LOG_BYTES)
+        data, module, log = api.loadable(image, self.target), c_void_p(), create_string_buffer(_LOG_BYTES)
         options = (c_int * 2)(numbers.jit_error_log_buffer, numbers.jit_error_log_buffer_size_bytes)
         values = (c_void_p * 2)(addressof(log), len(log))
-        if status := self._status(self._symbols.load_module, byref(module), data, 2, options, values):
+        if status := self.status(self._symbols.load_module, byref(module), data, 2, options, values):
             too_old = status == numbers.error_unsupported_ptx_version
             what = f"the {api.name} driver {'is too old to' if too_old else 'cannot'} load {image.name}"
-            error = self._driver.error(status, what)
+            error = self.driver.error(status, what)
             kind = OutOfMemoryError if isinstance(error, OutOfMemoryError) else BinaryError
             raise kind(f"{error}\n{log.value.decode(errors='replace')}".strip())
         assert module.value
@@ -178,16 +192,31 @@ class CudaLikeContext(Context):
                 items_per_thread=plan.items_per_unit,
                 local_bytes=plan.scratch_bytes,
                 strides=plan.strides,
+                spread=_SPREAD[plan.has_loops],
             )
-            submit = self._code["submit"]
+            state.module, submit = program, self._code["submit"]
         self._prepared[program].append(state)
         return Submitter(submit, addressof(state))
+
+    def twin(
+        self, submitter: Submitter, plan: Plan, rewrite: Callable[[bytes], bytes | None]
+    ) -> Submitter | None:
+        """The same kernel from its image rewritten, if that loads. It is released with the first."""
+        program = Program.from_address(submitter.state).module
+        if program not in self._twins:
+            made = None
+            with suppress(Error):
+                if data := rewrite(cast(bytes, self._prepared[program][0])):
+                    module = self.load(Image(plan.format, data, plan.kernel_name))
+                    made = module, self.prepare(module, plan)
+            self._twins.setdefault(program, made)
+        return (self._twins[program] or (0, None))[1]
 
     def _prepare_foreign(self, state: Foreign, call: Call, kept: list[object]) -> int:
         from polykern.adapters.cuda_like import foreign
 
         numbers, symbols = self._numbers, self._symbols
-        state.launch = self._driver.addresses[
+        state.launch = self.driver.addresses[
             symbols.launch_cooperative if call.cooperative else symbols.launch
         ]
         words = []
@@ -196,81 +225,109 @@ class CudaLikeContext(Context):
                 limit = numbers.device_attribute_max_shared_memory_per_block_optin
                 own = self._attribute(state.function, numbers.func_attribute_shared_size_bytes)
                 state.local_word = passed.word
-                state.most_local_bytes = self._driver.attribute(self._index, limit) - own
+                state.most_local_bytes = self.driver.attribute(self._index, limit) - own
                 self._allow_local_memory(state.function, state.most_local_bytes)
             else:
                 words.append(passed.word)
         kept.append(parameters := (c_int64 * len(words))(*words))
         state.count, state.parameters = len(words), addressof(parameters)
-        api = self._driver.api
+        api = self.driver.api
         return routines.load("cuda_like_foreign", partial(foreign.generate, api), ["submit"], api.name)[
             "submit"
         ]
 
     def _attribute(self, function: int, attribute: int) -> int:
         value = c_int()
-        self._call(self._symbols.function_attribute, byref(value), attribute, function)
+        self.call(self._symbols.function_attribute, byref(value), attribute, function)
         return value.value
 
     def _allow_local_memory(self, function: int, nbytes: int) -> None:
         attribute = self._numbers.func_attribute_max_dynamic_shared_size_bytes
         if self._symbols.set_function_attribute:
-            self._call(self._symbols.set_function_attribute, function, attribute, nbytes)
+            self.call(self._symbols.set_function_attribute, function, attribute, nbytes)
 
     def kernels(self, program: int) -> Mapping[str, Sequence[int] | None]:
-        api, count = self._driver.api, c_int()
+        api, count = self.driver.api, c_int()
         if not api.listing:
             return {}
-        if missing := [symbol for symbol in api.listing if symbol not in self._driver.addresses]:
+        if missing := [symbol for symbol in api.listing if symbol not in self.driver.addresses]:
             raise DriverError(
                 f"the {api.name} driver is too old to list a binary's kernels (it lacks {missing[0]}): "
                 "update it"
             )
-        self._call(api.listing.count_functions, byref(count), program)
+        self.call(api.listing.count_functions, byref(count), program)
         functions, found = (c_void_p * count.value)(), {}
         if count.value:
-            self._call(api.listing.list_functions, functions, count.value, program)
+            self.call(api.listing.list_functions, functions, count.value, program)
         for function in filter(None, functions):
             name = c_char_p()
-            self._call(api.listing.function_name, byref(name), function)
+            self.call(api.listing.function_name, byref(name), function)
             found[(name.value or b"").decode(errors="replace")] = self._parameter_sizes(api.listing, function)
         return found
 
     def _parameter_sizes(self, listing: Listing, function: int) -> list[int]:
         """The driver tells their number only by refusing the next."""
         offset, size = c_size_t(), c_size_t()
-        self._call(listing.load_function, function)
+        self.call(listing.load_function, function)
         sizes: list[int] = []
         while not (
-            status := self._status(listing.parameter, function, len(sizes), byref(offset), byref(size))
+            status := self.status(listing.parameter, function, len(sizes), byref(offset), byref(size))
         ):
             sizes.append(size.value)
         if status != self._numbers.error_invalid_value:
-            raise self._driver.error(status, f"{listing.parameter} failed")
+            raise self.driver.error(status, f"{listing.parameter} failed")
         return sizes
 
     def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
         address, size = c_void_p(), c_size_t()
-        status = self._status(self._symbols.get_global, byref(address), byref(size), program, name.encode())
+        status = self.status(self._symbols.get_global, byref(address), byref(size), program, name.encode())
         if status and status != self._numbers.error_not_found:
-            raise self._driver.error(status, f"{self._symbols.get_global} failed")
+            raise self.driver.error(status, f"{self._symbols.get_global} failed")
         return None if status else (Memory(address.value or 0, None), size.value)
 
     def languages(self) -> Mapping[str, Callable[[], Compiler]]:
         return {
-            name: partial(load, self._driver.version[0]) for name, load in self._driver.api.languages.items()
+            name: partial(load, self.driver.version[0]) for name, load in self.driver.api.languages.items()
         }
 
+    @cached_property
+    def _recorder(self) -> Recorder | None:
+        from polykern.adapters.cuda_like.graphs import Recorder
+
+        symbols = self.driver.api.graphs
+        needed = symbols[: -len(symbols._field_defaults)]
+        return Recorder(self, symbols) if self.driver.addresses.keys() >= set(needed) else None
+
+    def record_commands(self, queue: int, commands: Sequence[Command]) -> Recording | None:
+        return self._recorder.commands(commands) if self._recorder else None
+
+    def record_native(self, function: Callable[[int], object]) -> Recording | None:
+        return self._recorder.native(function) if self._recorder else None
+
+    def _is_capturing(self, queue: int) -> bool:
+        """Whether another library is making a graph of the stream's work, which then does not run."""
+        capture = c_int(none := self._numbers.stream_capture_status_none)
+        failed = queue and self.status(self._symbols.is_capturing, queue, byref(capture))
+        return not failed and capture.value != none
+
+    def _refuse_if_capturing(self, queue: int) -> None:
+        if self._is_capturing(queue):
+            raise CaptureError(
+                f"the stream is being captured in a {self.driver.api.name} graph, which cannot hold a wait "
+                "or a copy of a host array: do that outside the capture"
+            )
+
     def release_program(self, program: int) -> None:
+        if twin := self._twins.pop(program, None):
+            self.release_program(twin[0])
         kept = self._prepared.pop(program)
         self._destroy(self._symbols.unload_module, program)
         kept.clear()
 
     def error(self, status: int) -> Exception:
-        self._driver.forget_error()
+        self.driver.forget_error()
         if status == TOO_MANY_GROUPS:
-            device = Device.from_address(self._device)
-            most = self._driver.api.most_threads_along_axis
+            device, most = self.device, self.driver.api.most_threads_along_axis
             limits = device.most_blocks_x, device.most_blocks_y, device.most_blocks_z
             return ArgumentValueError(
                 f"the launch needs too many groups: a foreign kernel can have at most {limits}"
@@ -280,9 +337,9 @@ class CudaLikeContext(Context):
             limit = self._numbers.device_attribute_max_shared_memory_per_block_optin
             return ArgumentValueError(
                 "the launch's local memory and the kernel's own exceed the device's limit of "
-                f"{self._driver.attribute(self._index, limit)} bytes"
+                f"{self.driver.attribute(self._index, limit)} bytes"
             )
-        return self._driver.error(status, "the launch failed")
+        return self.driver.error(status, "the launch failed")
 
     def make_queue(self) -> int:
         return self._create(self._symbols.create_stream, self._numbers.stream_non_blocking)
@@ -293,36 +350,51 @@ class CudaLikeContext(Context):
     def record(self, queue: int, timed: bool) -> int:
         event = self._create(self._symbols.create_event, 0 if timed else self._numbers.event_disable_timing)
         try:
-            self._call(self._symbols.record_event, event, queue)
+            self.call(self._symbols.record_event, event, queue)
         except BaseException:
             self.release_event(event)
             raise
+        self._is_captured[event] = self._is_capturing(queue)
         return event
 
     def release_event(self, event: int) -> None:
+        self._is_captured.pop(event, None)
         self._destroy(self._symbols.destroy_event, event)
 
     def is_done(self, event: int) -> bool:
-        return self._is_ready(self._symbols.query_event, event)
+        """A captured event follows no work that runs, and asking about it would spoil the capture."""
+        return self._is_captured.get(event) or self._is_ready(self._symbols.query_event, event)
 
     def seconds_between(self, start: int, end: int) -> float:
         milliseconds = c_float()
-        self._call(self._symbols.elapsed_time, byref(milliseconds), start, end)
+        self.call(self._symbols.elapsed_time, byref(milliseconds), start, end)
         return milliseconds.value / 1e3
 
     def order_after(self, queue: int, event: int) -> None:
-        self._call(self._symbols.stream_wait_event, queue, event, 0)
+        is_captured = self._is_captured.get(event)
+        if is_captured is False and self._is_capturing(queue):
+            self.wait_event(event)  # A graph cannot follow work outside it, but it runs later than this.
+            return
+        status = self.status(self._symbols.stream_wait_event, queue, event, 0)
+        if status and not is_captured:
+            raise self.driver.error(status, f"{self._symbols.stream_wait_event} failed")
+        if status not in (0, self._numbers.error_invalid_value):  # which says that its capture has ended
+            raise CaptureError(
+                f"this must follow work that is being captured in a {self.driver.api.name} graph: give it "
+                "the capturing stream, as queue=pk.Queue.from_native(stream, device)"
+            )
 
     def wait(self, queue: int) -> None:
+        self._refuse_if_capturing(queue)
         wait_until(partial(self._is_ready, self._symbols.query_stream, queue))
 
     def wait_event(self, event: int) -> None:
-        wait_until(partial(self._is_ready, self._symbols.query_event, event))
+        wait_until(partial(self.is_done, event))
 
     def _is_ready(self, query: str, handle: int) -> bool:
-        status = self._status(query, handle)
+        status = self.status(query, handle)
         if status and status != self._numbers.error_not_ready:
-            raise self._driver.error(status, "queued work failed")
+            raise self.driver.error(status, "queued work failed")
         return not status
 
 

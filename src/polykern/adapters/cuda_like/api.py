@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.adapters.libraries import Prototype
@@ -59,6 +59,25 @@ class Symbols(NamedTuple):
     record_event: str
     query_event: str
     elapsed_time: str
+    is_capturing: str
+    exchange_capture_mode: str
+
+
+class Graphs(NamedTuple):
+    """The entry points for graphs. An older driver makes none if it lacks one that has no default."""
+
+    begin_capture: str
+    end_capture: str
+    capture_info: str
+    set_dependencies: str
+    add_child: str
+    instantiate: str
+    launch_graph: str
+    destroy_graph: str
+    destroy_executable: str
+    update_executable: str = ""  # only if the driver promises that queued replays keep their parameters
+    update_template: str = ""
+    set_edges: str = ""  # `set_dependencies` with a kind for each, which `early_start` needs
 
 
 class Listing(NamedTuple):
@@ -101,6 +120,10 @@ class Numbers(NamedTuple):
     jit_error_log_buffer: int
     jit_error_log_buffer_size_bytes: int
     stream_non_blocking: int
+    stream_capture_mode_relaxed: int
+    stream_capture_status_none: int
+    stream_capture_status_active: int
+    stream_set_capture_dependencies: int
     event_disable_timing: int
     launch_param_end: int
     launch_param_buffer_pointer: int
@@ -157,6 +180,20 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "record_event": (c_void_p, c_void_p),
     "query_event": (c_void_p,),
     "elapsed_time": (POINTER(c_float), c_void_p, c_void_p),
+    "is_capturing": (c_void_p, _INT),
+    "exchange_capture_mode": (_INT,),
+    "begin_capture": (c_void_p, c_int),
+    "end_capture": (c_void_p, _HANDLE),
+    "capture_info": (c_void_p, _INT, POINTER(c_uint64), _HANDLE, POINTER(_HANDLE), _SIZE),
+    "set_dependencies": (c_void_p, _HANDLE, c_size_t, c_uint),
+    "set_edges": (c_void_p, _HANDLE, c_void_p, c_size_t, c_uint),
+    "add_child": (_HANDLE, c_void_p, _HANDLE, c_size_t, c_void_p),
+    "instantiate": (_HANDLE, c_void_p, c_uint64),
+    "launch_graph": (c_void_p, c_void_p),
+    "destroy_graph": (c_void_p,),
+    "destroy_executable": (c_void_p,),
+    "update_executable": (c_void_p, c_void_p, c_void_p),
+    "update_template": (c_void_p, c_void_p),
     "count_functions": (_INT, c_void_p),
     "list_functions": (_HANDLE, c_uint, c_void_p),
     "function_name": (_TEXT, c_void_p),
@@ -179,6 +216,7 @@ class Api(NamedTuple):
     dlpack_type: int
     symbols: Symbols
     numbers: Numbers
+    graphs: Graphs
     listing: Listing | None = None
     own_parameters: Mapping[str, tuple[Any, ...]] = {}  # by symbol
     optional: tuple[str, ...] = ()  # symbols that only some versions have
@@ -192,6 +230,8 @@ class Api(NamedTuple):
         return bool(self.symbols.retain_context)
 
     def prototypes(self) -> dict[str, Prototype]:
-        roles = self.symbols._asdict() | (self.listing._asdict() if self.listing else {})
+        roles = (
+            self.symbols._asdict() | self.graphs._asdict() | (self.listing._asdict() if self.listing else {})
+        )
         usual = {symbol: PARAMETERS[role] for role, symbol in roles.items() if symbol}
         return {symbol: (c_int, *types) for symbol, types in {**usual, **self.own_parameters}.items()}

@@ -20,7 +20,7 @@ class Driver:
     def __init__(self, api: Api) -> None:
         self.api = api
         self._process = os.getpid()
-        optional = *api.optional, *(api.listing or ())
+        optional = *api.optional, *api.graphs, *(api.listing or ())
         library = Library(f"the {api.name} driver", api.files(), api.prototypes(), optional)
         self.addresses, self._functions = library.addresses, library.functions
         self._initialize()

@@ -42,11 +42,18 @@ def in_context(f: Function, api: Api, device: Fields) -> Iterator[Variable]:
 
 
 def _define_call(module: Module, api: Api) -> None:
-    """`int32 call(device, entry point, arguments...)`. They travel in registers, so fewer do no harm."""
+    """`int32 call(device, entry point, arguments...)`, for which fewer arguments do no harm.
+
+    The thread's capture mode is relaxed meanwhile, or an allocation or a query would spoil a graph that
+    PyTorch is capturing on any thread.
+    """
     f = module.function("call", I32, [PTR] * (2 + CALL_ARGUMENTS))
-    device, entry_point, *arguments = f.parameters
-    with in_context(f, api, Fields(f, Device, device)) as status:
+    device, (entry_point, *arguments) = Fields(f, Device, f.parameters[0]), f.parameters[1:]
+    with in_context(f, api, device) as status:
+        mode = f.variable(I32, api.numbers.stream_capture_mode_relaxed)
+        f.call(device["exchange_capture_mode"], I32, mode.address)
         status.set(f.call(entry_point, I32, *arguments))
+        f.call(device["exchange_capture_mode"], I32, mode.address)
     f.ret(status.get())
 
 
@@ -56,7 +63,7 @@ def _define_submit(module: Module, api: Api) -> None:
     program, (stream, words) = Fields(f, Program, f.parameters[0]), f.parameters[1:]
     device = Fields(f, Device, program["device"])
     extent = geometry.threads(f, program, words)
-    block = geometry.block(f, device, program, extent)
+    block = geometry.block(f, device, program, extent, program["spread"])
     grid = geometry.grid(f, device, program, extent, block)
     parameters = _parameter_buffer(f, api.numbers, words, program.address("parameter_bytes"))
     limits = _limits(f, device, block, most) if (most := api.most_threads_along_axis) else device

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import POINTER, c_int, c_size_t, c_void_p, create_string_buffer
 from typing import TYPE_CHECKING, NamedTuple
 
-from polykern.adapters.cuda_like.api import Api, Numbers, Symbols
+from polykern.adapters.cuda_like.api import Api, Graphs, Numbers, Symbols
 from polykern.adapters.hip import rocm
 from polykern.compiler.plan import Target
 from polykern.spec import ImageFormat
@@ -103,6 +103,19 @@ HIP = Api(
         record_event="hipEventRecord",
         query_event="hipEventQuery",
         elapsed_time="hipEventElapsedTime",
+        is_capturing="hipStreamIsCapturing",
+        exchange_capture_mode="hipThreadExchangeStreamCaptureMode",
+    ),
+    graphs=Graphs(
+        begin_capture="hipStreamBeginCapture",
+        end_capture="hipStreamEndCapture",
+        capture_info="hipStreamGetCaptureInfo_v2",
+        set_dependencies="hipStreamUpdateCaptureDependencies",
+        add_child="hipGraphAddChildGraphNode",
+        instantiate="hipGraphInstantiateWithFlags",
+        launch_graph="hipGraphLaunch",
+        destroy_graph="hipGraphDestroy",
+        destroy_executable="hipGraphExecDestroy",
     ),
     own_parameters={
         "hipGetDevice": (POINTER(c_int),),
@@ -141,6 +154,10 @@ HIP = Api(
         jit_error_log_buffer=5,
         jit_error_log_buffer_size_bytes=6,
         stream_non_blocking=1,
+        stream_capture_mode_relaxed=2,
+        stream_capture_status_none=0,
+        stream_capture_status_active=1,
+        stream_set_capture_dependencies=1,
         event_disable_timing=2,
         launch_param_end=3,
         launch_param_buffer_pointer=1,

@@ -1,0 +1,55 @@
+"""NVIDIA's programmatic dependent launch: in a graph, a small kernel is set up while the one before runs.
+
+Such a node runs a twin of its kernel, whose every thread first waits until that one's stores are visible.
+The wait would slow a plain launch, and the signal to the next node a large grid.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from ctypes import Structure, c_uint8
+
+from polykern.adapters.recordings import Command
+from polykern.compiler.plan import Target
+from polykern.spec import ImageFormat, Word
+
+PROGRAMMATIC_PORT = PROGRAMMATIC_TYPE = 1
+
+_SMALL_THREADS, _TINY_THREADS, _TINY_COST = 1 << 17, 1 << 14, 400
+_OLDEST_PROCESSOR, _OLDEST_VERSION = 90, 7.8
+_PROLOGUE = rb"\g<0> griddepcontrol.wait; griddepcontrol.launch_dependents;"
+
+
+class Edge(Structure):
+    """`CUgraphEdgeData`."""
+
+    _fields_ = (("from_port", c_uint8), ("to_port", c_uint8), ("type", c_uint8), ("reserved", c_uint8 * 5))
+
+
+def is_offered(target: Target) -> bool:
+    return int(target.processor.removeprefix("sm_")) >= _OLDEST_PROCESSOR
+
+
+def is_small(command: Command, most_threads: int = _SMALL_THREADS) -> bool:
+    """Whether it is a launch of our own, with no loops and at most so many threads."""
+    plan = command.plan
+    if not plan or plan.call or plan.has_loops or plan.format != ImageFormat.PTX:
+        return False
+    items = math.prod(command.words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + plan.rank])
+    return items <= most_threads * plan.items_per_unit
+
+
+def is_tiny(command: Command) -> bool:
+    """Such launches are done as soon in a row as side by side, and a branch costs the host more."""
+    return is_small(command, _TINY_THREADS) and command.plan is not None and command.plan.cost <= _TINY_COST
+
+
+def twin(ptx: bytes) -> bytes | None:
+    """What the kernel only reads may now be written after it starts, so no load may say otherwise: the
+    assembler would be free to move it ahead of the wait."""
+    ptx, entries = re.subn(rb"\.entry\b[^{]*\{", _PROLOGUE, ptx)
+    ptx = re.sub(rb"(?<=\.version )[\d.]+", lambda v: max(v[0], b"%g" % _OLDEST_VERSION, key=float), ptx)
+    ptx = re.sub(rb"(?<=\.target sm_)\d+", lambda n: max(n[0], b"%d" % _OLDEST_PROCESSOR, key=int), ptx)
+    ptx = re.sub(rb"\bldu\b", b"ld", ptx.replace(b"ld.global.nc", b"ld.global"))
+    return ptx if entries == 1 and b".nc." not in ptx else None
