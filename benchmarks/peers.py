@@ -52,6 +52,15 @@ class Library:
             run()
         return time.perf_counter() - start
 
+    def seconds_until_done(self, run: Run, count: int) -> float:
+        """By the host's clock, from an idle device until it is idle again."""
+        self.finish()
+        start = time.perf_counter()
+        for _ in range(count):
+            run()
+        self.finish()
+        return time.perf_counter() - start
+
 
 class Polykern(Library):
     def __init__(self, selector: str, own_arrays: bool = False) -> None:
@@ -129,12 +138,7 @@ class PolykernOpenCL(Polykern):
         items = tuple(n + -n % side for n, side in zip(items, group, strict=True)) if group else items
         return partial(program.kernel("run").launch, items, *arguments, *size, local_size=group)
 
-    def seconds(self, run, count):
-        start = time.perf_counter()
-        for _ in range(count):
-            run()
-        self.finish()
-        return time.perf_counter() - start
+    seconds = Library.seconds_until_done
 
     def finish(self):
         super().finish()
@@ -310,7 +314,8 @@ class CuPy(TimedByEvents):
         import cupy
 
         self.cupy, self.upload, self.download = cupy, cupy.asarray, cupy.asnumpy
-        self.finish = cupy.cuda.runtime.deviceSynchronize
+        self.finish = cupy.cuda.Stream.null.synchronize
+        self.kernel = cache(lambda source, name: cupy.RawKernel(source, name))
         name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
         nvrtc, driver = cupy.cuda.nvrtc.getVersion(), cupy.cuda.runtime.driverGetVersion()
         self.description = f"{cupy.__version__} on {name}, NVRTC {nvrtc[0]}.{nvrtc[1]}, driver API {driver}"
@@ -320,6 +325,16 @@ class CuPy(TimedByEvents):
         grid = tuple(-(-n // b) for n, b in zip(twin.global_size(size)[::-1], block, strict=True))
         kernel = self.cupy.RawKernel(f'extern "C" {{{twin.code}}}', "run")
         return partial(kernel, grid, block, (*arguments, *map(np.int32, size)))
+
+    def graph_of(self, run: Run) -> Run:
+        """A call that launches a CUDA graph of the same work."""
+        with self.cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            run()
+            graph = stream.end_capture()
+        launch = partial(graph.launch, self.cupy.cuda.Stream.null)
+        launch.arrays = run  # The graph has only their addresses.
+        return launch
 
     def record(self):
         return self.cupy.cuda.get_current_stream().record()

@@ -2,7 +2,15 @@
 
 from functools import partial
 
-from benchmarks.suites import allocating, compiling, kernels, launching, opencl_kernels, opencl_launching
+from benchmarks.suites import (
+    allocating,
+    compiling,
+    graphs,
+    kernels,
+    launching,
+    opencl_kernels,
+    opencl_launching,
+)
 
 SUITES = {
     "cpu": partial(kernels.rows, "cpu"),
@@ -10,6 +18,7 @@ SUITES = {
     "cpu-launch": partial(launching.rows, "cpu"),
     "cpu-memory": partial(launching.memory, "cpu"),
     "cpu-pool": partial(allocating.pool, "cpu"),
+    "cpu-graphs": partial(graphs.rows, "cpu"),
     "cpu-compile": partial(compiling.rows, "cpu"),
     "cpu-startup": compiling.startup,
     "cuda": partial(kernels.rows, "cuda"),
@@ -17,6 +26,7 @@ SUITES = {
     "cuda-memory": partial(launching.memory, "cuda"),
     "cuda-pool": partial(allocating.pool, "cuda"),
     "cuda-copies": allocating.copies,
+    "cuda-graphs": partial(graphs.rows, "cuda"),
     "cuda-compile": partial(compiling.rows, "cuda"),
     "pocl": partial(opencl_kernels.rows, "pocl"),
     "intel": partial(opencl_kernels.rows, "intel"),
