@@ -69,14 +69,14 @@ class Submissions:
     def __init__(self, commands: Sequence[Command], queue: int, record: int, *, may_block: bool) -> None:
         """If a submit `may_block` in a driver, Ctrl-C is looked for before each."""
         self._commands = list(commands)  # which hold the words
-        self._launches = (Launch * len(commands))(*map(_launch, commands))
+        self._launches = (Launch * len(commands))(
+            *((*c.submitter, c.words.buffer_info()[0]) for c in commands)
+        )
         mask = 0 if may_block else _SIGNALS_EVERY - 1
         self.loop = Loop(ctypes.addressof(self._launches), len(commands), queue, record, mask)
         self.run: Callable[[int], int] = _method().bound(ctypes.addressof(self.loop))
 
     def __setitem__(self, index: int, command: Command) -> None:
-        self._commands[index], self._launches[index] = command, _launch(command)
-
-
-def _launch(command: Command) -> Launch:
-    return Launch(*command.submitter, command.words.buffer_info()[0])
+        launch = self._launches[index]
+        self._commands[index], launch.words = command, command.words.buffer_info()[0]
+        launch.submit, launch.state = command.submitter

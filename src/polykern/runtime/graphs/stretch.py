@@ -26,7 +26,13 @@ class Stretch:
         self._structure = schedule.structure
         self._work = list(schedule.work[numbers.start : numbers.stop])
         self._claim, self._record = ctypes.c_int64(), FaultRecord()  # for the host, which raises at once
+        self._fault_words = (
+            (ctypes.addressof(self._claim), ctypes.addressof(self._record))
+            if stream.opened.is_host
+            else (stream.words[State.CLAIM], stream.words[State.RECORD])
+        )
         self._commands = list(map(self._command, numbers, self._work))
+        self._replaced = list(zip(self._work, self._commands, strict=True))  # which a second swap brings back
         self._plain = self._submissions(self._commands)
         self._copies = 0 if stream.opened.is_host else _UNROLLED_COMMANDS // len(numbers)
         self._unrolled: tuple[Held | None, Submissions] | None = None
@@ -37,22 +43,14 @@ class Stretch:
     def _command(self, number: int, work: Ready | Native) -> recordings.Command:
         stream, first = self._stream, self._numbers.start
         earlier = () if stream.opened.is_host else self._structure.after[number]
-        after = tuple(step - first for step in earlier if step >= first)
+        after = tuple([step - first for step in earlier if step >= first])
         if isinstance(work, Native):
             assert isinstance(work.work, Held)
             work.work.streams.add(stream)
             recording = work.work.recording
             return recordings.Command(recording.submitter, None, array("q", [0]), after, recording)
         words = array("q", work.words)
-        if stream.opened.is_host:
-            words[Word.FAULT_CLAIM], words[Word.FAULT_RECORD] = map(
-                ctypes.addressof, (self._claim, self._record)
-            )
-        else:
-            words[Word.FAULT_CLAIM], words[Word.FAULT_RECORD] = (
-                stream.state[State.CLAIM],
-                stream.state[State.RECORD],
-            )
+        words[Word.FAULT_CLAIM], words[Word.FAULT_RECORD] = self._fault_words
         words[Word.TAG] = work.program.number  # A launch's number is 0, which stands for any replay.
         return recordings.Command(work.program.submitter, work.program.plan, words, after)
 
@@ -72,7 +70,10 @@ class Stretch:
     def update(self, schedule: Schedule) -> None:
         work = schedule.work[self._numbers.start : self._numbers.stop]
         for index in list(compress(count(), map(is_not, work, self._work))):
-            command = self._command(self._numbers[index], work[index])
+            earlier, command = self._replaced[index]
+            if earlier is not work[index]:
+                command = self._command(self._numbers[index], work[index])
+            self._replaced[index] = self._work[index], self._commands[index]
             self._commands[index] = self._plain[index] = command
             self._unrolled, self._repeated = None, 0
             if self._unrecorded or (self._held and not self._held.recording.update(index, command)):
