@@ -45,10 +45,13 @@ def forbidden_by() -> str | None:
     return f"{_VARIABLE}=1" if setting == "1" else None
 
 
+def is_exempt(trace: Trace) -> bool:
+    """The runtime's fills and copies are, as its launcher is: no user could have bundled them."""
+    return (trace.function.__module__ or "").startswith("polykern.runtime.")
+
+
 def require(trace: Trace, target: Target) -> None:
-    """The runtime's fills and copies are exempt, as its launcher is: no user could have bundled them."""
-    is_own = (trace.function.__module__ or "").startswith("polykern.runtime.")
-    if not is_own and (cause := forbidden_by()):
+    if not is_exempt(trace) and (cause := forbidden_by()):
         raise CompileError(
             f"kernel {trace.kernel.name} would have to be compiled for {target.processor}, and {cause} "
             "forbids that: load it from a bundle that was built for this device"

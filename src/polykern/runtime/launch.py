@@ -97,6 +97,8 @@ class BaseDispatcher(launcher.Table):
         launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
         if capture := capturing.on(stream.opened.device):
             return capture.add_launch(self, launch, stream_of(keywords.get("queue")))
+        if capturing.thread.capture and keywords.get("queue") is None:
+            capturing.thread.capture.check_stray(self.name, arguments.views.values())
         if not trace.prints or info.target.is_source:  # CPython prints at once.
             return self._start(launch)
 

@@ -223,7 +223,8 @@ def _capture_copy(capture: Capture, target: View, source: View, stream: Stream |
 def assign(target: View, value: Any) -> None:
     """`target[...] = value`: the value is broadcast, and converted if it is on the host."""
     source = view_of(value, "the value")
-    if source is None or source.is_on_host:
+    # A graph must copy what an array holds at each replay, and cannot convert it now.
+    if source is None or (source.is_on_host and not capturing.on(target.device)):
         values = converted(on_host(source, None).numpy() if source else value, target.layout.dtype)
         if not values.ndim:
             fill(target, values)

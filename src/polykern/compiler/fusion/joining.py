@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from polykern.compiler import ir
+from polykern.compiler import ir, permission
 from polykern.compiler.analysis.demand import demanded_bits
 from polykern.compiler.frontend.tracing import nesting_limit
 from polykern.compiler.fusion.forwarding import Cells, forward_stores, unseen_stores
@@ -62,7 +62,7 @@ class Joined:
         live = demanded_bits(self._kernel)
         self.read = frozenset(v.data.words.address for v in self._cells.of if v.op != "store" and v in live)
         self._traces: dict[frozenset[int], Trace] = {}
-        self._model = traces[0]._replace(
+        self._model = min(traces, key=permission.is_exempt)._replace(
             signature=signature, options=options, watches=(), uses_groups=bool(run.local_size), locations={}
         )
 

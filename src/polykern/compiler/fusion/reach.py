@@ -25,6 +25,7 @@ _FIRST_ID = MAX_WORDS  # Atoms are the array's strides, then the ids, then whate
 _UNKNOWN = _FIRST_ID + MAX_RANK
 _DEEPEST = 24
 _MOST_WORK = 2000  # for NumPy's search for a shared byte
+_MOST_KNOWN = 64  # an integer that is updated at each replay would add one each time
 _FAR = 1 << 61
 
 
@@ -61,9 +62,12 @@ class Reaches:
         self._itemsizes = {word: t.dtype.itemsize for t, word in self.arguments if isinstance(t, ArrayType)}
         self._known: dict[tuple[int, ...], list[Reach]] = {}
 
+    def consulted_in(self, words: Sequence[int]) -> tuple[int, ...]:
+        return tuple(map(words.__getitem__, self.consulted))
+
     def of(self, words: Sequence[int]) -> list[Reach]:
         """One for each access."""
-        relative = self._known.get(tuple(words[word] for word in self.consulted))
+        relative = self._known.get(self.consulted_in(words))
         if relative is None:
             arrays = dict.fromkeys(access.data.words for access in self.accesses)
             offsets = {array: _Offsets(array, words, self.trace.signature.rank) for array in arrays}
@@ -71,7 +75,9 @@ class Reaches:
                 offsets[a.data.words].reach(a, self._itemsizes[a.data.words.address]) for a in self.accesses
             ]
             self.consulted = tuple(sorted({word for each in offsets.values() for word in each.consulted}))
-            self._known[tuple(words[word] for word in self.consulted)] = relative
+            if len(self._known) >= _MOST_KNOWN:
+                self._known.clear()
+            self._known[self.consulted_in(words)] = relative
         pairs = zip(relative, self.accesses, strict=True)
         return [reach.moved(words[access.data.words.address]) for reach, access in pairs]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -37,6 +37,14 @@ class Capture:
         if stream not in (None, self.stream):
             raise CaptureError(
                 f"another queue of {self.stream.opened.device} is being captured: give that one, or none"
+            )
+
+    def check_stray(self, name: str, views: Iterable[View]) -> None:
+        """Refuse a launch that is the CPU's only for want of a device: it was surely meant for the graph."""
+        if not any(view.device for view in views):
+            raise CaptureError(
+                f"kernel {name} has no array on {self.stream.opened.device}, which is being captured, and "
+                "would run on the CPU now: move its arrays there, or give a queue"
             )
 
     @contextmanager

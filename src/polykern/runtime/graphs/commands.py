@@ -50,6 +50,30 @@ class Native(NamedTuple):
 
 
 Command: TypeAlias = Launched | Native
+Span: TypeAlias = tuple[int, int, bool]  # bytes from and up to, and whether they are written
+_BEYOND_MEMORY = 1 << 64
+
+
+def spans_of(command: Command) -> set[Span] | None:
+    """What a command uses, or None if that may be anything."""
+    written = command.written
+    spans = {
+        (v.address + v.layout.low, v.address + v.layout.high, n in written) for n, v in command.views.items()
+    }
+    if isinstance(command, Native):
+        return spans or None
+    if not command.family.is_foreign:
+        return spans
+    if any(map(_may_hold_an_address, command.types)):
+        return None
+    # Kernels of one program may share variables that no argument shows.
+    shared = _BEYOND_MEMORY + id(command.family.module)  # type: ignore[attr-defined]
+    return spans | {(shared, shared + 1, True)}
+
+
+def _may_hold_an_address(type: ArgumentType) -> bool:
+    dtype = getattr(type, "dtype", None)
+    return dtype is not None and dtype.kind in "iuV" and dtype.itemsize >= 8
 
 
 class Held:
@@ -77,10 +101,11 @@ class _Release:
 class Keeper:
     """A graph's one reference to what owns some memory, so that it can tell when there is no other."""
 
-    __slots__ = ("__weakref__", "owner")
+    __slots__ = ("__weakref__", "lacks_stores", "owner")
 
     def __init__(self, owner: object) -> None:
         self.owner = owner
+        self.lacks_stores = False  # whether a replay has left out stores to it
 
     def _references(self) -> int:
         return sys.getrefcount(self.owner) + weakref.getweakrefcount(self.owner)
@@ -110,6 +135,8 @@ class Keepers:
         keeper = self._by_owner.get(id(owner))
         if keeper is None:
             keeper = self._by_owner[id(owner)] = Keeper(owner)
+        if isinstance(view.owner, Keeper):
+            keeper.lacks_stores |= view.owner.lacks_stores
         return view._replace(owner=keeper)
 
 

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 _MOST_AWAITED = 64  # a step that would follow more follows all, which keeps the work linear
+_MOST_PIECES = 64  # and so does counting a read of more as a write, which makes them one
 _WINDOW = 256  # steps, within which an edge that others imply is noticed
 
 
@@ -28,13 +29,15 @@ class _Usage:
         """Note a use, and give the steps that it must follow."""
         pieces = self.pieces(low, high)
         earlier = {self.users[piece][0] for piece in pieces}
-        if writes:
+        if writes or len(pieces) > _MOST_PIECES:
             earlier.update(reader for piece in pieces for reader in self.users[piece][1])
             del self.starts[pieces.start + 1 : pieces.stop]
             self.users[pieces.start : pieces.stop] = [(step, ())]
             return earlier
         for piece in pieces:
             writer, readers = self.users[piece]
+            if step in readers[-1:]:
+                continue
             # Readers past the limit follow an earlier one, which later writers then need not name.
             earlier.update(readers[: -_MOST_AWAITED + 1])
             self.users[piece] = writer, (*readers[-_MOST_AWAITED + 1 :], step)

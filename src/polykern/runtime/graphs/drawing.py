@@ -24,10 +24,10 @@ def _lines(schedule: Schedule, number: int) -> list[str]:
 
 
 def dot(schedule: Schedule) -> str:
-    """Labels are in DOT's HTML form, in which a backslash and a quote mean nothing."""
+    """Labels are in DOT's HTML form, in which a quote means nothing, and a backslash still does."""
     structure, lines = schedule.structure, ["node [shape=box, style=filled];"]
     for number, step in enumerate(structure.steps):
-        label = "<br/>".join(html.escape(line).replace("\\", "&#92;") for line in _lines(schedule, number))
+        label = "<br/>".join(html.escape(line).replace("\\", "\\\\") for line in _lines(schedule, number))
         lines.append(f'step{number} [label=<{label}>, fillcolor="{_FILLS[bool(step.fused)]}"];')
         lines += (f"step{earlier} -> step{number};" for earlier in structure.after[number])
     return "\n  ".join(["digraph {", *lines]) + "\n}\n"
@@ -53,9 +53,12 @@ def svg(schedule: Schedule) -> str:
         centres.append(left + width // 2)
         for earlier in structure.after[number]:
             start = f"{centres[earlier]},{tops[rows[earlier]] + heights[earlier]}"
-            edges.append(
-                _tag("path", d=f"M{start} {centres[-1]},{top}", stroke=_GREY, marker_end="url(#pk-tip)")
-            )
+            bend = start  # One that passes a row bends around it.
+            if rows[earlier] + 1 < row:
+                side = max(centres[earlier], centres[-1]) + width + _GAP
+                bend = f"{side},{(tops[rows[earlier] + 1] + top) // 2}"
+            path = f"M{start} Q{bend} {centres[-1]},{top}"
+            edges.append(_tag("path", d=path, stroke=_GREY, fill="none", marker_end="url(#pk-tip)"))
         fill = _FILLS[bool(structure.steps[number].fused)]
         boxes.append(
             _tag("rect", x=left, y=top, width=width, height=heights[number], rx=4, fill=fill, stroke=_GREY)

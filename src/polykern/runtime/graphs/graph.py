@@ -4,23 +4,39 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from collections.abc import Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
-from polykern.errors import ArgumentTypeError, ArgumentValueError, CaptureError, Error, NameNotFoundError
-from polykern.runtime import capturing, launcher, ordering
+from polykern.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    CaptureError,
+    Error,
+    NameNotFoundError,
+    OutOfBoundsError,
+)
+from polykern.runtime import capturing, launcher
 from polykern.runtime.graphs.capture import Capture
 from polykern.runtime.graphs.commands import Command, Keepers, Launched
 from polykern.runtime.graphs.replaying import Replayer
 from polykern.runtime.graphs.schedule import Schedule
 from polykern.runtime.graphs.steps import Planner
-from polykern.runtime.graphs.updates import Updater
+from polykern.runtime.graphs.updates import Updater, array_view, overlap_alike
 from polykern.runtime.queues import Queue, stream_of
-from polykern.runtime.views import View, view_of
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import Device
     from polykern.runtime.streams import Stream
+
+_MOST_QUEUES = 16  # for which a graph keeps its recordings
+
+
+class _Swapped(NamedTuple):
+    """A graph as it was before its last change, a swap, which the same swap brings back."""
+
+    arrays: Set[tuple[object, ...]]
+    commands: Sequence[Command]
+    schedule: Schedule | None
 
 
 class Graph:
@@ -37,10 +53,10 @@ class Graph:
         self._replayers: dict[Stream, Replayer] = {}
         self._commands: Sequence[Command] = ()
         self._launches: list[int] = []  # which commands are the user's launches
-        self._named: dict[
-            str, list[tuple[int, int]]
-        ] = {}  # for each parameter's name: commands and positions
+        self._named: dict[str, list[tuple[int, int]]] = {}  # each parameter's commands and positions
         self._schedule: Schedule | None = None
+        self._outdated: Schedule | None = None  # the last, while an update leaves the graph without one
+        self._swapped: _Swapped | None = None
         self._absence: str | None = "has not been captured: use `with queue.capture() as graph:`"
         self._was_entered = False
 
@@ -81,9 +97,9 @@ class Graph:
 
     def _scheduled(self) -> Schedule:
         with self._lock:
-            self._schedule = self._schedule or Schedule.of(
-                self._captured(), self._planner, self.device.open()
-            )
+            if not self._schedule:
+                schedule = Schedule.of(self._captured(), self._planner, self.device.open(), self._outdated)
+                self._schedule, self._outdated = schedule, None
             return self._schedule
 
     # Replay
@@ -97,7 +113,10 @@ class Graph:
             raise ArgumentValueError(
                 f"the graph is on {self.device}, and the queue on {stream.opened.device}"
             )
-        return self._replayers.setdefault(stream, Replayer(stream))
+        with self._lock:
+            if stream not in self._replayers and len(self._replayers) >= _MOST_QUEUES:
+                del self._replayers[next(other for other in self._replayers if other is not self._stream)]
+            return self._replayers.setdefault(stream, Replayer(stream))
 
     def replay(self, n: int = 1, *, queue: Queue | None = None) -> None:
         """Queue the commands `n` times, on the queue that captured them or on another of its device."""
@@ -107,21 +126,20 @@ class Graph:
         replayer = self._replayers.get(stream) or self._replayer(stream)
         if capturing.thread.capture and (capture := capturing.on(self.device)):
             capture.check_queue(stream_of(queue))
+            if last := self._schedule or self._outdated:
+                last.structure.note_replay()
             for command in list(self._captured()) * n:
                 capture.add(command)
             return
         schedule = self._schedule or self._scheduled()
         if not (n and schedule.work):
             return
-        read, written, blocks, foreign = schedule.arrays
-        now = schedule.structure.calls_python
+        if schedule.structure.hides_stores:
+            schedule.structure.note_replay()
         try:
-            if foreign or not ordering.run_if_in_order(stream, *blocks, lambda: replayer.run(schedule, n)):
-                if foreign:
-                    read, written = tuple(map(_as_it_is_now, read)), tuple(map(_as_it_is_now, written))
-                ordering.enqueue(stream, read, written, lambda: replayer.run(schedule, n), now=now)
+            replayer.queue(schedule, n)
         except Error as error:
-            raise error if now else error.with_traceback(None) from None
+            raise error if schedule.structure.calls_python else error.with_traceback(None) from None
 
     # Updates
 
@@ -132,9 +150,22 @@ class Graph:
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, index: int) -> CapturedLaunch:
-        self._captured()
-        return CapturedLaunch(self, self._launches[operator.index(index)])
+    def __getitem__(self, which: int | str) -> CapturedLaunch:
+        """A launch, by its number or by the name of a kernel that is launched once."""
+        commands, count = self._captured(), len(self._launches)
+        if isinstance(which, str):
+            numbers = [n for n, index in enumerate(self._launches) if commands[index].name == which]
+            if len(numbers) != 1:
+                hint = f": choose by number, from {numbers}" if numbers else ""
+                raise NameNotFoundError(f"the graph has {len(numbers)} launches of {which!r}{hint:.200}")
+            which = numbers[0]
+        elif not hasattr(which, "__index__"):
+            raise ArgumentTypeError(
+                f"a launch is chosen by its number or its kernel's name, not {which!r:.80}"
+            )
+        if not -count <= which < count:
+            raise OutOfBoundsError(f"the graph has {count} launches, and none with the number {which}")
+        return CapturedLaunch(self, self._launches[which])
 
     def update(self, /, **arguments: Any) -> None:
         """Give these values to the parameters of these names, in every launch that has one."""
@@ -151,36 +182,47 @@ class Graph:
 
     def _give(self, values: Mapping[int, Mapping[int, Any]]) -> None:
         with self._lock:
-            changed, keeps_structure = {}, True
-            for index, own in values.items():
-                old = self._commands[index]
-                assert isinstance(old, Launched)
-                changed[index] = new = self._updater.with_arguments(old, own)
-                keeps_structure &= all(new.views[first] is view for first, view in old.views.items()) and all(
-                    new.words[word] == old.words[word] for word in self._planner.consulted(old)
-                )
-            self._change(changed, keeps_structure, moved=False)
+            commands, update = cast("Sequence[Launched]", self._commands), self._updater.with_arguments
+            self._change({index: update(commands[index], own) for index, own in values.items()})
 
     def replace(self, old: Any, new: Any) -> None:
         """Use another array, of the same dtype and shape, wherever the graph uses one or a view of it."""
         with self._lock:
-            self._change(*self._updater.replaced(self._captured(), [(old, new)]), moved=True)
+            self._change(self._updater.replaced(self._captured(), [(array_view(old), array_view(new))]))
 
     def swap(self, first: Any, second: Any) -> None:
         """Exchange the parts that two arrays play."""
+        a, b = array_view(first), array_view(second)
+        arrays = {(*view[:3], view.device, id(view.tensor)) for view in (a, b)}
         with self._lock:
-            self._change(
-                *self._updater.replaced(self._captured(), [(first, second), (second, first)]), moved=True
-            )
+            swapped = _Swapped(arrays, self._captured(), self._schedule)
+            if (
+                (last := self._swapped)
+                and last.schedule
+                and last.arrays == arrays
+                and not capturing.on(self.device)
+            ):
+                self._commands, self._schedule = last.commands, last.schedule
+            else:
+                self._change(self._updater.replaced(self._commands, [(a, b), (b, a)]))
+            self._swapped = swapped
 
-    def _change(self, changed: Mapping[int, Launched], keeps_structure: bool, *, moved: bool) -> None:
+    def _change(self, changed: Mapping[int, Launched]) -> None:
         capturing.refuse(self.device, "an update of a graph")
-        commands, schedule = list(self._commands), self._schedule
-        for index, command in changed.items():
-            commands[index] = command
-        if schedule and keeps_structure:
+        before, commands, schedule = self._commands, list(self._commands), self._schedule
+        keeps_proofs, moved = schedule is not None, False
+        for index, new in changed.items():
+            old, commands[index] = cast("Launched", before[index]), new
+            keeps_proofs = keeps_proofs and self._planner.proves_alike(old, new)
+            if schedule and new.views is not old.views:
+                given_up = (view.owner for first, view in old.views.items() if view is not new.views[first])
+                keeps_proofs, moved = keeps_proofs and schedule.structure.unstored.isdisjoint(given_up), True
+        if schedule and keeps_proofs and (not moved or overlap_alike(before, commands)):
             schedule = schedule.updated(commands, changed, moved, self._planner, self.device.open())
-        self._commands, self._schedule = commands, schedule if keeps_structure else None
+        else:
+            self._planner.check_update(before, commands, changed)
+            self._outdated, schedule = schedule or self._outdated, None
+        self._commands, self._schedule, self._swapped = commands, schedule, None
 
     # Showing it
 
@@ -202,9 +244,8 @@ class Graph:
         return None if self._absence else drawing.svg(self._scheduled())
 
     def __repr__(self) -> str:
-        return f"<pk.Graph on {self.device}, " + (
-            f"which {self._absence}>" if self._absence else f"{len(self._commands)} commands>"
-        )
+        state = f"which {self._absence}" if self._absence else f"commands: {len(self._commands)}"
+        return f"<pk.Graph on {self.device}, {state}>"
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentTypeError(
@@ -224,13 +265,15 @@ class CapturedLaunch:
 
     def update(self, by_position: Mapping[int, Any] | None = None, /, **by_name: Any) -> None:
         """Give this launch other arguments. Positions count from the first after the global size."""
-        if not isinstance(by_position, Mapping | None):
+        if by_position is not None and not isinstance(by_position, Mapping):
             raise ArgumentTypeError("give the new arguments by name, or as a dict from their positions")
-        positions = {key: n for n, name in enumerate(self.parameters) for key in (n, name)}
+        names, values = self.parameters, {}
         given: dict[Any, Any] = {**(by_position or {}), **by_name}
-        for key in given.keys() - positions.keys():
-            raise NameNotFoundError(f"{self.name}({', '.join(self.parameters)}) has no parameter {key!r}")
-        self._graph._give({self._index: {positions[key]: value for key, value in given.items()}})
+        for key, value in given.items():
+            if key not in names and key not in range(len(names)):
+                raise NameNotFoundError(f"{self.name}({', '.join(names)}) has no parameter {key!r}")
+            values[names.index(key) if key in names else int(key)] = value
+        self._graph._give({self._index: values})
 
     def __repr__(self) -> str:
         return f"<launch of {self.name}({', '.join(self.parameters)}) in a pk.Graph>"
@@ -242,21 +285,3 @@ def _count(n: Any) -> int:
     if not 0 <= n < 2**63:
         raise ArgumentValueError(f"a graph cannot be replayed {n} times")
     return operator.index(n)
-
-
-def _as_it_is_now(view: View) -> View:
-    """A tensor follows its library's current stream, and may have been given other memory."""
-    if view.tensor is None:
-        return view
-    now = view_of(view.tensor, "a tensor of the graph")
-    assert now
-    if (
-        not now.address + now.layout.low
-        <= view.address + view.layout.low
-        <= view.address + view.layout.high
-        <= now.address + now.layout.high
-    ):
-        raise ArgumentValueError(
-            "a tensor of the graph has been resized or given other memory: capture it again"
-        )
-    return view._replace(stream=now.stream)

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from polykern.errors import ArgumentValueError, CompileError
-from polykern.runtime.graphs.commands import Command, Launched, Native
+from polykern.runtime.graphs.commands import Command, Launched, Native, Span, spans_of
 from polykern.runtime.graphs.dependencies import dependencies
-from polykern.runtime.graphs.steps import Planner, Step, spans_of
+from polykern.runtime.graphs.steps import Planner, Step
 
 if TYPE_CHECKING:
     from polykern.compiler.trace import Trace
@@ -31,18 +31,27 @@ class Structure:
         self.steps = steps
         self.step_of = {index: number for number, step in enumerate(steps) for index in step.commands}
         self.calls_python = any(isinstance(c, Native) and callable(c.work) for c in commands)
-        # A native command that names no array may use any.
-        self._spans = [
-            None
-            if not commands[step.commands[0]].views and isinstance(commands[step.commands[0]], Native)
-            else {span for index in step.commands for span in spans_of(commands[index])}
-            for step in steps
-        ]
+        self.unstored = {keeper for step in steps if step.fused for keeper in step.fused.unstored}
+        self.hides_stores = bool(self.unstored)  # from their keepers, until it is replayed
+        self._spans = [_spans_of(step, commands) for step in steps]
+
+    def note_replay(self) -> None:
+        for keeper in self.unstored:
+            keeper.lacks_stores = True
+        self.hides_stores = False
+
+    def is_like(self, other: Structure) -> bool:
+        return self.steps == other.steps and (self._spans == other._spans or self.after == other.after)
 
     @cached_property
     def after(self) -> list[tuple[int, ...]]:
         """For each step, the earlier ones that it must follow."""
         return dependencies(self._spans)
+
+
+def _spans_of(step: Step, commands: Sequence[Command]) -> set[Span] | None:
+    first, *rest = (spans_of(commands[index]) for index in step.commands)
+    return None if first is None else first.union(*filter(None, rest))
 
 
 class Arrays(NamedTuple):
@@ -74,12 +83,20 @@ class Schedule(NamedTuple):
     can_fault: bool
 
     @staticmethod
-    def of(commands: Sequence[Command], planner: Planner, opened: OpenDevice) -> Schedule:
+    def of(
+        commands: Sequence[Command], planner: Planner, opened: OpenDevice, before: Schedule | None = None
+    ) -> Schedule:
+        """It shares all that it can with the one `before`, whose recordings then need only be updated."""
         while True:
             steps = planner.steps(commands)
-            work = [_resolved(step, commands, planner, opened) for step in steps]
-            if None not in work:
-                return _assembled(commands, Structure(steps, commands), work, Arrays.of(commands))
+            work = [ready for step in steps if (ready := _resolved(step, commands, planner, opened))]
+            if len(work) == len(steps):
+                break
+        structure = Structure(steps, commands)
+        if before and structure.is_like(before.structure):
+            structure = before.structure
+            work = [old if old == new else new for old, new in zip(before.work, work, strict=True)]
+        return Schedule(commands, structure, work, Arrays.of(commands), any(map(_can_fault, work)))
 
     def updated(
         self,
@@ -90,19 +107,19 @@ class Schedule(NamedTuple):
         opened: OpenDevice,
     ) -> Schedule:
         """With other words in some commands, which leave the proofs of fusion and the dependencies true."""
-        work: list[Ready | Native | None] = list(self.work)
+        work, can_fault = list(self.work), self.can_fault
         for number in {self.structure.step_of[index] for index in changed}:
-            work[number] = _resolved(self.structure.steps[number], commands, planner, opened)
-            if work[number] is None:
+            ready = _resolved(self.structure.steps[number], commands, planner, opened)
+            if ready is None:
                 return Schedule.of(commands, planner, opened)
-        return _assembled(commands, self.structure, work, Arrays.of(commands) if moved else self.arrays)
+            work[number], can_fault = ready, can_fault or _can_fault(ready)
+        return Schedule(
+            commands, self.structure, work, Arrays.of(commands) if moved else self.arrays, can_fault
+        )
 
 
-def _assembled(
-    commands: Sequence[Command], structure: Structure, work: Sequence[Ready | Native | None], arrays: Arrays
-) -> Schedule:
-    can_fault = any(isinstance(each, Ready) and each.program.plan.sites for each in work)
-    return Schedule(commands, structure, cast("Sequence[Ready | Native]", work), arrays, can_fault)
+def _can_fault(work: Ready | Native) -> bool:
+    return isinstance(work, Ready) and bool(work.program.plan.sites)
 
 
 def _resolved(
@@ -114,16 +131,17 @@ def _resolved(
         return first
     trace, family, words = cast("Trace", first.trace), first.family, first.words
     if step.fused:
-        trace, family, sources, _ = step.fused
-        words = tuple(
-            w for index, start, stop in sources for w in cast(Launched, commands[index]).words[start:stop]
-        )
+        trace, family, sources = step.fused[:3]
+        gathered: list[int] = []
+        for index, start, stop in sources:
+            gathered += cast("Launched", commands[index]).words[start:stop]
+        words = tuple(gathered)
     try:
         return Ready(family.loaded(opened, words) or family.load(trace, opened, words), words)
     except (CompileError, ArgumentValueError) as error:
         if not step.fused:
             raise
         planner.refused |= dict.fromkeys(
-            step.commands, f"the device refused the fused kernel: {str(error).splitlines()[0]}"
+            step.commands, f"the fused kernel could not be built: {str(error).splitlines()[0]}"
         )
         return None

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import permission
 from polykern.compiler.trace import Trace
-from polykern.runtime.graphs.commands import Command, Keeper, Launched
+from polykern.errors import ArgumentValueError
+from polykern.runtime.graphs.commands import Command, Keeper, Launched, spans_of
 from polykern.runtime.variants import Family, family_of
 from polykern.spec import Word
 
 if TYPE_CHECKING:
     from polykern.compiler.fusion.joining import Joined
+    from polykern.compiler.fusion.reach import Reach
     from polykern.compiler.fusion.runs import Facts, Part, Run
     from polykern.compiler.plan import Target
     from polykern.runtime.views import View
@@ -23,10 +25,9 @@ _MOST_PASSED = 3  # steps that a launch may be moved ahead of
 class Fused(NamedTuple):
     trace: Trace
     family: Family
-    sources: tuple[
-        tuple[int, int, int], ...
-    ]  # of its words: a command's index, and where they start and stop
+    sources: tuple[tuple[int, int, int], ...]  # of its words: a command's index, their start and stop
     dropped: tuple[str, ...]  # the arrays that it no longer stores to
+    unstored: frozenset[Keeper]  # and their memory
 
 
 class Step(NamedTuple):
@@ -42,19 +43,13 @@ class _Group:
 
     def __init__(self, index: int, command: Command, run: Run | None, reason: str) -> None:
         self.indices, self.run, self.reason = [index], run, reason
-        self.spans: set[tuple[int, int, bool]] = set(spans_of(command))
+        self.spans = spans_of(command)
 
     def conflicts(self, command: Command) -> bool:
-        pairs = ((mine, theirs) for mine in self.spans for theirs in spans_of(command))
-        return any((a[2] or b[2]) and a[0] < b[1] and b[0] < a[1] for a, b in pairs)
-
-
-def spans_of(command: Command) -> Iterable[tuple[int, int, bool]]:
-    """The bytes that each of its arrays covers, and whether it writes them."""
-    written = command.written
-    return (
-        (v.address + v.layout.low, v.address + v.layout.high, n in written) for n, v in command.views.items()
-    )
+        theirs = spans_of(command)
+        if self.spans is None or theirs is None:
+            return True
+        return any((a[2] or b[2]) and a[0] < b[1] and b[0] < a[1] for a in self.spans for b in theirs)
 
 
 class Planner:
@@ -67,28 +62,52 @@ class Planner:
         self._joined: dict[Hashable, Joined] = {}
         self.refused: dict[int, str] = {}  # the commands whose fused kernel the device could not take
 
-    def consulted(self, command: Command) -> Collection[int]:
-        """The words on which the fusing of a command depends."""
-        facts = self._facts.get(id(command.trace)) if isinstance(command, Launched) else None
-        return facts.reaches.consulted if facts else ()
+    def proves_alike(self, old: Launched, new: Launched) -> bool:
+        """Whether a launch still has the words on which its fusing depends, addresses apart."""
+        facts = self._facts.get(id(old.trace))
+        return not facts or facts.reaches.consulted_in(old.words) == facts.reaches.consulted_in(new.words)
 
     def steps(self, commands: Sequence[Command]) -> list[Step]:
+        groups, joined, read = self._plan(commands)
+        fused = {group: self._fused(group, joined[group], commands, read) for group in joined}
+        return [Step(tuple(group.indices), group.reason, fused.get(group)) for group in groups]
+
+    def _plan(self, commands: Sequence[Command]) -> tuple[list[_Group], dict[_Group, Joined], set[object]]:
+        """The groups, the kernels of those that are fused, and the keepers of what is read from memory."""
         groups = self._groups(commands)
         joined = {group: self._join(group.run) for group in groups if group.run and len(group.indices) > 1}
         read: set[object] = set()
         for group in groups:
             if group in joined:
-                read.update(
-                    v.owner for word, v in _arrays(group, commands).items() if word in joined[group].read
-                )
+                arrays = _arrays(group, commands)
+                read.update(arrays[word].owner for word in joined[group].read)
             else:
                 read.update(view.owner for view in self._read_by(commands[group.indices[0]]))
-        return [
-            Step(
-                tuple(g.indices), g.reason, self._fused(g, joined[g], commands, read) if g in joined else None
+        return groups, joined, read
+
+    def check_update(
+        self, before: Sequence[Command], after: Sequence[Command], changed: Iterable[int]
+    ) -> None:
+        """Refuse one that would show that earlier replays left out some stores."""
+        moved = {
+            view.owner: before[index].name
+            for index in changed
+            for view in before[index].views.values()
+            if isinstance(view.owner, Keeper)
+            and view.owner.lacks_stores
+            and self._reaches(before[index], view.owner) != self._reaches(after[index], view.owner)
+        }
+        for keeper in moved.keys() & self._plan(after)[2] if moved else ():
+            raise ArgumentValueError(
+                f"after this update of {moved[keeper]}, the graph would read an array that it has never "
+                "stored to, since nothing else could see it: keep a reference to that array"
             )
-            for g in groups
-        ]
+
+    def _reaches(self, command: Command, keeper: Keeper) -> list[Reach]:
+        assert isinstance(command, Launched)
+        part = self._part(command)
+        pairs = zip(part.facts.reaches.accesses, part.reaches, strict=True)
+        return [reach for access, reach in pairs if command.views[access.data.words.address].owner is keeper]
 
     def _exclusion(self, index: int, command: Command) -> str | None:
         """Why a command can be fused with no other."""
@@ -98,7 +117,7 @@ class Planner:
             return f"{command.name} is not written in Python"
         if self._target.is_source:
             return "this device runs each kernel's source"
-        if cause := permission.forbidden_by():
+        if not self._joined and (cause := permission.forbidden_by()):  # A fused graph stays so.
             return f"{cause} forbids compiling a fused kernel"
         return self.refused.get(index)
 
@@ -128,7 +147,7 @@ class Planner:
             if reasons and reasons[-1] is None and group.run:
                 group.run.add(part)
                 group.indices.append(index)
-                group.spans.update(spans_of(command))
+                group.spans = {*(group.spans or ()), *(spans_of(command) or ())}
             else:
                 groups.append(
                     _Group(index, command, Run(part, self._target), next(filter(None, reasons), ""))
@@ -153,16 +172,16 @@ class Planner:
         from polykern.compiler.signature import word_count
 
         assert group.run
-        keepers = {word: view.owner for word, view in _arrays(group, commands).items()}
-        unread = frozenset(
-            w for w, k in keepers.items() if k not in read and isinstance(k, Keeper) and k.is_private
-        )
+        keepers = ((word, view.owner) for word, view in _arrays(group, commands).items())
+        private = {w: k for w, k in keepers if k not in read and isinstance(k, Keeper) and k.is_private}
+        unread = frozenset(private)
         trace = joined.trace(unread)
         sources = [
             (group.indices[a.part], a.source, a.source + word_count(a.type)) for a in group.run.arguments
         ]
         head = group.indices[0], 0, int(Word.ARGUMENTS)
-        return Fused(trace, family_of(trace, self._target), (head, *sources), joined.names_of(unread))
+        family = family_of(trace, self._target)
+        return Fused(trace, family, (head, *sources), joined.names_of(unread), frozenset(private.values()))
 
 
 def _arrays(group: _Group, commands: Sequence[Command]) -> dict[int, View]:

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from polykern.compiler.signature import placed
+import numpy as np
+
+from polykern.compiler.signature import ArgumentType, PythonScalar, placed
 from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.runtime.arguments import Arguments, array_words
+from polykern.runtime.arguments import Arguments, array_words, scalar_words
 from polykern.runtime.graphs.commands import Command, Keepers, Launched, check_in_place, check_launchable
+from polykern.runtime.layout import Layout
 from polykern.runtime.views import View, check_addressable, view_of
+from polykern.spec import Word
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import Device
+
+_ANY_ADDRESS = 1 << 60  # NumPy tells whether arrays share a byte without reading one
 
 
 class Updater:
@@ -21,36 +29,41 @@ class Updater:
 
     def with_arguments(self, command: Launched, values: Mapping[int, Any]) -> Launched:
         """`values` go by the parameters' positions."""
-        from polykern.compiler.report import describe
-
-        words, firsts = list(command.words), [first for _, first in placed(command.types)]
+        words, firsts = list(command.words), _firsts(command.types)
         views: dict[int, tuple[View, str]] = {}
         for position, value in values.items():
-            parameter, first, captured = (
-                command.parameters[position],
-                firsts[position],
-                command.types[position],
-            )
-            given = Arguments(command.name, [parameter], (), [value])
-            if given.types[0] != captured:
-                raise ArgumentTypeError(
-                    f"argument {parameter.name!r} of {command.name} was captured as {describe(captured)}, "
-                    f"and cannot become {describe(given.types[0])}"
-                )
-            start = next(placed(given.types))[1]
-            words[first : first + len(given.words) - start] = given.words[start:]
-            views |= {first + word - start: (view, given.names[word]) for word, view in given.views.items()}
-        return self._with_views(command._replace(words=tuple(words)), views)
+            parameter, first = command.parameters[position], firsts[position]
+            if type(value) in (int, float) and not parameter.rule:  # The usual case, at a third of the cost.
+                kind, own = scalar_words(value, f"argument {parameter.name!r}")
+            else:
+                given, start = Arguments(command.name, [parameter], (), [value]), Word.ARGUMENTS
+                kind, own = given.types[0], given.words[start:]
+                views |= {first + n - start: (view, given.names[n]) for n, view in given.views.items()}
+            if kind != command.types[position]:
+                from polykern.compiler.report import describe
 
-    def _with_views(self, command: Launched, views: Mapping[int, tuple[View, str]]) -> Launched:
-        words, kept = list(command.words), dict(command.views)
+                is_float = command.types[position] is PythonScalar.FLOAT and isinstance(value, Real)
+                hint = ": give float(...) of it" * is_float
+                raise ArgumentTypeError(
+                    f"argument {parameter.name!r} of {command.name} was captured as "
+                    f"{describe(command.types[position])}, and cannot become {describe(kind)}{hint}"
+                )
+            words[first : first + len(own)] = own
+        return self._with_views(command, words, views)
+
+    def _with_views(
+        self, command: Launched, words: list[int], views: Mapping[int, tuple[View, str]]
+    ) -> Launched:
+        kept: dict[int, View] = {}
         for first, (view, name) in views.items():
-            self._check(kept[first], view, name)
+            self._check(command.views[first], view, name)
             if first in command.written and not view.writable:
                 raise ArgumentValueError(f"{name} is read-only, and {command.name} writes to it")
             own = array_words(view)
             words[first : first + len(own)], kept[first] = own, self._keepers.kept(view)
-        command = command._replace(words=tuple(words), views=kept)
+        command = command._replace(
+            words=tuple(words), views={**command.views, **kept} if kept else command.views
+        )
         check_launchable(command)
         return command
 
@@ -68,36 +81,58 @@ class Updater:
         check_in_place(new, name, self._device)
 
     def replaced(
-        self, commands: Sequence[Command], pairs: Sequence[tuple[Any, Any]]
-    ) -> tuple[dict[int, Launched], bool]:
-        """The commands that change when each pair's first array, and its views, give way to the second.
-
-        Also gives whether arrays overlap exactly where they did before.
-        """
-        moves = [_Move(_array(old), _array(new), self._check) for old, new in pairs]
-        changed, keeps_overlaps = {}, all(move.old.layout == move.new.layout for move in moves)
-        ends = [view for move in moves for view in (move.old, move.new)]
-        if len(moves) > 1 and moves[0].old.overlaps(moves[0].new):
-            if moves[0].old.layout.is_dense:
-                raise ArgumentValueError("arrays that overlap cannot be swapped")
-            keeps_overlaps = False
+        self, commands: Sequence[Command], pairs: Sequence[tuple[View, View]]
+    ) -> dict[int, Launched]:
+        """The commands that change when each pair's first array, and its views, give way to the second."""
+        moves = [_Move(old, new, self._check) for old, new in pairs]
+        if len(pairs) > 1 and pairs[0][0].overlaps(pairs[0][1]) and _share(*pairs[0]):
+            raise ArgumentValueError("arrays that overlap cannot be swapped")
+        changed = {}
         for index, command in enumerate(commands):
-            views = {}
-            for first, view in command.views.items():
-                if moved := next(filter(None, (move.of(view) for move in moves)), None):
-                    views[first] = moved, "the new array"
-                elif keeps_overlaps and any(map(view.overlaps, ends)):
-                    keeps_overlaps = False
+            views = {
+                first: (moved, "the new array")
+                for first, view in command.views.items()
+                for move in moves
+                if (moved := move.of(view))
+            }
             if views and not isinstance(command, Launched):
                 raise ArgumentValueError(f"{command.name} uses that array by its address: capture it again")
             if views and isinstance(command, Launched):
-                changed[index] = self._with_views(command, views)
+                changed[index] = self._with_views(command, list(command.words), views)
         if not changed:
             raise ArgumentValueError("the graph does not use that array")
-        return changed, keeps_overlaps
+        return changed
 
 
-def _array(value: Any) -> View:
+@lru_cache(maxsize=256)
+def _firsts(types: tuple[ArgumentType, ...]) -> list[int]:
+    return [first for _, first in placed(types)]
+
+
+def overlap_alike(before: Sequence[Command], after: Sequence[Command]) -> bool:
+    """Whether arrays have only moved, and any that overlap, before or after, have moved together."""
+    spans: tuple[set[tuple[int, int, int]], ...] = set(), set()
+    for old_command, new_command in zip(before, after, strict=True):
+        for old, new in zip(old_command.views.values(), new_command.views.values(), strict=True):
+            if old.layout is not new.layout and old.layout != new.layout:
+                return False
+            low, high, shift = (
+                old.address + old.layout.low,
+                old.address + old.layout.high,
+                new.address - old.address,
+            )
+            spans[0].add((low, high, shift))
+            spans[1].add((low + shift, high + shift, shift))
+    for each in spans:
+        end, last = -1, 0
+        for low, high, shift in sorted(each):
+            if low < end and shift != last:
+                return False
+            end, last = max(end, high), shift
+    return True
+
+
+def array_view(value: Any) -> View:
     view = view_of(value, "the array")
     if view is None:
         raise ArgumentTypeError(f"expected an array, not {type(value).__name__}")
@@ -109,20 +144,48 @@ class _Move:
     def __init__(self, old: View, new: View, check: Callable[[View, View, str], None]) -> None:
         check(old, new, "the new array")
         self.old, self.new = old, new
-        self._low, self._high = old.address + old.layout.low, old.address + old.layout.high
 
     def of(self, view: View) -> View | None:
         """What a view becomes, if it is the old array or a part of it."""
         old, new, layout = self.old, self.new, view.layout
-        if not self._low <= view.address + layout.low < view.address + layout.high <= self._high:
+        if not (layout.size and view.overlaps(old)):
             return None
-        is_whole = view.address == old.address and layout[1:3] == old.layout[1:3]
-        if is_whole and layout.dtype == old.layout.dtype:
+        if view.address == old.address and layout[:3] == old.layout[:3]:
             return new
-        if not (is_whole or old.layout.is_dense):
+        if not _lies_within(layout, view.address - old.address, old.layout):
+            if _share(view, old):
+                raise ArgumentValueError("the graph uses an array that is only partly within that one")
             return None
-        if new.layout.strides != old.layout.strides:
+        if _long_strides(new.layout) != _long_strides(old.layout):
             raise ArgumentValueError(
                 "the graph uses a view of that array, so the new one needs the same strides"
             )
         return new.moved(layout, view.address - old.address)
+
+
+def _share(first: View, second: View) -> bool:
+    other = second.layout.over(_ANY_ADDRESS + second.address - first.address, None)
+    return bool(np.shares_memory(first.layout.over(_ANY_ADDRESS, None), other))
+
+
+def _long_strides(layout: Layout) -> list[tuple[int, int]]:
+    return [
+        (stride, length) for stride, length in zip(layout.strides, layout.shape, strict=True) if length > 1
+    ]
+
+
+def _lies_within(part: Layout, offset: int, whole: Layout) -> bool:
+    """Whether the part's start and steps, as indices of the whole's bytes, stay within its shape."""
+    axes = [(1, whole.dtype.itemsize)]
+    for stride, length in sorted((abs(stride), length) for stride, length in _long_strides(whole) if stride):
+        if stride == axes[-1][0] * axes[-1][1]:
+            axes[-1] = axes[-1][0], axes[-1][1] * length
+        else:
+            axes.append((stride, length))
+    start = offset + part.low - whole.low
+    walks = [(start, 1), (1, part.dtype.itemsize - 1), *((abs(s), n - 1) for s, n in _long_strides(part))]
+    for stride, length in reversed(axes):
+        if sum(distance // stride * count for distance, count in walks) >= length:
+            return False
+        walks = [(distance % stride, count) for distance, count in walks]
+    return start >= 0
