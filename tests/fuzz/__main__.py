@@ -17,11 +17,13 @@ from pathlib import Path
 
 import polykern as pk
 from tests.fuzz import emulation
+from tests.fuzz.graph_search import GraphTrial
 from tests.fuzz.search import Trial
 
 _ORACLE_SECONDS = 10
 _HANG_SECONDS = 60
 _MOST_CRASHES = 5
+_WORDS = ("kernels", "launches", "fault"), ("graphs", "commands", "fused")
 _FORK = multiprocessing.get_context("fork")  # only the workers open a driver
 
 
@@ -47,7 +49,7 @@ class Run:
             with self.lock:
                 number = self.taken.value
                 self.taken.value += 1
-            if number >= self.options.kernels:
+            if number >= (self.options.graphs or self.options.kernels):
                 return
             yield self.options.seed + number
 
@@ -68,7 +70,7 @@ class Run:
         for seed in self.seeds():
             signal.setitimer(signal.ITIMER_REAL, _ORACLE_SECONDS, 0.1)
             try:
-                trial = Trial(device, seed, before)
+                trial = (GraphTrial if self.options.graphs else Trial)(device, seed, before)
             except _SlowOracle:
                 continue
             finally:
@@ -107,9 +109,10 @@ class Run:
                 script = note.read_text(encoding="utf-8") if note.exists() else ""
                 print(f"# a worker died with status {worker.exitcode}\n{script}", flush=True)
             wanted = int(bool(worker.exitcode) and crashes < _MOST_CRASHES)
+        made, parts, marked = _WORDS[bool(self.options.graphs)]
         print(
-            f"# {self.kernels.value} kernels from seed {self.options.seed} in {self.launches.value} launches "
-            f"({self.faults.value} fault) and {time.monotonic() - self.start:.0f} s: "
+            f"# {self.kernels.value} {made} from seed {self.options.seed} in {self.launches.value} {parts} "
+            f"({self.faults.value} {marked}) and {time.monotonic() - self.start:.0f} s: "
             f"{self.failures.value} failed, {crashes} crashed"
         )
         return bool(self.failures.value or crashes)
@@ -120,6 +123,7 @@ def main(arguments=None):
         "python -m tests.fuzz", description="Compare random kernels with CPython."
     )
     parser.add_argument("--kernels", type=int, default=1000)
+    parser.add_argument("--graphs", type=int, help="compare so many graphs with eager launches instead")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no kernel after so long")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="that of the first kernel")

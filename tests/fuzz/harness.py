@@ -73,11 +73,11 @@ def _edges(function, launch):
         yield make(bad)
 
 
-def _differing(actual, expected):
+def differing(actual, expected):
     if actual.dtype.names:
-        return np.any([_differing(actual[name], expected[name]) for name in actual.dtype.names], axis=0)
+        return np.any([differing(actual[name], expected[name]) for name in actual.dtype.names], axis=0)
     if actual.dtype.kind == "c":
-        return _differing(actual.real, expected.real) | _differing(actual.imag, expected.imag)
+        return differing(actual.real, expected.real) | differing(actual.imag, expected.imag)
     with oracle.quiet():
         return oracle.differing(actual, expected)
 
@@ -107,7 +107,7 @@ def _compare_launch(device, kernel, launch):
         for ids, error in faults.items():
             raise Difference(f"missed fault: work-item {ids} raises {error!r} in Python\nin {launch}")
     for name, block in blocks.items():
-        if (wrong := np.flatnonzero(_differing(block, expected[name]))[:6]).size:
+        if (wrong := np.flatnonzero(differing(block, expected[name]))[:6]).size:
             raise Difference(
                 f"wrong result: the memory of {name} at {wrong} holds {block[wrong]}, "
                 f"not {expected[name][wrong]}\nin {launch}"

@@ -14,7 +14,7 @@ from tests.fuzz.harness import ROUTES, Case, Difference, compare
 from tests.fuzz.launches import random_launches
 from tests.fuzz.themes import WRITERS
 
-_CHOICE_BYTES = 1 << 14
+CHOICE_BYTES = 1 << 14
 # Without these a loop might not end, or work-items might race.
 _NEEDED = re.compile(r"pk\.barrier|j\d+ \S*= |if j\d+ > |ours\d* = ")
 
@@ -24,11 +24,11 @@ class _OutOfTime(BaseException):
 
 
 @st.composite
-def _programs(draw, writer):
+def programs_of(draw, writer):
     return writer(draw).program()
 
 
-def _kind(error):
+def kind_of(error):
     """The same for errors that seem to have one cause."""
     text = re.sub(r"\d+", "", str(error).partition(":" if isinstance(error, Difference) else "\n")[0])
     return f"{type(error).__name__} {text[:60]}"
@@ -51,7 +51,7 @@ class Trial:
             suppress_health_check=list(hypothesis.HealthCheck),
             phases=(hypothesis.Phase.reuse, hypothesis.Phase.shrink),
         )
-        @hypothesis.given(_programs(self.writer))
+        @hypothesis.given(programs_of(self.writer))
         def test(program):
             # Launches come from the seed, since Hypothesis would favour sizes too small to fill a vector.
             chooser, launches = Random(f"route {seed}"), random_launches(program, seed)
@@ -60,7 +60,7 @@ class Trial:
 
         self._test = test
         try:
-            test.hypothesis.fuzz_one_input(Random(seed).randbytes(_CHOICE_BYTES))
+            test.hypothesis.fuzz_one_input(Random(seed).randbytes(CHOICE_BYTES))
         except AssertionError:
             if not self.error:
                 raise
@@ -74,8 +74,8 @@ class Trial:
         try:
             self.outcomes += compare(self.device, case, made)
         except Exception as error:
-            self.kind = self.kind or _kind(error)
-            if _kind(error) != self.kind:
+            self.kind = self.kind or kind_of(error)
+            if kind_of(error) != self.kind:
                 return False
             if not self.case or len(case.source) <= len(self.case.source):
                 self.case, self.error = Case(case.source, made, case.route), error
