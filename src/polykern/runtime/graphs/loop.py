@@ -70,7 +70,7 @@ class Submissions:
         """If a submit `may_block` in a driver, Ctrl-C is looked for before each."""
         self._commands = list(commands)  # which hold the words
         self._launches = (Launch * len(commands))(
-            *((*c.submitter, c.words.buffer_info()[0]) for c in commands)
+            *(Launch(*c.submitter, c.words.buffer_info()[0]) for c in commands)
         )
         mask = 0 if may_block else _SIGNALS_EVERY - 1
         self.loop = Loop(ctypes.addressof(self._launches), len(commands), queue, record, mask)
