@@ -23,7 +23,7 @@ def test_outside_adapters(script, tmp_path):
 
         x = pk.zeros(4, device="EXTRA:1")
         increment.launch(4, x)
-        print(x.device, x.numpy(), *pk.devices("!cuda:*"))
+        print(x.device, x.numpy(), *pk.devices("!cuda:*;!hip:*;!level_zero:*;!opencl:*"))
         try:
             pk.device("absent:*;wrong:*")
         except pk.DeviceNotFoundError as error:
