@@ -9,10 +9,11 @@ from headers import Headers
 
 from polykern.adapters import nvrtc
 from polykern.adapters.cuda import CUDA
-from polykern.adapters.cuda_like import early_start
+from polykern.adapters.cuda_like import early_start, tensor_maps
 from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, KernelNode
 from polykern.adapters.hip import comgr, hiprtc
 from polykern.adapters.hip.api import HIP, PROPERTIES
+from polykern.native.tensor_maps import MAP_BYTES
 
 
 def constants(api, spelled):
@@ -29,6 +30,7 @@ def test_cuda():
     structures = {"CUDA_KERNEL_NODE_PARAMS_v1": KernelNode, "CUgraphEdgeData": early_start.Edge}
     numbers["CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC"] = early_start.PROGRAMMATIC_PORT
     numbers["CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC"] = early_start.PROGRAMMATIC_TYPE
+    numbers |= tensor_maps.NUMBERS | {"sizeof(CUtensorMap)": MAP_BYTES}
     assert not vendors.cuda().differences(CUDA.prototypes(), numbers, structures, vendors.FIRST_VERSIONS)
 
 
@@ -76,5 +78,5 @@ def test_comgr():
 @pytest.mark.parametrize("api", [CUDA, HIP], ids=lambda api: api.name)
 def test_generated_code_can_pass_each_call_on(api):
     for symbol, (_, *parameters) in api.prototypes().items():
-        assert len(parameters) <= CALL_ARGUMENTS or "Launch" in symbol
+        assert len(parameters) <= CALL_ARGUMENTS or "Launch" in symbol or symbol == tensor_maps.ENCODE
         assert not {ctypes.c_float, ctypes.c_double} & set(parameters)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from polykern.adapters.cuda_like import tensor_maps
 from polykern.adapters.cuda_like.api import Api, Graphs, Listing, Numbers, Symbols
 from polykern.compiler.plan import Target
+from polykern.native.tensor_maps import FEATURE
 from polykern.spec import ImageFormat
 
 if TYPE_CHECKING:
@@ -25,7 +27,9 @@ def _target(driver: Driver, index: int) -> Target:
         numbers.device_attribute_compute_capability_major,
         numbers.device_attribute_compute_capability_minor,
     )
-    return Target("ptx", f"sm_{driver.attribute(index, major)}{driver.attribute(index, minor)}")
+    processor = f"sm_{driver.attribute(index, major)}{driver.attribute(index, minor)}"
+    has_maps = processor == "sm_90" and tensor_maps.ENCODE in driver.addresses
+    return Target("ptx", processor, f"+{FEATURE}" * has_maps)
 
 
 CUDA: Api = Api(
@@ -37,6 +41,8 @@ CUDA: Api = Api(
     languages={"cuda": _nvrtc},
     target=_target,
     dlpack_type=2,
+    own_parameters={tensor_maps.ENCODE: tensor_maps.PARAMETERS},
+    optional=(tensor_maps.ENCODE,),  # since CUDA 12.0
     buffered_copy_bytes=64 << 10,
     symbols=Symbols(
         initialize="cuInit",

@@ -36,7 +36,7 @@ def threads(f: Function, program: Fields, words: Value) -> list[Value]:
         dimension = f.sub(program["rank"], axis + 1)
         size = f.load(I64, f.offset(words, f.add(dimension, Word.GLOBAL_SIZE), I64))
         sizes.append(f.select(f.compare("sge", dimension, 0), size, 1))
-    return [ceiling(f, sizes[0], program["items_per_thread"]), *sizes[1:]]
+    return [f.mul(ceiling(f, sizes[0], program["items_per_thread"]), program["team"]), *sizes[1:]]
 
 
 def block(

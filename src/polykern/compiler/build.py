@@ -17,7 +17,7 @@ from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.targets.needs import refuse_what_is_lacking
 from polykern.compiler.trace import Trace
 from polykern.errors import ArgumentValueError, CompileError
-from polykern.native import toolchain
+from polykern.native import tensor_maps, toolchain
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = Target("cpu", "x86-64-v3", "+avx2,+f16c", _X86)
@@ -30,6 +30,7 @@ _NAMED = {
     "avx512": _AVX512,
     "neon": _NEON,
     "cuda": Target("ptx", "sm_80"),
+    "sm_90a": Target("ptx", "sm_90", f"+{tensor_maps.FEATURE}"),
     "opencl": Target.portable("opencl_c", False, [*_USUAL, Ability.EXACT_DIVISION]),
     "opencl_cpu": Target.portable("opencl_c", True, _USUAL),
     "spirv": Target.portable("spirv", False, [*_USUAL, Ability.EXACT_DIVISION, Ability.SHUFFLES]),
@@ -41,7 +42,7 @@ def named_target(name: str) -> Target:
     if name == "cpu":
         triple, processor, features = toolchain.host()
         return Target("cpu", processor, features, triple)
-    if re.fullmatch(r"sm_\d{2,3}[af]?", name):
+    if re.fullmatch(r"sm_\d{2,3}[af]?", name) and name not in _NAMED:
         return Target("ptx", name)
     if found := re.fullmatch(r"(gfx[0-9a-f]{3,4})(?::wave(32|64))?", name):
         return Target("amdgpu", found[1], f"+wavefrontsize{found[2]}" if found[2] else "")
@@ -99,6 +100,8 @@ def build(trace: Trace, target: Target, words: Sequence[int] | Assumptions | Non
         parameters=compiled.parameters,
         table=compiled.table,
         runs_alone=compiled.runs_alone,
+        descriptors=compiled.descriptors,
+        team=kernel.local_size[-1] if kernel.is_team and kernel.local_size else 1,
     )
     return Variant(compiled.image(), plan)
 

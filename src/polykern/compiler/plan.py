@@ -139,6 +139,8 @@ class Plan(NamedTuple):
     ] = ()  # of a portable image. A POINTER has an OFFSET unless the guard needs none
     table: str = ""  # its compiled-in arrays, in Base64
     runs_alone: bool = False  # its grid is as usual, but each of the groups is one thread
+    team: int = 1  # the threads that run each work-item of a kernel with tiles, as one group along x
+    descriptors: tuple[tuple[int, ...], ...] = ()  # more parameters, as one target and its adapter agree
 
     def fault(self, record: Sequence[int]) -> errors.Error:
         """The error that a fault record, read as signed words, stands for."""
@@ -159,6 +161,7 @@ class Plan(NamedTuple):
             guard=Condition.from_json(plan.guard),
             sites=tuple(map(Site.from_json, plan.sites)),
             local_size=plan.local_size and tuple(plan.local_size),
+            descriptors=tuple(map(tuple, plan.descriptors)),
             parameters=tuple(Passed(Passing(passing), *rest) for passing, *rest in plan.parameters),
         )
 

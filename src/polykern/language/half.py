@@ -1,4 +1,4 @@
-"""float16 conversions in the kernel language, for processors that have no instruction for them."""
+"""Conversions of 16-bit floats in the kernel language, for processors that have no instruction for them."""
 
 from typing import Any
 
@@ -27,3 +27,8 @@ def to_half(value: Any) -> Any:
     normal = min((size - _BIASES + 0xFFF + (size >> 13 & 1)) >> 13, 0x7C00)
     narrow = 0x7E00 if size > _INFINITY else subnormal if abs(value) < _TINY else normal
     return np.uint16(narrow | bitcast(value, np.int32) >> 16 & 0x8000)
+
+
+def to_bfloat16(value: Any) -> Any:
+    bits = bitcast(value, np.uint32)
+    return np.uint16(np.where(value != value, bits | 1 << 22, bits + 0x7FFF + (bits >> 16 & 1)) >> 16)

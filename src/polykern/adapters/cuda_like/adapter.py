@@ -20,6 +20,7 @@ from ctypes import (
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
+from polykern.adapters.cuda_like import tensor_maps
 from polykern.adapters.cuda_like.api import Api, Listing
 from polykern.adapters.cuda_like.driver import Driver
 from polykern.adapters.cuda_like.layout import Device, Foreign, Program
@@ -190,10 +191,15 @@ class CudaLikeContext(Context):
                 parameter_bytes=8 * plan.words,
                 rank=plan.rank,
                 items_per_thread=plan.items_per_unit,
+                team=plan.team,
                 local_bytes=plan.scratch_bytes,
                 strides=plan.strides,
                 spread=_SPREAD[plan.has_loops],
             )
+            if plan.descriptors:
+                self._prepared[program].append(requests := tensor_maps.requests(plan.descriptors))
+                state.map_count, state.map_requests = len(requests), addressof(requests)
+                state.encode_map = self.driver.addresses[tensor_maps.ENCODE]
             state.module, submit = program, self._code["submit"]
         self._prepared[program].append(state)
         return Submitter(submit, addressof(state))

@@ -32,17 +32,23 @@ def is_offered(target: Target) -> bool:
 
 
 def is_small(command: Command, most_threads: int = _SMALL_THREADS) -> bool:
-    """Whether it is a launch of our own, with no loops and at most so many threads."""
+    """Whether it is a launch of our own, with at most so many threads and no loops but those over tiles."""
     plan = command.plan
-    if not plan or plan.call or plan.has_loops or plan.format != ImageFormat.PTX:
+    if not plan or plan.call or (plan.has_loops and plan.team == 1) or plan.format != ImageFormat.PTX:
         return False
     items = math.prod(command.words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + plan.rank])
-    return items <= most_threads * plan.items_per_unit
+    return items * plan.team <= most_threads * plan.items_per_unit
 
 
 def is_tiny(command: Command) -> bool:
     """Such launches are done as soon in a row as side by side, and a branch costs the host more."""
-    return is_small(command, _TINY_THREADS) and command.plan is not None and command.plan.cost <= _TINY_COST
+    plan = command.plan
+    return (
+        is_small(command, _TINY_THREADS)
+        and plan is not None
+        and not plan.has_loops
+        and plan.cost <= _TINY_COST
+    )
 
 
 def twin(ptx: bytes) -> bytes | None:

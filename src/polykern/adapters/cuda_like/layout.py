@@ -34,6 +34,7 @@ class Program(Structure):
         ("parameter_bytes", c_int64),
         ("rank", c_int64),
         ("items_per_thread", c_int64),
+        ("team", c_int64),
         ("most_threads", c_int64),  # in a block, given the registers that the kernel uses
         ("local_bytes", c_int64),
         ("strides", c_int64),
@@ -41,6 +42,9 @@ class Program(Structure):
         ("block_x", c_int64),  # all 0 if any shape will do
         ("block_y", c_int64),
         ("block_z", c_int64),
+        ("map_count", c_int64),
+        ("map_requests", c_void_p),
+        ("encode_map", c_void_p),  # the driver's entry point
     )
 
 

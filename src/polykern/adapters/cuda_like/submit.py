@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from polykern.adapters import geometry
+from polykern.adapters.cuda_like import tensor_maps
 from polykern.adapters.cuda_like.api import Api, Numbers
 from polykern.adapters.cuda_like.layout import CALL_ARGUMENTS, Device, Program
 from polykern.adapters.fields import Fields
@@ -67,21 +68,20 @@ def _define_submit(module: Module, api: Api) -> None:
     grid = geometry.grid(f, device, program, extent, block)
     parameters = _parameter_buffer(f, api.numbers, words, program.address("parameter_bytes"))
     limits = _limits(f, device, block, most) if (most := api.most_threads_along_axis) else device
-    with in_context(f, api, device) as status, geometry.parts(f, limits, grid, status, words) as (_, part):
-        sizes = [f.resize(size, I32, signed=False) for size in (*part, *block)]
-        local_bytes, no_list = f.resize(program["local_bytes"], I32, signed=False), constant(PTR, 0)
-        status.set(
-            f.call(
-                device["launch"],
-                I32,
-                program["function"],
-                *sizes,
-                local_bytes,
-                stream,
-                no_list,
-                parameters,
+    with in_context(f, api, device) as status:
+        null = constant(PTR, 0)
+        listed, extra = f.variable(PTR, null), f.variable(PTR, parameters)
+        with f.if_(program.is_set("map_count"), likely=False):
+            listed.set(tensor_maps.parameters(f, program, words, status))
+            extra.set(null)
+        with (
+            f.if_(f.compare("eq", status.get(), 0), likely=True),
+            geometry.parts(f, limits, grid, status, words) as (_, part),
+        ):
+            sizes = [f.resize(size, I32, signed=False) for size in (*part, *block, program["local_bytes"])]
+            status.set(
+                f.call(device["launch"], I32, program["function"], *sizes, stream, listed.get(), extra.get())
             )
-        )
     f.ret(status.get())
 
 

@@ -47,6 +47,7 @@ class Entry(Structure):
         ("epoch", c_int64),  # the device's, when the arguments were set
         ("rank", c_int64),
         ("items_per_thread", c_int64),
+        ("team", c_int64),
         ("strides", c_int64),
         ("is_foreign", c_int64),
         ("is_cpu", c_int64),
@@ -81,7 +82,7 @@ def describe(entry: Entry, plan: Plan, limits: Limits, table: int = 0) -> object
         limits.is_cpu,
         limits.compute_units,
     )
-    entry.runs_alone = plan.runs_alone
+    entry.runs_alone, entry.team = plan.runs_alone, plan.team
     entry.block_x, entry.block_y, entry.block_z = fixed_block(plan, limits.most_threads)
     x, y, z = limits.most_shape
     entry.most_threads = min(limits.most_threads, x, y, z if z < 64 else x)  # No chosen block is deeper.

@@ -101,6 +101,9 @@ class WorkItem:
             arrays[number] = [memory] * len(self.group.items)
         return arrays[number].pop() if len(arrays[number]) > 1 else arrays.pop(number)[0]
 
+    def holding(self, tile: np.ndarray[Any, Any]) -> Memory:
+        return Memory("tile", np.frombuffer(tile.tobytes(), np.uint8), 0, None)
+
     def fence(self) -> None:
         self.clock.fence()
 

@@ -56,7 +56,7 @@ Knowledge: TypeAlias = Mapping[int, tuple[_Known, ...]]
 class Prover:
     def __init__(self, kernel: ir.Kernel, ranges: Ranges) -> None:
         self._ranges = ranges
-        self._local_size = kernel.local_size or ()
+        self._local_size = (1,) * kernel.rank if kernel.is_team else kernel.local_size or ()
         self._atoms: dict[int, ir.Value] = {}
         self._polynomials: dict[ir.Value, Polynomial] = {}
         self._knowledge: dict[Path | None, Knowledge] = {None: {}}

@@ -8,7 +8,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.variance import WITHIN_GROUP, Variance, across_groups, within_group
 from polykern.compiler.frontend.functions.groups import MAX_BYTES
 from polykern.compiler.ir.nodes import inputs_of_merges, insert_before
-from polykern.compiler.ir.operations import COLLECTIVES
+from polykern.compiler.ir.operations import COLLECTIVES, TILE_OPERATIONS
 from polykern.compiler.ir.places import global_size
 from polykern.compiler.plan import Site
 from polykern.errors import CompileError, Location
@@ -23,6 +23,9 @@ def check_agreement(kernel: ir.Kernel, locations: Mapping[ir.Value, Location]) -
     may_be_locked = False
     used = dict.fromkeys(MAX_BYTES, 0)
     for value in ir.instructions(kernel.body):
+        if value.op in TILE_OPERATIONS and kernel.local_size:
+            message = "a kernel has either tiles or groups: with tiles, one work-item takes a group's place"
+            raise CompileError(message, locations.get(value))
         if value.op in COLLECTIVES or (value.op == "allocate" and value.data.space == "local"):
             _require_uniform(value, variance, locations[value])
         if value.op == "allocate":

@@ -57,7 +57,8 @@ def argument(context: Context, type: ArgumentType, first: int, name: str) -> Ope
 
 
 def _python_float(context: Context, first: int) -> ir.Value:
-    return unchecked(context, Number(word(ir.F64, first), weak=True), context.float_type)
+    context.python_floats.add(value := word(ir.F64, first))
+    return unchecked(context, Number(value, weak=True), context.float_type)
 
 
 def _from_bytes(context: Context, dtype: np.dtype[Any], start: int) -> Operand:

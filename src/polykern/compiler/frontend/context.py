@@ -116,6 +116,7 @@ class Context:
         self.locations: dict[ir.Value, Location] = {}  # of stores, atomics and float64 values
         self.loop_depth = 0
         self.counters: set[ir.Value] = set()  # the variables of loops over ranges
+        self.python_floats: set[ir.Value] = set()  # the words behind which the host puts their roundings
         self.statements_read = 0
         self.iterators: dict[int, tuple[Operand, int]] = {}  # by id, with the depth at which it is usable
         self.uses_groups = False

@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NoReturn
 
+import numpy as np
+
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic, comparisons, elements, generators, indexing, names, texts
+from polykern.compiler.frontend import (
+    arithmetic,
+    comparisons,
+    elements,
+    generators,
+    indexing,
+    names,
+    texts,
+    tiles,
+)
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.indexing import Index
 from polykern.compiler.frontend.iteration import unpacked
@@ -21,6 +33,7 @@ from polykern.compiler.frontend.values import (
     Number,
     Operand,
     Slice,
+    Tile,
     Tuple,
     View,
     describe,
@@ -61,7 +74,7 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.DictComp: ("a dict", "use a NamedTuple"),
     ast.Set: ("a set", "use a tuple"),
     ast.SetComp: ("a set", "use a tuple"),
-    ast.MatMult: ("the @ operator", "write the sum as a loop"),
+    ast.MatMult: ("the @ operator", "write the sum as a loop, or use pk.tile_matmul"),
     ast.Yield: ("yield", "return a tuple, or store into an array"),
     ast.YieldFrom: ("yield", "return a tuple, or store into an array"),
     ast.Try: ("try", "test the condition with if"),
@@ -133,7 +146,8 @@ class Expressions:
             case ast.UnaryOp(ast.Not()):
                 return weak(self.condition(node))
             case ast.UnaryOp():
-                return arithmetic.unary(context, OPERATORS[type(node.op)], self.evaluate(node.operand))
+                unary = partial(arithmetic.unary, context, OPERATORS[type(node.op)])
+                return tiles.each(context, unary, self.evaluate(node.operand))
             case ast.Compare():
                 return self._chain(self.evaluate(node.left), node.ops, node.comparators)
             case ast.BoolOp():
@@ -158,6 +172,12 @@ class Expressions:
         unsupported(context, node)
 
     def operate(self, op: ast.operator, left: Operand, right: Operand) -> Operand:
+        if tiles.has_tiles((left, right)):
+            if isinstance(op, ast.MatMult):
+                return self.context.call(np.matmul, left, right)
+            return tiles.each(
+                self.context, partial(arithmetic.binary, self.context, OPERATORS[type(op)]), left, right
+            )
         if isinstance(op, ast.MatMult):
             own = self.context.own_method
             product = own(left, "__matmul__", right) or own(right, "__rmatmul__", left)
@@ -228,6 +248,8 @@ class Expressions:
             position = Index(self.evaluate(index), indexing.is_negative_literal(index))
             own = context.own_method(owner, "__getitem__", position.operand)
             return own or indexing.tuple_item(context, owner, position)
+        if isinstance(owner, Tile):
+            return tiles.subscript(context, owner, self.indices(index))
         context.fail(f"{describe(owner)} cannot be indexed")
 
     def _spread(self, nodes: Sequence[ast.expr], count: int | None = None) -> tuple[Operand, ...]:
@@ -277,7 +299,9 @@ class Expressions:
             found = comparisons.contains(context, right, left)
             return weak(found if isinstance(op, ast.In) else context.builder.not_(found))
         if not isinstance(op, ast.Is | ast.IsNot):
-            return comparisons.compare(context, OPERATORS[type(op)], left, right)
+            return tiles.each(
+                context, partial(comparisons.compare, context, OPERATORS[type(op)]), left, right
+            )
         if isinstance(left, Known) and isinstance(right, Known):
             return Known((left.object is right.object) == isinstance(op, ast.Is))
         if not (is_none(left) or is_none(right)):

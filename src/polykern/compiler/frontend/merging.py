@@ -35,6 +35,7 @@ from polykern.compiler.frontend.values import (
     OneOf,
     Operand,
     Range,
+    Tile,
     Tuple,
     Unusable,
     View,
@@ -64,11 +65,16 @@ class ViewForm(NamedTuple):
     is_whole: bool
 
 
+class TileForm(NamedTuple):
+    kind: Kind
+    shape: tuple[int, ...]
+
+
 class StringForm(NamedTuple):
     strings: tuple[str, ...]
 
 
-Form: TypeAlias = Kind | Fixed | TupleForm | ViewForm | StringForm | type[Range]
+Form: TypeAlias = Kind | Fixed | TupleForm | ViewForm | TileForm | StringForm | type[Range]
 """The type of a merged variable."""
 
 
@@ -96,6 +102,9 @@ def unify(context: Context, operands: Sequence[Operand], *, may_change: bool = F
         buffers = tuple(dict.fromkeys(buffer for view in views for buffer in view.buffers))
         unit = math.gcd(*(view.unit for view in views))
         return ViewForm(buffers, len(views[0].shape), views[0].dtype, unit, all(v.is_whole for v in views))
+    tiles = [TileForm(kind_of(context, o.element), o.shape) for o in operands if isinstance(o, Tile)]
+    if len(tiles) == len(operands) and len(set(tiles)) == 1:
+        return tiles[0]
     if all(choices := [_as_one_of(operand).strings for operand in operands]):
         return StringForm(tuple(dict.fromkeys(string for strings in choices for string in strings)))
     if all(isinstance(operand, Range) for operand in operands):
@@ -158,6 +167,8 @@ def types_of(form: Form) -> list[ir.Type]:
             return [type for item in form.items for type in types_of(item)]
         case ViewForm():
             return [ir.I64] * (2 + 2 * form.ndim)
+        case TileForm():
+            return types_of(form.kind)
         case StringForm():
             return [ir.I64]
         case Fixed():
@@ -182,6 +193,8 @@ def flatten(context: Context, form: Form, operand: Operand) -> list[ir.Value]:
         view = in_units(context, operand, form.unit)
         choice = _renumbered(context, view.choice, view.buffers, form.buffers)
         return [choice, view.offset, *view.shape, *view.strides]
+    if isinstance(form, TileForm) and isinstance(operand, Tile):
+        return parts_of(context, operand.element, form.kind.type)
     if isinstance(form, StringForm):
         strings, choice = _as_one_of(operand)
         return [_renumbered(context, choice, strings, form.strings)]
@@ -233,6 +246,8 @@ def rebuild(form: Form, values: Iterator[ir.Value]) -> Operand:
         case Kind():
             parts = [next(values) for _ in types_of(form)]
             return LargeInt(*parts) if form == LARGE_INT else form.number(*parts)
+        case TileForm():
+            return Tile(rebuild(form.kind, values), form.shape)
         case StringForm():
             return OneOf(form.strings, next(values))
         case Fixed():

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polykern.compiler.frontend import complex_numbers, elements, indexing
+from polykern.compiler.frontend import complex_numbers, elements, indexing, tiles
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.numbers import kind_or_none
 from polykern.compiler.frontend.source import is_fixed
@@ -20,6 +20,7 @@ from polykern.compiler.frontend.values import (
     Method,
     Operand,
     Range,
+    Tile,
     Tuple,
     Unusable,
     View,
@@ -91,6 +92,8 @@ def attribute(context: Context, owner: Operand, name: str) -> Operand:
             return owner.items[owner.cls._fields.index(name)]  # type: ignore[attr-defined]
         case Tuple(), _ if hasattr(owner.cls, name):
             return _of_class(context, owner, name)
+        case Tile(), _:
+            return tiles.attribute(context, owner, name)
         case View(), _ if name in (owner.dtype.names or ()) and not hasattr(_class_of(owner), name):
             return elements.read(context, elements.field(context, owner, name))
         case View(), _ if is_record(owner) and name in (owner.dtype.names or ()):

@@ -27,11 +27,7 @@ def narrow(builder: ir.Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     value = builder.cast(value, ir.F32)
     if type is FLOAT16:
         return value.args[0] if value.op == "from_half" else builder.emit("to_half", U16, (value,))
-    bits = builder.emit("bitcast", ir.U32, (value,))
-    is_odd = builder.and_(builder.binary("shift_right", bits, 16), 1)
-    nearest = builder.binary("add", builder.binary("add", bits, 0x7FFF), is_odd)
-    kept = builder.select(builder.compare("ne", value, value), builder.or_(bits, 1 << 22), nearest)
-    return builder.cast(builder.binary("shift_right", kept, 16), U16)
+    return builder.emit("to_bfloat16", U16, (value,))
 
 
 def _float_to_odd(builder: ir.Builder, value: ir.Value) -> ir.Value:

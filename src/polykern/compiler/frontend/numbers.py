@@ -29,6 +29,7 @@ from polykern.compiler.frontend.values import (
     Number,
     Operand,
     Range,
+    Tile,
     Tuple,
     View,
     describe,
@@ -206,7 +207,7 @@ def unchecked(context: Context, operand: Operand, type: ir.Type) -> ir.Value:
     kind_of(context, operand)
     assert isinstance(operand, Number)
     value = operand.value
-    if operand.weak and value.op == "word" and value.type is ir.F64 and type is ir.F32:
+    if operand.weak and type is ir.F32 and value in context.python_floats:
         return ir.nodes.word(ir.F32, value.data.number + 1)  # the host has rounded it already
     return builder.cast(value, type)
 
@@ -216,7 +217,7 @@ def _narrow_bits(context: Context, operand: Operand, type: ir.Type) -> ir.Value:
     match operand:
         case Narrow(own, bits) if own is type:
             return bits
-        case Number(value, weak=True) if value.op == "word" and value.type is ir.F64:
+        case Number(value, weak=True) if value in context.python_floats:
             odd = builder.binary("shift_right", ir.nodes.word(ir.U64, value.data.number + 1), 32)
             return narrow_floats.narrow(builder, from_bits(builder, odd, ir.F32), type)
         case Number(value):
@@ -327,4 +328,5 @@ def truth(context: Context, operand: Operand) -> ir.Value:
             own = context.own_method(operand, "__bool__") or context.own_method(operand, "__len__")
             return truth(context, own) if own else ir.constant(ir.BOOL, bool(items))
     hint = ": test its elements or its length" if isinstance(operand, View | Range) else ""
+    hint = ": use np.where, or reduce it to a number" if isinstance(operand, Tile) else hint
     context.fail(f"{describe(operand)} cannot be used as a condition{hint}")

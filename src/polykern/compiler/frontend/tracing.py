@@ -27,6 +27,8 @@ from polykern.compiler.signature import (
 from polykern.compiler.trace import Trace
 from polykern.errors import CompileError
 
+_WRITES = WRITES | {"tile_store"}
+
 
 def trace(
     function: Callable[..., Any], signature: Signature, options: Options, context: Context | None = None
@@ -45,7 +47,7 @@ def trace(
         kernel = ir.Kernel(function.__name__, signature.rank, words, options, body, signature.local_size)
         check_agreement(kernel, context.locations)
         text = render(kernel, complete=True) + "\nbreakpoint" * bool(context.breakpoint)
-    stores = (value for value in ir.instructions(kernel.body) if value.op in WRITES and value.data.words)
+    stores = (value for value in ir.instructions(kernel.body) if value.op in _WRITES and value.data.words)
     return Trace(
         kernel,
         signature,

@@ -88,6 +88,13 @@ class View(NamedTuple):
         return self._replace(offset=offset, shape=tuple(shape), strides=tuple(strides), is_whole=False)
 
 
+class Tile(NamedTuple):
+    """A small array, held as one element that stands for each: see `ir.tiles`."""
+
+    element: Operand
+    shape: tuple[int, ...]
+
+
 class Text(NamedTuple):
     """A string that the host will make, by calling a function on what these operands turn out to be."""
 
@@ -133,7 +140,7 @@ class Closure(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A method of a NamedTuple or a number, bound to it."""
+    """A method of a NamedTuple, a number or a tile, bound to it."""
 
     owner: Operand
     name: str
@@ -146,7 +153,7 @@ class Unusable(NamedTuple):
 
 
 Operand: TypeAlias = (
-    Known | Number | Narrow | Complex | LargeInt | Tuple | View | Text | OneOf
+    Known | Number | Narrow | Complex | LargeInt | Tuple | View | Tile | Text | OneOf
     | Range | Zip | Slice | Closure | Method | Unusable
 )  # fmt: skip
 
@@ -202,6 +209,8 @@ def describe(operand: Operand) -> str:
             return "a string made at run time"
         case View() if is_record(operand):
             return f"a record ({', '.join(operand.dtype.names or ())})"
+        case Tile(element, shape):
+            return f"a {shape} tile of {describe(element).split()[-1]}"
         case Zip():
             return "an iterator"
         case LargeInt():

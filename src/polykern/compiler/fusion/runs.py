@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.fusion.reach import Reach, Reaches, may_collide
-from polykern.compiler.ir.operations import WRITES
+from polykern.compiler.ir.operations import TILE_OPERATIONS, WRITES
 from polykern.compiler.plan import Target
 from polykern.compiler.signature import ArgumentType, ArrayType, word_count
 from polykern.compiler.trace import Trace
@@ -30,6 +30,7 @@ class Facts:
         values = [statement for statement in statements if isinstance(statement, ir.Value)]
         self.length = len(statements)
         self.has_fence = any(value.op == "fence" for value in values)
+        self.has_tiles = any(value.op in TILE_OPERATIONS for value in values)
         self.local_bytes = sum(v.data.bytes for v in values if v.op == "allocate" and v.data.space == "local")
         self.writes = [access.op in WRITES for access in self.reaches.accesses]
 
@@ -93,6 +94,8 @@ class Run:
     def obstacle(self, part: Part) -> str | None:
         """Why a launch cannot join the run."""
         facts, kernel = part.facts, part.facts.trace.kernel
+        if facts.has_tiles or self.parts[0].facts.has_tiles:
+            return "a kernel with tiles stays as it is"
         if part.size != self.size:
             return f"its global size is {_shown(part.size)}, not {_shown(self.size)}"
         if kernel.local_size and self.local_size and kernel.local_size != self.local_size:

@@ -48,7 +48,7 @@ class Builder:
             if simpler := folding.simplify(self, op, type, args, data):
                 return simpler
         key: Hashable
-        if op == "load":
+        if op in ("load", "tile_load", "tile_product"):
             key = op, args, data, self._memory_state
         elif op == "check":
             key = op, args[0]

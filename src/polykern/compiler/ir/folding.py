@@ -57,6 +57,9 @@ def evaluate(op: str, type: Type, args: tuple[Value, ...]) -> Any:
         case "to_half":
             with np.errstate(all="ignore"):
                 return np.float16(first).view(np.uint16)
+        case "to_bfloat16":
+            bits = source.bits_of(first)
+            return (bits | 1 << 22 if math.isnan(first) else bits + 0x7FFF + (bits >> 16 & 1)) >> 16
         case "saturating_add":
             return min(max(first + last, type.low), type.high)
         case "floor_divide" | "quotient" if last:
@@ -86,6 +89,8 @@ def simplify(builder: Builder, op: str, type: Type, args: tuple[Value, ...], dat
     if last.op == "constant" and len(args) == 2 and (found := _with_constant(builder, op, type, first, last)):
         return found
     match op:
+        case "tile_transpose" if first.op == op or not first.serial:
+            return first.args[0] if first.serial else first
         case "select":
             return _select(builder, *args)
         case "cast" | "bitcast" if first.type is type:

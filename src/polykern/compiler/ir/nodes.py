@@ -158,6 +158,8 @@ class Kernel(NamedTuple):
     prologue: Sequence[Statement] = ()
     epilogue: Sequence[Statement] = ()
     is_relaxed: bool = False  # every check for overflow in it counts, whatever uses the result
+    is_team: bool = False  # it had tiles, and each of its groups is one work-item of the launch
+    aligned: frozenset[Buffer] = frozenset()  # these start at a multiple of 16 bytes
 
 
 class Leaf(NamedTuple):

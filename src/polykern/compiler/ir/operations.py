@@ -63,6 +63,7 @@ OPERATIONS: dict[str, Operation] = {
     # Exact conversions between float32 and the bits of a float16, rounding to nearest even.
     "from_half": Operation("i:F"),
     "to_half": Operation("?:I"),
+    "to_bfloat16": Operation("?:I", cost=2),
     # `data` is a buffer. The offset counts its elements from the first, and lies within it.
     "load": Operation("i:T", Effect.GUARDED),
     "store": Operation("i?:v", Effect.REQUIRED),
@@ -89,6 +90,17 @@ OPERATIONS: dict[str, Operation] = {
     # `data` is an accumulator and how it combines, as in an atomic. "total" reads it, and empties it.
     "accumulate": Operation("N:v", Effect.REQUIRED),
     "total": Operation(":N", Effect.REQUIRED),
+    # See `tiles`. A window is an offset into the buffer in `data`, the strides of its rows and columns, how
+    # many of each lie within the array, and the tile's shape. A load gives zeros for the rest.
+    "tile_load": Operation("iiiiiii:T", Effect.GUARDED, 2),
+    "tile_store": Operation("?iiiiiii:v", Effect.REQUIRED),
+    "tile_index": Operation("iii:I"),  # along an axis of a tile of some shape
+    "tile_transpose": Operation("T:T", cost=0),
+    "tile_reduce": Operation("Niii:N", cost=4),  # along an axis of some shape. `data` is as for a group
+    "tile_factor": Operation("iiiiiii:T"),
+    "tile_product": Operation("??iiiiiii:F", Effect.GUARDED, 30),
+    # Code that one target writes its own way. `data` is a `MachineCode`.
+    "machine": Operation("*:v", Effect.REQUIRED, 100),
     # Unless the condition holds, the work-item faults at the site in `data`, and records the integers.
     "check": Operation("b*:v", Effect.REQUIRED),
     # The same, for a fault that matters only if the result, which is the first operand, is used.
@@ -114,5 +126,6 @@ COMBINING = {f"atomic_{op}": op for op in ("add", "min", "max", "and", "or", "xo
 """The atomics that may be done in any order, with how each combines two values."""
 WRITES = ACCESSES - {"load", "atomic_load"}
 COLLECTIVES = frozenset({"barrier", "shuffle", *(op for op in OPERATIONS if "group_" in op)})
+TILE_OPERATIONS = frozenset(op for op in OPERATIONS if op.startswith("tile_"))
 WRAPPING = {"exact_add": "add", "exact_sub": "sub", "exact_mul": "mul"}
 """The operation that gives the low bits of each exact one."""

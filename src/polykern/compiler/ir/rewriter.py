@@ -58,6 +58,10 @@ class Rewriter:
         """What replaces a value that is passed to a merge."""
         return self.value(old)
 
+    def trip(self, old: Loop) -> None:
+        """Build the body of a loop that repeats."""
+        self.block(old.body)
+
     # The copy
 
     def value(self, old: Value) -> Value:
@@ -134,7 +138,7 @@ class Rewriter:
         initial = [start for _, start, _ in changing]
         with self.builder.nested(repeats=True) as body:
             self.loop_depth += 1
-            self.block(old.body)
+            self.trip(old)
             self.loop_depth -= 1
             after = (
                 initial if self.builder.terminated else [self.passed(p, value) for p, _, value in changing]

@@ -52,14 +52,15 @@ class Detail(Enum):
 _NAMES = {
     Detail.NONE: """neg abs saturating_add floor_divide modulo quotient min max mulhi mul_overflows and or xor
         not rarely shift_left shift_right popcount clz eq ne lt le below select cast to_integer bitcast fma
-        copysign floor ceil trunc rint from_half to_half fence barrier group_broadcast shuffle""",
+        copysign floor ceil trunc rint from_half to_half fence barrier group_broadcast shuffle
+        to_bfloat16 tile_index tile_transpose tile_product""",
     Detail.FLAG: "add sub mul divide sqrt rsqrt",
     Detail.SITE: "check checked",
     Detail.OVERFLOW: "exact_add exact_sub exact_mul",
     Detail.BUFFER: """load store allocate atomic_add atomic_min atomic_max atomic_and atomic_or atomic_xor
-        atomic_exchange atomic_cas atomic_load atomic_store""",
+        atomic_exchange atomic_cas atomic_load atomic_store tile_load tile_store tile_factor""",
     Detail.FUNCTION: "maths",
-    Detail.COMBINATION: "group_reduce group_scan subgroup_reduce subgroup_scan",
+    Detail.COMBINATION: "group_reduce group_scan subgroup_reduce subgroup_scan tile_reduce",
 }
 STORED = {name: detail for detail, names in _NAMES.items() for name in names.split()}
 """Each has the meaning that `operations` gives it. If that changes, the reader must translate."""

@@ -6,9 +6,9 @@ import base64
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from polykern.compiler.ir import places
+from polykern.compiler.ir import places, tiles
 from polykern.compiler.ir.nodes import Block, Buffer, If, Jump, Kernel, Loop, Scope, Value, constant, word
-from polykern.compiler.ir.operations import ACCESSES, ATOMICS, COLLECTIVES, WRITES
+from polykern.compiler.ir.operations import ACCESSES, ATOMICS, COLLECTIVES, TILE_OPERATIONS, WRITES
 from polykern.compiler.ir.serial_format import (
     COMBINATIONS,
     MATHS,
@@ -198,6 +198,8 @@ class _Reader:
         if op in ACCESSES:
             barred = ("table", "private") if op in ATOMICS else ("table",) if op in WRITES else ()
             return types[0] is I64 and value.data.space not in barred
+        if op in TILE_OPERATIONS:
+            return not self.signature.local_size and tiles.is_sound(value)
         match op:
             case "allocate":
                 return value.data.space in ("local", "private")
@@ -213,7 +215,7 @@ class _Reader:
                 return types[0].is_float
             case "from_half":
                 return (*types, value.type) == (UNSIGNED[16], F32)
-            case "to_half":
+            case "to_half" | "to_bfloat16":
                 return (*types, value.type) == (F32, UNSIGNED[16])
             case "maths":
                 name, result = value.data

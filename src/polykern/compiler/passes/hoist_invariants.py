@@ -110,6 +110,7 @@ class _Hoisting(Rewriter):
         """`always` is what runs in the first trip, once the test is passed."""
         values = list(ir.instructions(loop.body))
         written = {value.data for value in values if value.op in WRITES or value.op == "allocate"}
+        written |= {buffer for value in values if value.op == "machine" for buffer in value.data.written}
         if any(value.op == "fence" for value in values):  # it may be waiting for anything to change
             written |= {value.data for value in values if value.op == "load"}
         if any(value.op == "barrier" for value in values):  # it shows what others wrote ahead of the loop

@@ -127,7 +127,11 @@ class _Lowering(Rewriter):
         number = self.sites.setdefault(old.data, len(self.sites)) + 1
         with when(builder, builder.unary("rarely", builder.not_(args[0]))):
             store(builder, self._site, _index(0), ir.constant(ir.I32, number))
-            for n, value in enumerate([*map(places.global_id, range(self._kernel.rank)), *args[1:]]):
+            ids = (
+                places.group_id(dimension, 1) if self._kernel.is_team else places.global_id(dimension)
+                for dimension in range(self._kernel.rank)
+            )
+            for n, value in enumerate([*ids, *args[1:]]):
                 store(builder, self._shown, _index(n), builder.cast(value, ir.I64))
             builder.jump(*self._on_fault)
         return old

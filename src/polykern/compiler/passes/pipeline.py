@@ -15,6 +15,7 @@ from polykern.compiler.passes.inline_maths import inline_maths
 from polykern.compiler.passes.lower_checks import lower_checks
 from polykern.compiler.passes.lower_collectives import lower_collectives
 from polykern.compiler.passes.lower_float_atomics import lower_float_atomics
+from polykern.compiler.passes.lower_tiles import lower_tiles
 from polykern.compiler.passes.merge_stores import merge_stores
 from polykern.compiler.passes.narrow_integers import narrow_integers
 from polykern.compiler.passes.promote_elements import promote_elements
@@ -35,6 +36,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     unroll_barriers,
     specialize_layout,
     prove_checks,
+    lower_tiles,
     lower_collectives,
     narrow_integers,
     lower_checks,

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler.guards import Assumptions
+
+if TYPE_CHECKING:
+    from polykern.compiler.tiling.team import Team, Tiling
 
 
 class Settings(NamedTuple):
@@ -15,6 +19,8 @@ class Settings(NamedTuple):
         False  # it is a CPU: a thread runs a whole group, and work-items in the lanes of vectors
     )
     converts_halves: bool = True  # it has instructions for float16
+    rounds_to_bfloat16: bool = False  # with one instruction
     adds_float32: bool = True  # atomically, with one instruction
     spare_local_bytes: int = 64 << 10  # for a kernel without groups
     shuffles: bool = True  # the work-items of a sub-group can exchange values without a barrier
+    team: Callable[[Tiling], Team] | None = None  # who computes on tiles, if not the portable `Threads`

@@ -29,7 +29,9 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     )
     words = {leaf.data.number: leaf for leaf in leaves}
     accesses = [value for value in ir.instructions(kernel.body) if value.op in ACCESSES]
-    buffers = list(dict.fromkeys(access.data for access in accesses))
+    buffers = list(
+        dict.fromkeys(v.data for v in ir.instructions(kernel.body) if isinstance(v.data, ir.Buffer))
+    )
     new: dict[ir.Value, ir.Value] = {}
     for layout in filter(None, (buffer.words for buffer in buffers)):
         ends = [

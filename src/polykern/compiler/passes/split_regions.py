@@ -26,6 +26,8 @@ _MOST_REPEATED = 12  # instructions
 def split_regions(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     if not (settings.runs_gangs and kernel.local_size):
         return kernel
+    if kernel.is_team:  # one gang, whose lanes run in step
+        return kernel._replace(body=[ir.If(places.each_item(), kernel.body, [])])
     return remove_dead(_Skeleton(kernel).rewrite(kernel), settings)
 
 

@@ -35,7 +35,7 @@ _CODE_OBJECT_VERSION = """
 
 
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
-    return Settings(assumptions)
+    return Settings(assumptions, team=gpu.team)
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import partial, reduce
+from typing import TYPE_CHECKING
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
@@ -20,6 +21,9 @@ from polykern.native import toolchain
 from polykern.native.builder import I32, I64, PTR, Module
 from polykern.spec import ImageFormat
 
+if TYPE_CHECKING:
+    from polykern.compiler.tiling.team import Team, Tiling
+
 FORMAT = ImageFormat.CPU_OBJECT
 
 # The IR arrives optimized, and LLVM's instruction combiner would undo the form of its masks.
@@ -28,7 +32,14 @@ _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
     converts_halves = not target.triple.startswith("x86") or target.has("f16c")
-    return Settings(assumptions, runs_gangs=True, converts_halves=converts_halves, shuffles=False)
+    team = partial(_team, target, converts_halves)
+    return Settings(assumptions, runs_gangs=True, converts_halves=converts_halves, shuffles=False, team=team)
+
+
+def _team(target: Target, converts_halves: bool, tiling: Tiling) -> Team:
+    from polykern.compiler.targets.cpu_tiles import team_for
+
+    return team_for(target, vector_unit(target), tiling, converts_halves=converts_halves)
 
 
 def vector_unit(target: Target) -> VectorUnit:

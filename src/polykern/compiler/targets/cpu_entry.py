@@ -92,6 +92,8 @@ class _Usually(Rewriter):
 
 
 def unit_shape(kernel: ir.Kernel, gang: Gang) -> tuple[int, ...]:
+    if kernel.is_team:
+        return (1,) * kernel.rank
     return kernel.local_size or (*[1] * (kernel.rank - 1), gang.lanes)
 
 

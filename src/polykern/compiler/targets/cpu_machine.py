@@ -34,6 +34,7 @@ class Cpu(Machine):
         super().__init__(kernel, function, gang)
         self.unit = unit
         self.scatters = scatters
+        self.routines: dict[object, Function] = {}
         self._fuel = function.variable(I32, _POLL_INTERVAL)
         # Read at the entry, where each is outside every loop; LLVM drops those that go unused.
         self._words = [read_word(function, index) for index in range(kernel.words)]
@@ -118,6 +119,12 @@ class Cpu(Machine):
             self._fuel.set(_POLL_INTERVAL)
             with f.if_(f.compare("ne", f.call(f.load(PTR, self._context), I32, self._context), 0)):
                 self.stop()
+
+    def spend(self, trips: Value) -> None:
+        """Count other work as so many trips."""
+        f = self.function
+        spent = f.resize(f.intrinsic("umin", trips, _POLL_INTERVAL), I32, signed=False)
+        self._fuel.set(f.intrinsic("smax", f.sub(self._fuel.get(), spent), 0))
 
     def after_trip(self, trips: int = 1) -> Value:
         fuel = self.function.sub(self._fuel.get(), trips)

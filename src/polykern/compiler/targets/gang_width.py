@@ -52,7 +52,15 @@ def is_scattered(access: ir.Value, lanes: Lanes) -> bool:
     return step is None or not (-1 <= step <= (LONGEST_SHUFFLED_STEP if access.op == "load" else 1))
 
 
+def element_bits(kernel: ir.Kernel) -> int:
+    """Of a team's usual values."""
+    return 64 if any(value.type is ir.F64 for value in ir.instructions(kernel.body)) else 32
+
+
 def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, along_rows: Collection[ir.Value]) -> Gang:
+    if kernel.is_team and kernel.local_size:  # The gang is the team.
+        bits, size = element_bits(kernel), kernel.local_size[-1]
+        return Gang(width := min(unit.bits // bits, size), size // width, bits)
     weighted = list(_weighted(kernel.body, lanes))
     values = [(s, runs, use) for s, runs, use in weighted if isinstance(s, ir.Value)]
     loops = (statement for statement, _, _ in weighted if isinstance(statement, ir.Loop))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
@@ -20,10 +20,19 @@ from polykern.native import toolchain
 from polykern.native.builder import I64, Value
 from polykern.spec import Word
 
+if TYPE_CHECKING:
+    from polykern.compiler.tiling.team import Team, Tiling
+
 FEW_PASSES = (*toolchain.CLEAN_UP, "instruction_combine")
 
 _UNIT = VectorUnit(128, 64, "", mask_registers=True, is_simulated=True)
 _LONGEST_REPEATED = 300  # instructions; a longer kernel does not wait for memory
+
+
+def team(tiling: Tiling) -> Team:
+    from polykern.compiler.tiling.threads import VectorThreads
+
+    return VectorThreads(tiling)
 
 
 def written(kind: type[Gpu], kernel: ir.Kernel, assumptions: Assumptions) -> Gpu:

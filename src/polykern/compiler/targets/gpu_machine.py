@@ -16,7 +16,7 @@ from polykern.compiler.targets.interface import ENTRY
 from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.vectors import Gang
-from polykern.native.builder import I32, I64, VOID, Module, Value, constant, integer, pointer, undefined
+from polykern.native.builder import I32, I64, VOID, Module, Type, Value, constant, integer, pointer, undefined
 from polykern.spec import Word
 
 Register = Literal["thread", "threads", "block", "blocks"]
@@ -24,6 +24,7 @@ Register = Literal["thread", "threads", "block", "blocks"]
 
 _GLOBAL, _SHARED = 1, 3
 _WIDEST_LOAD = 16  # bytes
+MOST_REGISTERS = 128  # for one tile
 UNROLL_HINT = "llvm.loop.unroll.count"
 
 
@@ -63,11 +64,14 @@ class Gpu(Machine):
         for buffer in unaliased:
             assert buffer.words
             attributes[buffer.words.address] = "noalias"
-        for buffer in dict.fromkeys(
-            _read_in_turn(kernel)
-        ):  # so that several trips' elements come in one load
-            if buffer.words and assumptions.wish(is_multiple([(1, (buffer.words.address,))], _WIDEST_LOAD)):
-                attributes[buffer.words.address] += f" align {_WIDEST_LOAD}"
+        # So that several trips' or a tile's elements come in one load.
+        runs = (*_read_in_turn(kernel), *(buffer for buffer in buffers if buffer in kernel.aligned))
+        for address in dict.fromkeys(buffer.words.address for buffer in runs if buffer.words):
+            if assumptions.wish(is_multiple([(1, (address,))], _WIDEST_LOAD)):
+                attributes[address] += f" align {_WIDEST_LOAD}"
+        for type, attribute in self.more_parameters(kernel):
+            types.append(type)
+            attributes.append(attribute)
         module = Module(self.stack_space)
         function = module.function(
             ENTRY,
@@ -83,6 +87,10 @@ class Gpu(Machine):
         self._places: dict[ir.Buffer, Value | int] = {}
         self._shared: Value | None = None
         self.lanes = lanes
+
+    def more_parameters(self, kernel: ir.Kernel) -> Sequence[tuple[Type, str]]:
+        """Those that follow the words, with their attributes."""
+        return ()
 
     @abstractmethod
     def entry_attributes(self, kernel: ir.Kernel, module: Module) -> str: ...
@@ -180,10 +188,22 @@ class Gpu(Machine):
         return ", !invariant.load !{}" if buffer in self._read_only or buffer.space == "table" else ""
 
     def loop_notes(self, loop: ir.Loop) -> str:
-        if not is_worth_unrolling(loop):
+        if not (count := self._unrolling(loop)):
             return ""
-        values = list(ir.instructions(loop.body))
-        is_uniform = not any(self.lanes.varies(value) for value in values if value.op == "load")
-        count = 8 if len(values) <= LONGEST_UNROLLED // 2 and is_uniform else 4
         hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}}}'
         return f", !llvm.loop {self.function.module.metadata(hint)}"
+
+    def _unrolling(self, loop: ir.Loop) -> int:
+        """A thread's part of a tile stays in registers only if every loop over it is unrolled whole."""
+        values, found = list(ir.instructions(loop.body)), counted(loop)
+        if self.kernel.is_team and found and found.stop.op == found.start.op == "constant":
+            own = [v.data.length for v in values if v.op in ACCESSES and v.data.space == "private"]
+            trips = found.stop.data - found.start.data
+            if 0 < max(own, default=0) <= MOST_REGISTERS >= trips and not any(
+                v.op == "barrier" for v in values
+            ):
+                return int(trips)
+        if not is_worth_unrolling(loop):
+            return 0
+        is_uniform = not any(self.lanes.varies(value) for value in values if value.op == "load")
+        return 8 if len(values) <= LONGEST_UNROLLED // 2 and is_uniform else 4

@@ -26,3 +26,4 @@ class Compiled(NamedTuple):
     parameters: tuple[Passed, ...] = ()
     table: str = ""
     runs_alone: bool = False
+    descriptors: tuple[tuple[int, ...], ...] = ()

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import TYPE_CHECKING
+
 from polykern.compiler import ir
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
@@ -9,10 +12,14 @@ from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
 from polykern.compiler.targets import gpu
 from polykern.compiler.targets.interface import Compiled
-from polykern.compiler.targets.ptx_machine import NvidiaGpu
+from polykern.compiler.targets.ptx_machine import NvidiaGpu, tensor_maps
 from polykern.errors import CompileError
 from polykern.native import ptx_errata, toolchain
+from polykern.native.tensor_maps import FEATURE
 from polykern.spec import ImageFormat
+
+if TYPE_CHECKING:
+    from polykern.compiler.tiling.team import Team, Tiling
 
 FORMAT = ImageFormat.PTX
 
@@ -21,11 +28,21 @@ _ARCHITECTURES = (70, 75, 80)
 
 
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
-    return Settings(assumptions)
+    is_ampere = _architecture(target) == f"sm_{_ARCHITECTURES[-1]}"
+    return Settings(
+        assumptions, rounds_to_bfloat16=is_ampere, team=partial(_team, target) if is_ampere else gpu.team
+    )
+
+
+def _team(target: Target, tiling: Tiling) -> Team:
+    from polykern.compiler.targets.ptx_tiles import Warps
+
+    return Warps(tiling, has_wgmma=target.has(FEATURE))
 
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
-    llvm = toolchain.machine("nvptx64-nvidia-cuda", _architecture(target))
+    descriptors = tuple(each.flattened() for each in tensor_maps(kernel))
+    llvm = toolchain.machine("nvptx64-nvidia-cuda", "sm_90a" if descriptors else _architecture(target))
     machine = gpu.written(NvidiaGpu, kernel, assumptions)
     is_simple = not (has_loops(kernel.body) or kernel.local_size or kernel.epilogue)
     optimized = gpu.optimized(str(machine.function.module), llvm, gpu.FEW_PASSES if is_simple else 2)
@@ -33,7 +50,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     def assembly() -> str:
         return ptx_errata.avoided(llvm.emit_assembly(optimized))
 
-    return gpu.compiled(machine, lambda: assembly().encode(), assembly)
+    return gpu.compiled(machine, lambda: assembly().encode(), assembly)._replace(descriptors=descriptors)
 
 
 def _architecture(target: Target) -> str:

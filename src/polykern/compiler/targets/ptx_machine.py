@@ -9,7 +9,8 @@ from functools import cached_property, partial
 from polykern.compiler import ir
 from polykern.compiler.targets.gpu_machine import Gpu, Register
 from polykern.compiler.targets.llvm import operations
-from polykern.native.builder import F32, I1, I32, VOID, Module, Value, constant
+from polykern.native.builder import F32, I1, I16, I32, PTR, VOID, Module, Type, Value, constant
+from polykern.native.tensor_maps import MAP_ALIGNMENT, MAP_BYTES, TensorMap
 
 _REGISTERS = {"thread": "tid", "threads": "ntid", "block": "ctaid", "blocks": "nctaid"}
 _APPROXIMATIONS = {"rsqrt": "rsqrt.approx.f", "sqrt": "sqrt.approx.f", "divide": "div.full"}
@@ -21,6 +22,13 @@ class NvidiaGpu(Gpu):
     def entry_attributes(self, kernel: ir.Kernel, module: Module) -> str:
         shape = ",".join(map(str, reversed(kernel.local_size or ())))
         return shape and f'"nvvm.reqntid"="{shape}"'
+
+    def more_parameters(self, kernel: ir.Kernel) -> Sequence[tuple[Type, str]]:
+        attributes = f'byval([{MAP_BYTES} x i8]) align {MAP_ALIGNMENT} "nvvm.grid_constant"'
+        return [(PTR, attributes) for _ in tensor_maps(kernel)]
+
+    def tensor_map(self, number: int) -> Value:
+        return self.function.parameters[self.kernel.words + number]
 
     def register(self, name: Register, axis: int) -> Value:
         return self.function.call(f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{'xyz'[axis]}", I32)
@@ -43,6 +51,8 @@ class NvidiaGpu(Gpu):
         return self.function.call("llvm.nvvm.shfl.sync.idx.i32", I32, everyone, word, source, last)
 
     def special(self, value: ir.Value, args: Sequence[Value]) -> Value | None:
+        if value.op == "to_bfloat16":
+            return self._to_bfloat16(args[0])
         if value.op in ("bitcast", "to_half") and self._stores_integers and value.args[0].type.is_float:
             return self.each_lane(self._as_integer, operations.emit(self.function, value, list(args)))
         if value.op in _APPROXIMATIONS and value.type is ir.F32 and (value.data or value.op == "rsqrt"):
@@ -67,3 +77,22 @@ class NvidiaGpu(Gpu):
         register = {16: "h", 32: "r", 64: "l"}[type.bits]
         move = f'asm "mov.b{type.bits} $0, $1;", "={register},{register}"'
         return f.emit(type, f"call {type.text} {move}({bits}) memory(none) nounwind willreturn")
+
+    def _to_bfloat16(self, value: Value) -> Value:
+        """The instruction for two numbers is several times as fast as that for one."""
+        f = self.function
+
+        def convert(bits: Value) -> Value:
+            code = 'asm "cvt.rn.bf16x2.f32 $0, 0f00000000, $1;", "=r,r"'
+            return self._as_integer(f.emit(I32, f"call i32 {code}({bits}) memory(none) nounwind willreturn"))
+
+        return f.resize(
+            self.each_lane(convert, f.cast("bitcast", value, value.type.of(I32))), I16, signed=False
+        )
+
+
+def tensor_maps(kernel: ir.Kernel) -> list[TensorMap]:
+    """Those that a kernel's products need, each at its number."""
+    codes = (value.data for value in ir.instructions(kernel.body) if value.op == "machine")
+    numbered = {n: found for code in codes for n, found in getattr(code, "maps", {}).items()}
+    return [numbered.get(n, found) for found in list(numbered.values())[:1] for n in range(max(numbered) + 1)]

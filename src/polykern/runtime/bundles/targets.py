@@ -36,6 +36,8 @@ def _cpu_merit(built: Target, device: Target) -> int | None:
 
 def _ptx_merit(built: Target, device: Target) -> int | None:
     needed, present = (int(t.processor.removeprefix("sm_").rstrip("af")) for t in (built, device))
+    if built.features:  # Those belong to one architecture.
+        return needed + 1 if built == device else None
     return needed if needed <= present else None
 
 
@@ -69,6 +71,8 @@ def label(target: Target) -> str:
     """The name that `polykern build` has for it, or else its processor's."""
     if target.name == "amdgpu":
         return target.processor + target.features.replace("+wavefrontsize", ":wave")
+    if target.name == "ptx":
+        return target.processor + "a" * bool(target.features)
     if target.is_portable:
         return target.name.removesuffix("_c") + "_cpu" * (target.processor == "cpu")
     is_neon = target.processor == "generic" and target.triple.startswith("aarch64")

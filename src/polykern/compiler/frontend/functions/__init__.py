@@ -22,8 +22,10 @@ from polykern.compiler.frontend.functions import (
     numpy_scalars,
     output,
     python_builtins,
+    tiles,
 )
-from polykern.compiler.frontend.values import Known, Operand
+from polykern.compiler.frontend.tiles import each
+from polykern.compiler.frontend.values import Known, Operand, Tile
 
 _HANDLERS: dict[Any, Callable[..., Operand]] = {
     **python_builtins.HANDLERS,
@@ -35,6 +37,14 @@ _HANDLERS: dict[Any, Callable[..., Operand]] = {
     **intrinsics.HANDLERS,
     **groups.HANDLERS,
     **atomics.HANDLERS,
+    **tiles.HANDLERS,
+}
+_ELEMENT_WISE = {
+    abs,
+    *math_module.HANDLERS,
+    *numpy_scalars.HANDLERS,
+    *numpy_composites.HANDLERS,
+    *intrinsics.HANDLERS,
 }
 
 
@@ -45,14 +55,22 @@ def call(
     if (folded := _fold(context, function, arguments, keywords)) is not None:
         return folded
     handler = _handler(function)
-    return _apply(context, handler, function.__name__, arguments, keywords) if handler else None
+    if not handler:
+        return None
+
+    def apply(*operands: Operand) -> Operand:
+        return _apply(context, handler, function.__name__, operands, keywords)
+
+    is_element_wise = function in _ELEMENT_WISE or numpy_scalars.is_scalar_class(function)
+    return each(context, apply, *arguments) if is_element_wise else apply(*arguments)
 
 
 def call_method(
     context: Context, name: str, arguments: Sequence[Operand], keywords: Mapping[str, Operand]
 ) -> Operand:
-    """The result of a method of the number that is the first argument."""
-    return _apply(context, number_methods.HANDLERS[name], name, arguments, keywords)
+    """The result of a method of the number or tile that is the first argument."""
+    handlers = tiles.METHODS if isinstance(arguments[0], Tile) else number_methods.HANDLERS
+    return _apply(context, handlers[name], name, arguments, keywords)
 
 
 def _apply(

@@ -178,9 +178,13 @@ def _describe_dtype(function: Callable[[Any], object], context: Context, dtype: 
         context.fail(str(error))
 
 
+def is_scalar_class(object: object) -> bool:
+    return isinstance(object, type) and issubclass(object, np.generic)
+
+
 def class_handler(cls: type) -> Callable[..., Operand] | None:
     """For NumPy's classes and those of ml_dtypes, which is not imported until a kernel needs it."""
-    if issubclass(cls, np.generic):
+    if is_scalar_class(cls):
         return partial(_construct, cls)
     describes = issubclass(cls, np.dtype | np.finfo | np.iinfo) or cls.__module__.startswith("ml_dtypes")
     return partial(_describe_dtype, cls) if describes else None

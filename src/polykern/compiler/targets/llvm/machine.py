@@ -122,7 +122,7 @@ class Machine(ABC):
 
     def fault(self, site: Site, ids: Sequence[Value], values: Sequence[Value]) -> None:
         """End the current block with a fault. The ids and values are i64."""
-        f = self.function
+        f, ids = self.function, self.group_ids if self.kernel.is_team else ids
         words = [constant(I64, self.sites.setdefault(site, len(self.sites)) + 1), *ids, *values]
         self._report += (f.variable(I64) for _ in words[len(self._report) :])
         for variable, word in zip(self._report, words, strict=False):

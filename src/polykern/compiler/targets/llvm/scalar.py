@@ -60,6 +60,8 @@ class Emitter:
             self.values[value] = machine.atomic(
                 value, self._address(value), [self.scalar(a) for a in value.args[1:]]
             )
+        elif value.op == "machine":
+            value.data.emit(machine, [self.scalar(arg) for arg in value.args])
         elif value.op == "accumulate":
             (total,), operand = machine.totals[value.data[0]], value.args[0]
             total.set(atomics.combine(f, value.data[1], operand.type, total.get(), self.scalar(operand)))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from polykern.compiler.targets.llvm.gang_memory import Addresses
 from polykern.compiler.targets.llvm.vectors import Vectors
-from polykern.native.builder import I64, Value, constant, vector
+from polykern.native.builder import I64, Function, Value, constant, vector
 
 COLUMNS = 128
-_SHUFFLED_BITS = 128  # shuffles are cheap within this many bits
+SHUFFLED_BITS = 128  # shuffles are cheap within this many bits
 
 
 class Transposer:
@@ -25,7 +25,7 @@ class Transposer:
 
     def move(self, rows: Addresses, tile: Value, count: Value, *, to_tile: bool) -> None:
         f, vectors = self._f, self._vectors
-        side = min(vectors.gang.width, _SHUFFLED_BITS // rows.element.bits)
+        side = min(vectors.gang.width, SHUFFLED_BITS // rows.element.bits)
         bits, width = f.resize(vectors.bits(vectors.mask), I64, signed=False), vectors.gang.width
 
         def in_squares(lane: Value) -> Value:
@@ -64,31 +64,31 @@ class Transposer:
         if to_tile:
             parts = [f.load(vector(rows.element, side), start, extra=rows.notes) for start in starts]
             for column, values in zip(
-                columns, self._transposed([self._joined(parts[n::side]) for n in range(side)]), strict=True
+                columns, transposed(f, [joined(f, parts[n::side]) for n in range(side)]), strict=True
             ):
                 f.store(values, column)
             return
-        transposed = self._transposed([f.load(vector(rows.element, width), column) for column in columns])
+        turned = transposed(f, [f.load(vector(rows.element, width), column) for column in columns])
         for lane, start in enumerate(starts):
             part = lane - lane % side
-            f.store(f.shuffle(transposed[lane % side], range(part, part + side)), start)
+            f.store(f.shuffle(turned[lane % side], range(part, part + side)), start)
 
-    def _joined(self, parts: Sequence[Value]) -> Value:
-        while len(parts) > 1:
-            lanes = range(2 * parts[0].type.lanes)
-            parts = [
-                self._f.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)
-            ]
-        return parts[0]
 
-    def _transposed(self, rows: list[Value]) -> list[Value]:
-        """Interleaves the first half of the rows with the second, once for each bit of their number."""
-        side, width = len(rows), rows[0].type.lanes
-        half = side // 2
-        picks = [
-            [lane - lane % side + start + lane % side // 2 + lane % 2 * width for lane in range(width)]
-            for start in (0, half)
-        ]
-        for _ in range(side.bit_length() - 1):
-            rows = [self._f.shuffle(rows[n], lanes, rows[n + half]) for n in range(half) for lanes in picks]
-        return rows
+def joined(f: Function, parts: Sequence[Value]) -> Value:
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.lanes)
+        parts = [f.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def transposed(f: Function, rows: list[Value]) -> list[Value]:
+    """Interleaves the first half of the rows with the second, once for each bit of their number."""
+    side, width = len(rows), rows[0].type.lanes
+    half = side // 2
+    picks = [
+        [lane - lane % side + start + lane % side // 2 + lane % 2 * width for lane in range(width)]
+        for start in (0, half)
+    ]
+    for _ in range(side.bit_length() - 1):
+        rows = [f.shuffle(rows[n], lanes, rows[n + half]) for n in range(half) for lanes in picks]
+    return rows

@@ -49,6 +49,7 @@ _PLAIN = {
     "copysign": "np.copysign({0}, {1})",
     **{name: f"np.{name}({{0}})" for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     "from_half": "np.float32(np.uint16({0} & 0xFFFF).view(np.float16))",
+    "to_bfloat16": "int(np.float32({0}).astype('bfloat16').view(np.{type}))",
     "to_half": "int(np.float16({0}).view(np.{type}))",
 }
 

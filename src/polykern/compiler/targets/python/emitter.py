@@ -141,6 +141,8 @@ class Emitter:
         """The call that performs an instruction, if it is the adapter's to perform."""
         op, data = value.op, value.data
         numbers = [to_numpy(arg.type, text) for arg, text in zip(value.args, operands, strict=True)]
+        if op == "machine":
+            return f"{data} = {operands[0]}"
         if op == "fence":
             return "item.fence()"
         if op in COLLECTIVES:

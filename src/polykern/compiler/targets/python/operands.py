@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.frontend.context import Context
-from polykern.compiler.frontend.dtypes import COMPLEX
+from polykern.compiler.frontend.dtypes import COMPLEX, part_types
 from polykern.compiler.frontend.numbers import TOO_LARGE
+from polykern.compiler.frontend.tiles import bits_of, kind_of_tile, rows_and_columns, sizes
 from polykern.compiler.frontend.values import (
     Closure,
     Complex,
@@ -23,10 +25,12 @@ from polykern.compiler.frontend.values import (
     Range,
     Slice,
     Text,
+    Tile,
     Tuple,
     View,
     Zip,
 )
+from polykern.compiler.ir.tiles import uses_tiles
 from polykern.compiler.printing import Record
 from polykern.compiler.script import Array
 from polykern.compiler.signature import ArrayWords
@@ -45,6 +49,12 @@ class Zipped(NamedTuple):
 
 def _listed(texts: Iterable[str]) -> str:
     return "(" + "".join(f"{text}, " for text in texts) + ")"
+
+
+def _all_of(tile: Tile) -> tuple[ir.Value, ...]:
+    """The window of a tile that lies in a buffer of its own."""
+    shape = rows_and_columns(tile.shape)
+    return sizes(0, shape[1], 1, *shape, *shape)
 
 
 class Operands:
@@ -97,6 +107,8 @@ class Operands:
                 return OneOf(strings, self._part(choice, f"{constant(strings)}.index({text})"))
             case View():
                 return self._take_view(operand, text)
+            case Tile():
+                return self._take_tile(operand, text)
             case Closure(node):
                 self.closures[node] = text
             case Text():
@@ -149,6 +161,22 @@ class Operands:
             ),
         )
 
+    def _take_tile(self, tile: Tile, text: str) -> Tile:
+        """The object is a NumPy array."""
+        kind, words = kind_of_tile(self._context, tile), ArrayWords.at(-1 - len(self._emitter.spellings), 0)
+        buffer = ir.Buffer("tile", part_types(kind.type)[0], words)
+        self._emitter.spellings[words] = f"item.holding({text})"
+        bits = self._context.builder.emit("tile_load", buffer.type, _all_of(tile), buffer)
+        return tile._replace(element=kind.number(bits))
+
+    def _give_tile(self, tile: Tile) -> str:
+        builder, bits = self._context.builder, bits_of(self._context, tile)
+        buffer = ir.Buffer("tile", bits.type, space="private", length=math.prod(tile.shape))
+        builder.emit("allocate", ir.VOID, (), buffer)
+        builder.emit("tile_store", ir.VOID, (bits, *_all_of(tile)), buffer)
+        dtype = kind_of_tile(self._context, tile).type.dtype
+        return f"np.array({self.give(View.contiguous(buffer, dtype, tile.shape))})"
+
     def defer(self, value: ir.Value) -> None:
         """Give this int with its top bit, and leave its overflow to the operation that needs that bit."""
         if value in self._context.as_large and value not in self._in_full:
@@ -163,6 +191,11 @@ class Operands:
             )
 
     def _spell(self, value: ir.Value) -> str:
+        builder = self._context.builder
+        if value.serial and uses_tiles(builder.block):  # Lowering them replaces every value.
+            name = self._emitter.constant(None)
+            builder.emit("machine", ir.VOID, (value,), name)
+            return name
         self.given.append(value)
         return self._emitter.spell(value)
 
@@ -205,6 +238,8 @@ class Operands:
                 return f"{constant(strings)}[{spell(choice)}]"
             case Text(function, arguments):
                 return self._texts.get(id(operand)) or f"{constant(function)}{each(arguments, as_text=True)}"
+            case Tile():
+                return self._give_tile(operand)
             case View(buffers, choice, offset, shape, strides, dtype, unit):
                 memory = f"{_listed(map(self._emitter.memory, buffers))}[{spell(choice)}]"
                 start, *steps = (f"{spell(value)} * {unit}" for value in (offset, *strides))

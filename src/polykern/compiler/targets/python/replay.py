@@ -24,11 +24,13 @@ from polykern.compiler.frontend.numbers import LARGE_INT, Kind
 from polykern.compiler.frontend.statements import Statements, default_message
 from polykern.compiler.frontend.tracing import launch_arguments
 from polykern.compiler.frontend.values import NONE, Number, Operand, Text, Tuple, weak
+from polykern.compiler.ir.tiles import uses_tiles
 from polykern.compiler.plan import Site
 from polykern.compiler.script import WorkItem
 from polykern.compiler.targets.python.emitter import Emitter
 from polykern.compiler.targets.python.instances import Instance
 from polykern.compiler.targets.python.operands import Operands
+from polykern.compiler.targets.python.tiles import without_tiles
 from polykern.spec import FaultKind
 
 Operation: TypeAlias = Callable[..., Any]
@@ -75,12 +77,14 @@ class _Replay(Statements):
             checks = self._instance.races.get(self._location, ())
             body = [*(value for check in checks for value in (check.args[0], check) if value.serial), *body]
         returned, code = self._operands.give(result), reading.trace.kernel._replace(body=body)
+        if uses_tiles(body):
+            code, pairs = without_tiles(code, emitter), []
         every = [(value, EXACT) for value in self._operands.given]
         emitter.live = demanded_bits(code, results=every)
         wanted = [(own, reading.demand[other]) for own, other in pairs if other in reading.demand]
         demand = demanded_bits(code, past_checks=True, results=wanted if original else every)
         emitter.exact = {value for value, bits in demand.items() if bits == EXACT}
-        return emitter.function(self._parameters, body, returned)
+        return emitter.function(self._parameters, code.body, returned)
 
     def _run(self, line: str) -> None:
         """Run a line of Python here. A fence stands for it, since that is neither moved nor dropped."""

@@ -1,0 +1,109 @@
+"""The micro-kernel that keeps a few rows of a strip's sums in vector registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from polykern.compiler.targets.cpu_product.blocks import LINE_BYTES, Blocks, Form, prefetch
+from polykern.native.builder import I64, PTR, Function, Type, Value, Variable, constant, vector
+
+_MOST_ROWS = 8
+_MOST_VECTORS = 4
+_UNROLLED = 4
+_BFLOAT16 = Type("bfloat", 16, "bf16")
+
+
+class RegisterKernel:
+    """`rows` by `panels` fill the registers, leaving room for a line of each panel and two more."""
+
+    def __init__(self, form: Form, columns: int) -> None:
+        self._form = form
+        self._each = form.line // form.width  # vectors in a line
+        most = _MOST_VECTORS if form.unit.registers > 16 else 2
+        self.panels = max(min(most // self._each, -(-columns // form.line)), 1)
+        vectors = self.panels * self._each
+        self.rows = min((form.unit.registers - 2) // vectors - 1, _MOST_ROWS)
+
+    def multiply(self, f: Function, blocks: Blocks) -> None:
+        heights = [self.rows, *(height for height in (4, 2, 1) if height < self.rows)]
+        with f.for_range(0, blocks.panels, self.panels) as panel:
+            strip, row = blocks.strip(f, panel, self.panels), f.variable(I64, 0)
+            for height in heights:
+                with f.loop() as loop:
+                    f.jump_if(f.compare("sgt", f.add(row.get(), height), blocks.rows), loop.exit)
+                    self._rows(f, blocks, strip, panel, row.get(), height)
+                    row.set(f.add(row.get(), height))
+
+    def _rows(
+        self, f: Function, blocks: Blocks, strip: Sequence[Value], panel: Value, row: Value, height: int
+    ) -> None:
+        form, (a, b, *_) = self._form, blocks
+        assert b.line_stride and b.ahead
+        zero = constant(vector(form.sum, form.width), 0)
+        sums = [[f.variable(zero.type, zero) for _ in range(self.panels * self._each)] for _ in range(height)]
+        left = f.variable(PTR, f.offset(a.start, f.mul(row, a.stride)))
+        down = f.variable(I64, 0)
+        offsets = [f.mul(a.stride, n) for n in range(height)]
+
+        def steps(count: int) -> None:
+            assert b.line_stride
+            for n in range(count):
+                lines = [f.offset(start, down.get()) for start in strip]
+                self._step(f, sums, [f.offset(f.offset(left.get(), o), n, form.word) for o in offsets], lines)
+                down.set(f.add(down.get(), b.line_stride))
+            left.set(f.offset(left.get(), count, form.word))
+
+        unrolled = f.and_(blocks.words, -_UNROLLED) if height > 2 else constant(I64, 0)
+        if height > 2:
+            coming, stride = self._coming(f, blocks, panel, row)
+            with f.for_range(0, unrolled, _UNROLLED):
+                for n in range(self.panels):
+                    prefetch(f, f.offset(coming.get(), f.mul(b.ahead.panel_stride, n)))
+                coming.set(f.offset(coming.get(), stride))
+                steps(_UNROLLED)
+        with f.for_range(unrolled, blocks.words):
+            steps(1)
+        corner = f.offset(blocks.sums, f.add(f.mul(row, blocks.stride), f.mul(panel, form.line)), form.sum)
+        for is_first in f.if_else(blocks.is_first):
+            for r, variables in enumerate(sums):
+                for v, variable in enumerate(variables):
+                    address, total = (
+                        f.offset(corner, r * blocks.stride + v * form.width, form.sum),
+                        variable.get(),
+                    )
+                    f.store(
+                        total if is_first else f.binary("fadd", total, f.load(zero.type, address)), address
+                    )
+
+    def _coming(self, f: Function, blocks: Blocks, panel: Value, row: Value) -> tuple[Variable, Value]:
+        """Each of a strip's first few micro-kernels fetches its share of the lines. The rest stand still."""
+        ahead = blocks.b.ahead
+        assert ahead
+        turn = f.binary("udiv", row, self.rows)
+        stride = f.select(f.compare("slt", turn, _UNROLLED), ahead.line_stride, 0)
+        skipped = f.mul(f.mul(turn, f.binary("udiv", blocks.words, _UNROLLED)), stride)
+        return f.variable(
+            PTR, f.offset(ahead.start, f.add(f.mul(panel, ahead.panel_stride), skipped))
+        ), stride
+
+    def _step(
+        self, f: Function, sums: list[list[Variable]], left: Sequence[Value], lines: Sequence[Value]
+    ) -> None:
+        form = self._form
+        right = [
+            f.load(form.vector, f.offset(line, n))
+            for line in lines
+            for n in range(0, LINE_BYTES, form.unit.bits // 8)
+        ]
+        for variables, address in zip(sums, left, strict=True):
+            factor = f.splat(f.load(form.word, address), form.width)
+            for variable, other in zip(variables, right, strict=True):
+                if form.pair == 1:
+                    variable.set(f.intrinsic("fmuladd", factor, other, variable.get()))
+                else:
+                    pairs = (
+                        f.cast("bitcast", each, vector(_BFLOAT16, 2 * form.width)) for each in (other, factor)
+                    )
+                    variable.set(
+                        f.call("llvm.x86.avx512bf16.dpbf16ps.512", variable.type, variable.get(), *pairs)
+                    )
