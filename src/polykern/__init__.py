@@ -78,6 +78,7 @@ from polykern.language.intrinsics import (
     popcount,
     rsqrt,
 )
+from polykern.language.tiles import Packed, tile_arange, tile_full, tile_load, tile_matmul, tile_store
 from polykern.runtime.array import Array
 from polykern.runtime.creation import asarray, copy, empty, full, zeros
 from polykern.runtime.devices import Device, device, devices
@@ -93,6 +94,9 @@ _ON_DEMAND = {
     "aligned": "runtime.programs",
     "pointer": "runtime.programs",
     "Bundle": "runtime.bundles.loading",
+    "Fused": "tensor.function",
+    "fuse": "tensor.function",
+    "pack": "tensor.packing",
     "Graph": "runtime.graphs.graph",
     "build_bundle": "runtime.bundles.building",
     "forbid_compiling": "compiler.permission",
@@ -113,6 +117,8 @@ if TYPE_CHECKING:
     from polykern.runtime.graphs.graph import Graph
     from polykern.runtime.layers import profile
     from polykern.runtime.programs import ForeignKernel, LocalMemory, Program, aligned, pointer
+    from polykern.tensor.function import Fused, fuse
+    from polykern.tensor.packing import pack
 else:
 
     def __getattr__(name):
@@ -143,6 +149,7 @@ __all__ = [
     "ExchangeError",
     "Feature",
     "ForeignKernel",
+    "Fused",
     "Graph",
     "IntegerOverflowError",
     "InternalError",
@@ -153,6 +160,7 @@ __all__ = [
     "NameNotFoundError",
     "OutOfBoundsError",
     "OutOfMemoryError",
+    "Packed",
     "Program",
     "Queue",
     "RaceError",
@@ -181,6 +189,7 @@ __all__ = [
     "fma",
     "forbid_compiling",
     "full",
+    "fuse",
     "global_id",
     "global_size",
     "group_all",
@@ -199,6 +208,7 @@ __all__ = [
     "local_id",
     "local_size",
     "mulhi",
+    "pack",
     "pointer",
     "popcount",
     "private_array",
@@ -221,5 +231,10 @@ __all__ = [
     "subgroup_shuffle_xor",
     "subgroup_size",
     "subgroup_sum",
+    "tile_arange",
+    "tile_full",
+    "tile_load",
+    "tile_matmul",
+    "tile_store",
     "zeros",
 ]

@@ -23,3 +23,12 @@ def test_abs_of_a_python_int_that_fills_32_bits(device):
         out[i] = abs((int(x[i]) * 2654435761 + i) & 0xFFFFFFFF)
 
     check(device, kernel, 40, np.arange(-20, 20, dtype=np.int8), np.zeros(40, np.uint64))
+
+
+def test_a_numpy_float64_that_becomes_a_python_float_meets_narrower_ones(device):
+    def kernel(t, following, x, half):
+        i = pk.global_id(0)
+        x[i] += float(t)
+        half[i] += t.item()
+
+    check(device, kernel, 4, np.float64(0.1), 7, np.ones(4, np.float32), np.ones(4, np.float16))

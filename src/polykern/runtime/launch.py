@@ -71,7 +71,8 @@ class BaseDispatcher(launcher.Table):
         except Error as error:
             raise error.with_traceback(self._shown(error.__traceback__)) from None
 
-    def _launch(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def checked(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> Launch | None:
+        """None for a launch of no work-items."""
         if not given or keywords.keys() - {"local_size", "queue"}:
             raise ArgumentTypeError(
                 f"call {self.name}.launch(global_size, *args, local_size=None, queue=None), "
@@ -94,12 +95,17 @@ class BaseDispatcher(launcher.Table):
             return None
         if info.target not in families:
             families[info.target] = self._family(trace, info.target)
-        launch = Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
+        return Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
+
+    def _launch(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        if not (launch := self.checked(given, keywords)):
+            return None
+        arguments, stream, trace = launch.arguments, launch.stream, launch.trace
         if capture := capturing.on(stream.opened.device):
             return capture.add_launch(self, launch, stream_of(keywords.get("queue")))
         if capturing.thread.capture and keywords.get("queue") is None:
             capturing.thread.capture.check_stray(self.name, arguments.views.values())
-        if not trace.prints or info.target.is_source:  # CPython prints at once.
+        if not trace.prints or launch.family.target.is_source:  # CPython prints at once.
             return self._start(launch)
 
         from polykern.runtime import printing

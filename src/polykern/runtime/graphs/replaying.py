@@ -94,7 +94,11 @@ class Replayer:
             if function:
                 pieces.append(_Call(stream, _function_of(function[1])))
             else:
-                pieces.append(Stretch(stream, schedule, range(numbers[0], numbers[-1] + 1)))
+                pieces.append(
+                    Stretch(
+                        stream, schedule.work, schedule.structure.earlier, range(numbers[0], numbers[-1] + 1)
+                    )
+                )
         return pieces
 
     def _run_observed(self, schedule: Schedule, repeats: int) -> None:
@@ -108,7 +112,7 @@ class Replayer:
                 piece = (
                     _Call(stream, function)
                     if function
-                    else Stretch(stream, schedule, range(number, number + 1))
+                    else Stretch(stream, schedule.work, schedule.structure.earlier, range(number, number + 1))
                 )
                 steps.append(partial(piece.run, 1))
         for _ in range(repeats):

@@ -48,6 +48,9 @@ class Structure:
         """For each step, the earlier ones that it must follow."""
         return dependencies(self._spans)
 
+    def earlier(self, step: int) -> tuple[int, ...]:
+        return self.after[step]
+
 
 def _spans_of(step: Step, commands: Sequence[Command]) -> set[Span] | None:
     first, *rest = (spans_of(commands[index]) for index in step.commands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress, count
 from operator import is_not
 
@@ -21,10 +21,17 @@ _WORTH_UNROLLING = 4  # once it has been asked for that many, so many times, wit
 
 
 class Stretch:
-    def __init__(self, stream: Stream, schedule: Schedule, numbers: range) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        work: Sequence[Ready | Native],
+        after: Callable[[int], Sequence[int]],
+        numbers: range,
+    ) -> None:
+        """It is those `numbers` of some steps. `after` gives the earlier ones that a step must follow."""
         self._stream, self._numbers = stream, numbers
-        self._structure = schedule.structure
-        self._work = list(schedule.work[numbers.start : numbers.stop])
+        self._after = after
+        self._work = list(work[numbers.start : numbers.stop])
         self._claim, self._record = ctypes.c_int64(), FaultRecord()  # for the host, which raises at once
         self._fault_words = (
             (ctypes.addressof(self._claim), ctypes.addressof(self._record))
@@ -42,7 +49,7 @@ class Stretch:
 
     def _command(self, number: int, work: Ready | Native) -> recordings.Command:
         stream, first = self._stream, self._numbers.start
-        earlier = () if stream.opened.is_host else self._structure.after[number]
+        earlier = () if stream.opened.is_host else self._after(number)
         after = tuple([step - first for step in earlier if step >= first])
         if isinstance(work, Native):
             assert isinstance(work.work, Held)

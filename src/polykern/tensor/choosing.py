@@ -1,0 +1,137 @@
+"""The tiles of a stage on a device. No tile's shape depends on the length of a batch, which would recompile.
+
+A CPU's product has one large tile, of which each launch uses as much as divides its work best. Tensor cores
+have a few shapes, which are compiled together.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from polykern.native.tensor_maps import FEATURE
+from polykern.tensor.nodes import Op, is_narrow
+from polykern.tensor.stages import Limits
+from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage
+
+if TYPE_CHECKING:
+    from polykern.adapters.interface import DeviceInfo
+
+_MUCH_LOCAL_MEMORY = 160 << 10
+_ROW_MULTIPLE, _COLUMN_MULTIPLE = 16, 64  # of a CPU's steps, which every micro-kernel fills
+_LEAST_WORK = 1 << 17  # multiplications that are worth a thread
+
+
+class Profile(NamedTuple):
+    """What suits a kind of device."""
+
+    limits: Limits
+    elements: int  # in the tiles of a stage without products
+    widest: int  # of those, unless they hold whole rows
+    product_rows: int  # where a product has whole rows or computes an operand
+    products: tuple[tuple[int, int], ...]  # the tiles of other products
+    narrow_products: tuple[tuple[int, int], ...] = ()  # for 16-bit floats, if they differ
+    takes_steps: bool = False
+
+
+_CPU = Profile(Limits(1 << 15, 4096, 4096, 1 << 17), 4096, 1024, 32, ((256, 256),), takes_steps=True)
+_GPU = Profile(Limits(8192, 64, 64, 1 << 14), 8192, 1024, 16, ((64, 64),))
+_LARGE_GPU = Profile(Limits(8192, 256, 256, 1 << 16), 8192, 1024, 32, ((128, 128), (32, 64)))
+_HOPPER = _LARGE_GPU._replace(narrow_products=((128, 256), (64, 128), (64, 32)))
+_ONE_THREAD = Profile(Limits(1024, 64, 64, 1 << 14), 1024, 256, 16, ((32, 64),))
+_INTERPRETED = Profile(Limits(64, 16, 16, 256), 32, 8, 4, ((4, 8),))
+
+
+def profile_of(info: DeviceInfo) -> Profile:
+    target = info.target
+    if target.is_source:
+        return _INTERPRETED
+    if "cpu" in (target.name, target.processor):
+        return _ONE_THREAD if target.is_portable else _CPU
+    if target.has(FEATURE):
+        return _HOPPER
+    return _LARGE_GPU if info.local_memory_bytes >= _MUCH_LOCAL_MEMORY else _GPU
+
+
+class Choice(NamedTuple):
+    """A tile's length along each axis, and along some the shorter steps that work-items take."""
+
+    lengths: Mapping[Axis, int]
+    steps: Mapping[Axis, int]
+
+    def count(self, axis: Axis) -> int:
+        """Of work-items along an axis."""
+        return -(-axis.length // self.steps.get(axis, self.lengths[axis]))
+
+
+def _rounded(length: int) -> int:
+    """Up to one of a few lengths, so that similar ones share a kernel."""
+    if length <= 32:
+        return 1 << max(length - 1, 0).bit_length()
+    return length + -length % max(1 << length.bit_length() - 3, 32)
+
+
+def choices(stage: Stage, info: DeviceInfo) -> list[Choice]:
+    """Those worth trying, the likely best first."""
+    profile, (rows, columns) = profile_of(info), stage.sides
+    terms = list(stage.value.walk())
+    axes = dict.fromkeys(axis for term in terms for axis in term.axes if axis and axis.side is not None)
+    lengths = {axis: _rounded(axis.length) for axis in axes if axis.span is Span.WHOLE}
+    products = [term for term in terms if term.does(Op.PRODUCT)]
+    if not products:
+        for axis in axes:
+            if axis.side == COLUMNS and axis not in lengths:
+                is_alone = not any(other.side == ROWS for other in axes)
+                lengths[axis] = profile.elements if is_alone else min(_rounded(axis.length), profile.widest)
+        height = 1 << max(profile.elements // max(lengths.values(), default=1), 1).bit_length() - 1
+        return [Choice(lengths | {axis: height for axis in axes if axis.side == ROWS}, {})]
+    assert rows and columns
+    if lengths:
+        tiles = [
+            (profile.product_rows, lengths.get(columns, profile.products[-1][1] * (1 + profile.takes_steps)))
+        ]
+    else:
+        is_on_tensor_cores = all(is_narrow(term.node.dtype) for term in products) and profile.narrow_products
+        tiles = list(profile.narrow_products if is_on_tensor_cores else profile.products)
+        tiles = tiles[-1:] if any(term.node.dtype.itemsize == 8 for term in products) else tiles
+    found = [Choice(lengths | {rows: height, columns: width}, {}) for height, width in tiles]
+    others, depth = (
+        math.prod(axis.length for axis in stage.batch),
+        sum(term.node.inputs[0].shape[-1] for term in products),
+    )
+    if profile.takes_steps and not lengths:
+        is_packed = all(term.operands[1].is_packed for term in products)
+        return _in_steps(found[0], rows, columns, others, depth, info.compute_units, is_packed=is_packed)
+    return sorted(
+        found, key=lambda each: _time_on_gpu(each, rows, columns, others, depth, info.compute_units)
+    )
+
+
+def _in_steps(
+    tile: Choice, rows: Axis, columns: Axis, others: int, depth: int, threads: int, *, is_packed: bool
+) -> list[Choice]:
+    def steps(axis: Axis, multiple: int) -> set[int]:
+        fewest = max(-(-axis.length // tile.lengths[axis]), 1)
+        evenly = (max(-(-axis.length // count), 1) for count in range(fewest, fewest + 2 * threads))
+        return {min(step + -step % multiple, tile.lengths[axis]) for step in evenly}
+
+    def time(choice: Choice) -> float:
+        """In multiplications. Reading and packing an operand cost as much as some more rows or columns."""
+        height, width = (min(choice.steps[axis], axis.length) for axis in (rows, columns))
+        each = (height * width + 8 * height + (4 if is_packed else 12) * width) * depth + _LEAST_WORK // 8
+        count = others * choice.count(rows) * choice.count(columns)
+        return each * (-(-count // threads) + 0.1)
+
+    pairs = itertools.product(steps(rows, _ROW_MULTIPLE), steps(columns, _COLUMN_MULTIPLE))
+    return sorted(
+        (tile._replace(steps={rows: height, columns: width}) for height, width in sorted(pairs)), key=time
+    )
+
+
+def _time_on_gpu(choice: Choice, rows: Axis, columns: Axis, others: int, depth: int, units: int) -> float:
+    """In cycles of a multiprocessor with tensor cores. Other GPUs rank tiles much the same."""
+    height, width = choice.lengths[rows], choice.lengths[columns]
+    each = depth * max(height * width / 2048, (height + width) / 20) + height * width / 12
+    return each * -(-others * choice.count(rows) * choice.count(columns) // units)

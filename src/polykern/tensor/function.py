@@ -1,0 +1,110 @@
+"""`@pk.fuse`."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from polykern.errors import ArgumentTypeError
+from polykern.language.tiles import Packed
+from polykern.tensor.nodes import Node
+from polykern.tensor.plan import Plan
+from polykern.tensor.running import Runner
+from polykern.tensor.traced import Call, Traced
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_NESTED = tuple, list, dict
+_MOST_NODES = 1 << 14  # remembered for one function, with the plans that they lead to
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Change each item within any tuples, lists and dicts."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind([_mapped(item, change) if isinstance(item, _NESTED) else change(item) for item in value])
+    if kind is dict:
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if kind is not Packed and isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(_mapped(item, change) for item in value)
+    return change(value)
+
+
+class Fused(Generic[Parameters, Result]):
+    """A function of arrays that runs as fused kernels. `@pk.fuse` makes one."""
+
+    __wrapped__: Callable[Parameters, Result]
+
+    def __init__(self, function: Callable[Parameters, Result], tune: bool = False) -> None:
+        if not callable(function) or not isinstance(tune, bool):
+            raise ArgumentTypeError("@pk.fuse takes a function, and tune=True or False by keyword")
+        functools.update_wrapper(self, function, updated=())
+        self._tunes = tune
+        self._known: dict[Hashable, Node] = {}
+        self._runners: dict[Hashable, Runner] = {}
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if outer := Call.running.call:  # It is part of another fused function.
+            return self.__wrapped__(*_mapped(args, outer.traced), **_mapped(kwargs, outer.traced))
+        returned, runner, given = self._trace(args, kwargs)
+        arrays = runner(given)
+        if type(returned) is not Traced:
+            return _mapped(returned, lambda each: arrays.pop(0) if type(each) is Traced else each)  # type: ignore[no-any-return]
+        return arrays[0]  # type: ignore[no-any-return]
+
+    def explain(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> str:
+        """The kernels that a call with these arguments launches, in the kernel language."""
+        return self._trace(args, kwargs)[1].plan.explain()
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Runner, list[Any]]:
+        """What the function returns, what computes the arrays in that, and the inputs that it has met."""
+        if len(self._known) > _MOST_NODES:
+            self._known, self._runners = {}, {}
+        with Call(self._known) as call:
+            returned: Any = self.__wrapped__(
+                *_mapped(args, call.traced), **(kwargs and _mapped(kwargs, call.traced))
+            )
+            items = [returned]
+            if type(returned) is not Traced:
+                _mapped(returned, items.append)
+            results = [call.operand(each) for each in items if type(each) is Traced]
+        if not (runner := self._runners.get(key := (len(call.inputs), *results))):
+            from polykern.tensor import tuning
+
+            runner = self._runners[key] = Runner(
+                Plan(results, tuning.fastest if self._tunes else None), len(call.inputs)
+            )
+        return returned, runner, call.inputs
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it has taken its function's, as a plain function is."""
+        import pkgutil
+
+        function: Any = self.__wrapped__
+        try:
+            if pkgutil.resolve_name(f"{function.__module__}:{function.__qualname__}") is self:
+                return str(function.__qualname__)
+        except (ImportError, AttributeError, ValueError):
+            pass
+        return Fused, (function, self._tunes)
+
+    def __repr__(self) -> str:
+        return f"<pk.fuse of {self.__wrapped__!r}>"
+
+
+@overload
+def fuse(function: Callable[Parameters, Result], /, *, tune: bool = ...) -> Fused[Parameters, Result]: ...
+@overload
+def fuse(*, tune: bool = ...) -> Callable[[Callable[Parameters, Result]], Fused[Parameters, Result]]: ...
+def fuse(function: Callable[..., Any] | None = None, /, *, tune: bool = False) -> Any:
+    """Run a function of NumPy expressions as fused kernels, on the device that its arrays are on.
+
+    With `tune`, the tiles of its products are chosen by timing some on arrays of their own.
+    """
+    return functools.partial(Fused, tune=tune) if function is None else Fused(function, tune)

@@ -1,0 +1,116 @@
+"""The arrays that a fused function takes and makes: NumPy's, polykern's or PyTorch's."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from polykern.errors import ArgumentValueError
+from polykern.language.tiles import Packed
+from polykern.runtime import creation, ordering
+from polykern.runtime.array import Array
+from polykern.runtime.devices import host_device
+from polykern.runtime.layout import Layout, strided
+from polykern.runtime.views import View, check_addressable, view_of
+from polykern.tensor.nodes import supported
+
+if TYPE_CHECKING:
+    from polykern.runtime.devices import Device
+
+_PLAIN = {type(None), bool, int, float, str, tuple, list, dict}
+
+
+class Input(NamedTuple):
+    """What a plan takes for granted of an array. A packed one has its matrix's shape, and no strides."""
+
+    layout: Layout
+    device: Device | None
+    library: Library
+    is_packed: bool
+
+
+class Library(NamedTuple):
+    """`maker` gives what allocates such an array, and `view` takes a layout and an offset in bytes."""
+
+    rank: int  # results are of the highest among the inputs
+    maker: Callable[[Layout, Device], Callable[[], Any]]
+    view: Callable[[Any, Layout, int], Any]
+
+
+def _numpy_view(array: Any, layout: Layout, offset: int) -> Any:
+    if array.flags.c_contiguous and layout.size:
+        return np.ndarray(layout.shape, array.dtype, array, offset, layout.strides)
+    address, is_read_only = array.__array_interface__["data"]
+    return layout.over(address + offset, array, not is_read_only)
+
+
+def _tensor_maker(layout: Layout, device: Device) -> Callable[[], Any]:
+    torch = sys.modules["torch"]
+    place = torch.device("cpu") if device.info.is_host else torch.device("cuda", device.index)
+    return partial(torch.empty, layout.shape, dtype=getattr(torch, layout.dtype.name), device=place)
+
+
+def _tensor_view(tensor: Any, layout: Layout, offset: int) -> Any:
+    size = layout.dtype.itemsize
+    if min(layout.strides, default=0) < 0:
+        raise ArgumentValueError("a slice of a PyTorch tensor cannot have a negative step")
+    return tensor.as_strided(
+        layout.shape, [s // size for s in layout.strides], tensor.storage_offset() + offset // size
+    )
+
+
+NUMPY = Library(0, lambda layout, _: partial(np.empty, layout.shape, layout.dtype), _numpy_view)
+POLYKERN = Library(
+    1, lambda layout, device: partial(creation.empty, layout.shape, layout.dtype, device=device), Array._moved
+)
+PYTORCH = Library(2, _tensor_maker, _tensor_view)
+
+
+def identify(value: Any) -> tuple[Any, Any] | None:
+    """If a value is an array: it as launches are to get it, and all that its `Input` depends on."""
+    kind: Any = type(value)
+    if kind is np.ndarray:
+        return value, (value.dtype, value.shape, value.strides)
+    if kind is Array:
+        return value, (value._layout, value._block.opened)
+    if kind in _PLAIN:
+        return None
+    if kind is Packed:
+        return value, (identify(value.blocks) or (0, None))[1:] + value[1:]
+    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
+        if value.requires_grad and torch.is_grad_enabled():
+            raise ArgumentValueError(
+                "a fused function computes no gradients: call it under torch.no_grad(), or with .detach()"
+            )
+        if value.layout is torch.strided and not (value.is_nested or value.is_neg()):
+            return value, (kind, value.dtype, value.shape, value.stride(), value.device)
+    if isinstance(value, bytes | bytearray) or not (view := view_of(value, "an argument")):
+        return None
+    return identify(view.numpy() if view.device is None else creation.asarray(value))
+
+
+def describe(value: Any, name: str) -> Input:
+    """Of what `identify` gave."""
+    is_packed = type(value) is Packed
+    view = view_of(value.blocks if is_packed else value, name)
+    if not view:
+        raise ArgumentValueError(f"{name} is not as pk.pack made it")
+    check_addressable(view, name)
+    dtype = supported(view.layout.dtype, name)
+    if is_packed:
+        return Input(strided(dtype, value.shape, (0, 0)), view.device, NUMPY, True)
+    library = PYTORCH if view.tensor is not None else POLYKERN if view.block else NUMPY
+    return Input(view.layout, view.device, library, False)
+
+
+def home_of(inputs: Sequence[Input]) -> tuple[Device, Library]:
+    """Where a function runs, and what its results are."""
+    named = ((f"array {n}", View(each.layout, 0, False, None, each.device)) for n, each in enumerate(inputs))
+    device = ordering.common_device(named, None) or host_device()
+    # An array on the host that meets those of a device is copied there, and has no say.
+    at_home = (each.library for each in inputs if each.device is device or device.info.is_host)
+    return device, max(at_home, key=lambda library: library.rank, default=NUMPY)

@@ -1,0 +1,80 @@
+"""The allocations and launches that give a function's results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from polykern.runtime.kernel import Kernel
+from polykern.runtime.layout import Layout
+from polykern.tensor import inputs, source, stages
+from polykern.tensor.choosing import Choice, choices, profile_of
+from polykern.tensor.nodes import Node, Op, in_order
+from polykern.tensor.placing import Placed, Places
+from polykern.tensor.source import Source
+from polykern.tensor.terms import Stage, Term
+
+
+class Launch(NamedTuple):
+    """An argument is a view, the node of a number of the call, or a number."""
+
+    source: Source
+    kernel: Kernel
+    arguments: Sequence[Placed | Node | float]
+
+
+class Step(NamedTuple):
+    """`others` have the tiles that another batch may take."""
+
+    node: Node
+    allocation: Layout
+    launch: Launch
+    others: Sequence[Launch]
+
+
+Choose = Callable[["Plan", Stage, Sequence[Choice]], Choice]
+
+
+class Plan:
+    def __init__(self, results: Sequence[Node], choose: Choose | None = None) -> None:
+        described = [node.data[1] for node in in_order(results) if node.op is Op.ARRAY]
+        self.device, self.library = inputs.home_of(described)
+        divided = stages.divide(results, profile_of(self.device.info).limits)
+        self._places = Places(results, divided)
+        self.steps = [self._step(stage, choose) for stage in divided]
+        self.results = [self._places.of(node) for node in results]
+
+    def _step(self, stage: Stage, choose: Choose | None) -> Step:
+        self._places.merge_axes(stage)
+        candidates = choices(stage, self.device.info)
+        best = choose(self, stage, candidates) if choose and candidates[1:] else candidates[0]
+        others = [self.launch(stage, choice) for choice in candidates if choice.lengths != best.lengths]
+        return Step(stage.node, self._places.allocations[stage.node], self.launch(stage, best), others)
+
+    def launch(self, stage: Stage, choice: Choice) -> Launch:
+        written = source.write(stage, choice)
+        arguments = [
+            (self._places.of_term(each, stage) if each.is_stored else each.node)
+            if isinstance(each, Term)
+            else each
+            for each in written.arguments
+        ]
+        return Launch(written, source.kernel_of(written.name, written.text), arguments)
+
+    def explain(self) -> str:
+        names = {step.node: f"the result of kernel {n}" for n, step in enumerate(self.steps)}
+        lines = [f"{len(self.steps)} kernel{'s' * (len(self.steps) != 1)} on {self.device}"]
+        for number, (node, _, (written, _, arguments), _) in enumerate(self.steps):
+            kind = "a result" if any(node is placed.base for placed in self.results) else "a temporary"
+            lines += (
+                "",
+                f"# kernel {number} gives {kind} of {node.shape} {node.dtype}, over {written.global_size}",
+            )
+            for name, each in list(zip(written.parameters, arguments, strict=True))[1:]:
+                if isinstance(each, Placed):
+                    origin = names.get(each.base) or f"input {each.base.data[0]}"
+                    lines.append(f"# {name}: {each.layout.shape} of {origin}")
+                elif not isinstance(each, Node):
+                    lines.append(f"# {name}: {each}")
+            lines.append(written.text.rstrip())
+        return "\n".join(lines)

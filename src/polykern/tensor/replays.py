@@ -1,0 +1,102 @@
+"""A plan's launches as one graph, for calls whose arrays lie where those of earlier calls did.
+
+In a loop they soon do, since allocators reuse memory. A graph here holds addresses alone, and no array.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from polykern.interop import dlpack, pytorch
+from polykern.runtime import capturing, devices, ordering
+from polykern.runtime.graphs.schedule import Ready
+from polykern.runtime.graphs.stretch import Stretch
+from polykern.tensor import inputs
+from polykern.tensor.nodes import Node, Op
+
+if TYPE_CHECKING:
+    from polykern.compiler.trace import Trace
+    from polykern.runtime.layout import Layout
+    from polykern.runtime.streams import Stream
+    from polykern.tensor.plan import Plan
+
+_SIGHTINGS = 3  # of the same addresses, before a graph is made for them
+_MOST_REMEMBERED = 32
+
+
+class Replays:
+    def __init__(self, plan: Plan, slots: Mapping[Node, tuple[int, Layout, inputs.Library]]) -> None:
+        self._opened = plan.device.open()
+        found = {slot: (library, node.op is Op.ARRAY) for node, (slot, _, library) in slots.items()}
+        self._packed = [node.data[0] for node in slots if node.op is Op.ARRAY and node.data[1].is_packed]
+        self._tensors = [slot for slot, (library, _) in found.items() if library is inputs.PYTORCH]
+        self._read = [slot for slot, own in found.items() if own == (inputs.POLYKERN, True)]
+        self._written = [slot for slot, own in found.items() if own == (inputs.POLYKERN, False)]
+        self._numbers = [
+            a.data[0] for step in plan.steps for a in step.launch.arguments if isinstance(a, Node)
+        ]
+        self._is_complete = len(found) == sum(
+            map(len, (self._packed, self._tensors, self._read, self._written))
+        )
+        self._lock = threading.Lock()
+        self._seen: OrderedDict[Hashable, int | tuple[Stretch, bool]] = OrderedDict()
+
+    @staticmethod
+    def of(plan: Plan, slots: Mapping[Node, tuple[int, Layout, inputs.Library]]) -> Replays | None:
+        """None where launches are as fast, or where an address does not identify memory."""
+        info, replays = plan.device.info, Replays(plan, slots)
+        homes = (node.data[1].device for node in slots if node.op is Op.ARRAY)
+        is_in_place = info.is_host or (info.dlpack_type in (dlpack.CUDA, dlpack.ROCM) and all(homes))
+        is_worthwhile = replays._tensors or (plan.steps[1:] and not info.is_host)
+        is_whole = replays._is_complete and all(step.node.size for step in plan.steps)
+        return replays if is_in_place and is_worthwhile and is_whole and not info.target.is_source else None
+
+    def run(self, values: Sequence[Any], calls: Callable[[Sequence[Any]], Sequence[tuple[Any, ...]]]) -> bool:
+        """Whether it has queued the launches. `calls` gives each as a kernel and what its `launch` takes."""
+        opened = self._opened
+        if capturing.thread.capture or devices.observer or opened.abandoned:
+            return False
+        stream = opened.streams.default
+        if self._tensors and not opened.is_host:
+            stream = opened.streams.borrow(pytorch.current_stream(values[self._tensors[0]]), transient=False)
+        read = [values[slot] for slot in self._read] + [values[slot].blocks for slot in self._packed]
+        written = [values[slot] for slot in self._written]
+        key = (
+            stream,
+            repr([values[slot] for slot in self._numbers]),
+            *[values[slot].data_ptr() for slot in self._tensors],
+            *[array._address for array in read + written],
+        )
+        with self._lock:
+            if isinstance(known := self._seen.get(key, 0), int):
+                self._note(key, known + 1 if known + 1 < _SIGHTINGS else _recorded(stream, calls(values)))
+                return False
+            blocks = [array._block for array in read], [array._block for array in written]
+            return ordering.run_if_in_order(stream, *blocks, _replay, stream, *known)
+
+    def _note(self, key: Hashable, entry: int | tuple[Stretch, bool]) -> None:
+        self._seen[key] = entry
+        if len(self._seen) > _MOST_REMEMBERED:
+            self._seen.popitem(last=False)
+
+
+def _recorded(stream: Stream, calls: Sequence[tuple[Any, ...]]) -> tuple[Stretch, bool]:
+    """With whether any launch can fault."""
+    work = []
+    for kernel, *given in calls:
+        launch = kernel._dispatcher.checked(tuple(given), {})
+        words, family = tuple(launch.arguments.words), launch.family
+        work.append(Ready(family.load(cast("Trace", launch.trace), stream.opened, words), words))
+    after = [(number - 1,)[:number] for number in range(len(work))]
+    return Stretch(stream, work, after.__getitem__, range(len(work))), any(
+        each.program.plan.sites for each in work
+    )
+
+
+def _replay(stream: Stream, stretch: Stretch, can_fault: bool) -> None:
+    if not stream.opened.is_host:
+        stream.note_replay(can_fault)
+    stretch.run(1)

@@ -1,0 +1,101 @@
+"""Runs a plan on the arrays and numbers of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from polykern.runtime import capturing
+from polykern.runtime.layout import Layout
+from polykern.tensor import inputs
+from polykern.tensor.nodes import Node, Op
+from polykern.tensor.placing import Placed
+from polykern.tensor.plan import Launch, Plan
+from polykern.tensor.replays import Replays
+
+
+class Runner:
+    """A call's *values* are its inputs and then the arrays that it makes. Temporaries take turns in those."""
+
+    def __init__(self, plan: Plan, count: int) -> None:
+        """`count` is that of the inputs."""
+        self.plan = plan
+        self._count = count
+        self._makers: list[Any] = []
+        self._slots: dict[Node, tuple[int, Layout, inputs.Library]] = {}
+        self._allocate()
+        self._launches = [self._prepared(step.launch) for step in plan.steps]
+        self._results = list(map(self._getter, plan.results))
+        self._gives_scalars = plan.library is inputs.NUMPY and not all(p.layout.shape for p in plan.results)
+        self._replays = Replays.of(plan, self._slots)
+        self._is_new = True
+
+    def _allocate(self) -> None:
+        plan = self.plan
+        results = {placed.base for placed in plan.results}
+        # PyTorch's own temporaries are safe in its graphs. Polykern's come from a pool.
+        own = inputs.POLYKERN if plan.device.info.is_host or plan.library is inputs.NUMPY else plan.library
+        used = [
+            [each.base for each in step.launch.arguments if isinstance(each, Placed)] for step in plan.steps
+        ]
+        last_uses = {node: number for number, nodes in enumerate(used) for node in nodes}
+        idle: dict[Layout, list[int]] = {}
+        for number, (node, layout, _, _) in enumerate(plan.steps):
+            library = plan.library if node in results else own
+            if node in results or not idle.get(layout):
+                self._makers.append(library.maker(layout, plan.device))
+            slot = (
+                self._count + len(self._makers) - 1
+                if node in results or not idle.get(layout)
+                else idle[layout].pop()
+            )
+            self._slots[node] = slot, layout, library
+            for each in dict.fromkeys(used[number]):
+                if each.op is Op.ARRAY:
+                    self._slots[each] = each.data[0], each.data[1].layout, each.data[1].library
+                elif last_uses[each] == number and each not in results:
+                    idle.setdefault(self._slots[each][1], []).append(self._slots[each][0])
+
+    def _getter(self, argument: Placed | Node | float) -> tuple[int | None, Any]:
+        """A value's number, and how to take a view of it if that is needed; or None and a constant."""
+        if not isinstance(argument, Placed):
+            return (argument.data[0], None) if isinstance(argument, Node) else (None, argument)
+        base, layout, offset = argument
+        slot, whole, library = self._slots.get(base) or (
+            base.data[0],
+            base.data[1].layout,
+            base.data[1].library,
+        )
+        return slot, None if not offset and layout == whole else (library.view, layout, offset)
+
+    def _prepared(self, launch: Launch) -> tuple[Launch, list[tuple[int | None, Any]]]:
+        return launch, list(map(self._getter, launch.arguments))
+
+    def __call__(self, values: list[Any]) -> list[Any]:
+        values += [make() for make in self._makers]
+        if self._is_new and not capturing.thread.capture:
+            self._compile_others(values)
+        if not (self._replays and self._replays.run(values, self._calls)):
+            for launch, getters in self._launches:
+                launch.kernel.launch(launch.source.global_size, *_taken(getters, values))
+        results = _taken(self._results, values)
+        return [each if each.shape else each[()] for each in results] if self._gives_scalars else results
+
+    def _calls(self, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+        return [
+            (launch.kernel, launch.source.global_size, *_taken(g, values)) for launch, g in self._launches
+        ]
+
+    def _compile_others(self, values: Sequence[Any]) -> None:
+        """A launch of one tile compiles each. What it stores is overwritten."""
+        for step in self.plan.steps:
+            for launch, getters in map(self._prepared, step.others if step.node.size else ()):
+                launch.kernel.launch((1,) * len(launch.source.global_size), *_taken(getters, values))
+        self._is_new = False
+
+
+def _taken(getters: Sequence[tuple[int | None, Any]], values: Sequence[Any]) -> list[Any]:
+    return [
+        how if slot is None else how[0](values[slot], how[1], how[2]) if how else values[slot]
+        for slot, how in getters
+    ]

@@ -1,0 +1,234 @@
+"""Writes a stage in the kernel language. The text holds no length of an array, and nothing of the user's."""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+import math
+from collections import ChainMap
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from polykern.compiler.signature import named_dtype
+from polykern.runtime.kernel import Kernel
+from polykern.tensor.choosing import Choice
+from polykern.tensor.nodes import DType, Op, computed, is_float, is_narrow, part_length
+from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
+
+_COMBINING = {"sum": "np.add", "max": "np.maximum", "min": "np.minimum"}
+_MOST_KERNELS = 256
+
+
+class Source(NamedTuple):
+    """Each argument is a stored term, a term that is a number of the call, or a number that follows from
+    the shapes. The first is the stage's own."""
+
+    name: str
+    text: str
+    parameters: Sequence[str]
+    arguments: Sequence[Term | float]
+    global_size: tuple[int, ...]
+
+
+@lru_cache(maxsize=_MOST_KERNELS)
+def kernel_of(name: str, text: str) -> Kernel:
+    import polykern
+
+    file = f"<polykern {name} {hashlib.sha256(text.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    namespace = {"__name__": "fused", "math": math, "np": np, "pk": polykern}
+    if "bfloat16" in text:
+        namespace["bfloat16"] = named_dtype("bfloat16").type
+    exec(compile(text, file, "exec"), namespace)
+    return Kernel(namespace[name])  # type: ignore[arg-type]
+
+
+def write(stage: Stage, choice: Choice) -> Source:
+    return _Writer(stage, choice).source
+
+
+def _type(dtype: DType) -> str:
+    return "bfloat16" if dtype.name == "bfloat16" else f"np.{dtype.name}"
+
+
+def _literal(number: float) -> str:
+    return repr(number).replace("inf", "math.inf").replace("nan", "math.nan")
+
+
+def _identity(name: str, dtype: DType) -> str:
+    if name == "sum" or dtype.kind == "b":
+        return "0" if name == "sum" else repr(name == "min")
+    low, high = (-math.inf, math.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return _literal(low if name == "max" else high)
+
+
+class _Writer:
+    def __init__(self, stage: Stage, choice: Choice) -> None:
+        self._choice = choice
+        self._lines: list[str] = []
+        self._indent, self._count = 1, 0
+        self._names: ChainMap[Term, str] = ChainMap()
+        self._starts: dict[Axis, str] = {}
+        self._ends: dict[Axis, str] = {}
+        self._parameters: dict[str, Term | float] = {"out": stage.result}
+        size = self._place(stage)
+        value = self._value(stage.value)
+        self._line(
+            f"pk.tile_store({self._array(stage.result, 'out')}, {self._origin(stage.result)}, {value})"
+        )
+        kinds = ("product", stage.has(Op.PRODUCT)), ("reduction", stage.has(Op.REDUCE))
+        name = "_".join(["fused", *(kind for kind, is_there in kinds if is_there)])
+        text = "\n".join([f"def {name}({', '.join(self._parameters)}):", *self._lines, ""])
+        self.source = Source(name, text, list(self._parameters), list(self._parameters.values()), size)
+
+    def _line(self, text: str) -> None:
+        self._lines.append("    " * self._indent + text)
+
+    def _assign(self, text: str, prefix: str = "t") -> str:
+        self._count += 1
+        self._line(f"{prefix}{self._count} = {text}")
+        return f"{prefix}{self._count}"
+
+    def _parameter(self, prefix: str, argument: Term | float) -> str:
+        self._parameters[name := f"{prefix}{len(self._parameters)}"] = argument
+        return name
+
+    def _place(self, stage: Stage) -> tuple[int, ...]:
+        """Find the work-item's indices, and give the global size. Work-items in a row go to one thread of a
+        CPU, which keeps a strip of the right operand in its cache if they go down the columns."""
+        choice, size = self._choice, []
+        if stage.batch:
+            rest = "pk.global_id(0)"
+            for axis in reversed(stage.batch[1:]):
+                length = self._parameter("length", axis.length)
+                self._starts[axis], rest = (
+                    self._assign(f"{rest} % {length}", "i"),
+                    self._assign(f"{rest} // {length}", "i"),
+                )
+            self._starts[stage.batch[0]] = self._assign(rest, "i")
+            size.append(math.prod(axis.length for axis in stage.batch))
+        for axis in filter(None, stage.sides[:: -1 if choice.steps else 1]):
+            if axis.span is Span.TILE:
+                step = self._parameter("step", choice.steps[axis]) if choice.steps else choice.lengths[axis]
+                self._starts[axis] = self._assign(f"pk.global_id({len(size)}) * {step}", "i")
+                if choice.steps:
+                    self._ends[axis] = self._assign(f"{self._starts[axis]} + {step}", "end")
+                size.append(choice.count(axis))
+        return tuple(size) or (1,)
+
+    # Arrays
+
+    def _array(self, term: Term, name: str = "", *, is_cut: bool = True) -> str:
+        """A stored term as a matrix. It comes with the axes that `Term.dimensions` gives."""
+        name = name or self._parameter("a", term)
+        ends = [self._ends.get(axis, "") if axis and is_cut else "" for axis in term.sides]
+        if term.is_packed:
+            return f"{name}._replace(columns=min({name}.columns, {ends[COLUMNS]}))" if ends[COLUMNS] else name
+        indices = [self._starts[axis] for axis in term.dimensions if axis.span is Span.ONE]
+        indices += (f":{end}" if axis else "None" for axis, end in zip(term.sides, ends, strict=True))
+        return name if indices == [":", ":"] else f"{name}[{', '.join(indices)}]"
+
+    def _origin(self, term: Term) -> str:
+        return "({}, {})".format(*(self._starts.get(axis, 0) if axis else 0 for axis in term.sides))
+
+    def _shape(self, term: Term) -> tuple[int, ...]:
+        return tuple(self._choice.lengths[axis] if axis else 1 for axis in term.sides)
+
+    # Values
+
+    def _value(self, term: Term) -> str:
+        """It has the node's dtype, except that 16-bit floats are float32."""
+        if term not in self._names:
+            self._names[term] = self._compute(term)
+        return self._names[term]
+
+    def _as(self, term: Term, dtype: DType) -> str:
+        is_ready = term.node.python_class or computed(term.node.dtype) == dtype
+        return self._value(term) if is_ready else f"{_type(dtype)}({self._value(term)})"
+
+    def _compute(self, term: Term) -> str:
+        node, widened = term.node, "np.float32({})" if is_narrow(term.node.dtype) else "{}"
+        if term.is_stored:
+            load = (
+                f"pk.tile_load({self._array(term, is_cut=False)}, {self._origin(term)}, {self._shape(term)})"
+            )
+            return self._assign(widened.format(load))
+        match node.op:
+            case Op.LITERAL:
+                return _literal(node.data)
+            case Op.NUMBER | Op.LENGTH:
+                return widened.format(self._parameter("s", term if node.op is Op.NUMBER else node.data))
+            case Op.MAP:
+                name, dtypes = node.data
+                operands = (
+                    self._as(*pair) for pair in zip(term.operands, map(computed, dtypes), strict=True)
+                )
+                return self._assign(f"{name}({', '.join(operands)})")
+            case Op.CAST if node.data and is_narrow(node.dtype):
+                return self._assign(widened.format(self._as(term.operands[0], node.dtype)))
+            case Op.CAST:
+                return self._as(term.operands[0], computed(node.dtype))
+            case Op.REDUCE:
+                return self._reduction(term)
+        factors = ", ".join(self._factor(term, side) for side in (ROWS, COLUMNS))
+        starts = (
+            self._starts.get(axis, 0) if axis and operand.is_stored else 0
+            for axis, operand in zip(term.sides, term.operands, strict=True)
+        )
+        return self._assign("pk.tile_matmul({}, ({}, {}), {})".format(factors, *starts, self._shape(term)))
+
+    def _factor(self, product: Term, side: int) -> str:
+        operand, dtype = product.operands[side], product.node.dtype
+        if operand.is_stored:
+            return self._array(operand)
+        value = self._as(operand, dtype if is_narrow(dtype) else computed(operand.node.dtype))
+        if all(operand.sides):
+            return value
+        shape = list(self._shape(operand))
+        shape[side] = self._shape(product)[side]
+        return f"np.where(pk.tile_full({tuple(shape)}, True, np.bool), {value}, {value})"
+
+    def _reduction(self, term: Term) -> str:
+        name, dtype, (operand,), inner = term.node.data[0], term.node.dtype, term.operands, term.inner
+        assert inner and inner.side is not None
+        length, identity = self._choice.lengths[inner], _identity(name, dtype)
+        indices = f"pk.tile_arange({length})" + ("" if inner.side == COLUMNS else "[:, None]")
+        if inner.span is Span.LOOP:
+            value = self._loop(term, inner, indices, identity)
+        elif length == inner.length:
+            value = self._value(operand)
+        else:
+            end = self._parameter("length", inner.length)
+            value = f"np.where({indices} < {end}, {self._value(operand)}, {identity})"
+        total = f"{value}.{name}(axis={inner.side}, keepdims=True)"
+        return self._assign(total if is_float(dtype) else f"{_type(dtype)}({total})")
+
+    def _loop(self, term: Term, inner: Axis, indices: str, identity: str) -> str:
+        """Gives a tile of partial results."""
+        (operand,), length = term.operands, self._choice.lengths[inner]
+        self._hoist(operand, inner)
+        start, stop = "0", self._parameter("length", inner.length)
+        if inner.part:
+            each = part_length(is_last=inner.side == COLUMNS)
+            start = self._assign(f"{self._starts[inner.part]} * {each}", "i")
+            stop = self._assign(f"min({start} + {each}, {stop})", "end")
+        shape = list(self._shape(term))
+        shape[inner.side or 0] = length
+        totals = self._assign(f"pk.tile_full({tuple(shape)}, {identity}, {_type(term.node.dtype)})")
+        counter = self._starts[inner] = f"k{self._count}"
+        self._line(f"for {counter} in range({start}, {stop}, {length}):")
+        self._names, self._indent = self._names.new_child(), self._indent + 1
+        value = f"np.where({indices} < {stop} - {counter}, {self._value(operand)}, {identity})"
+        self._line(f"{totals} = {_COMBINING[term.node.data[0]]}({totals}, {value})")
+        self._names, self._indent = self._names.parents, self._indent - 1
+        return totals
+
+    def _hoist(self, term: Term, inner: Axis) -> None:
+        if inner not in term.axes:
+            self._value(term)
+        elif not term.inner:
+            for operand in term.operands:
+                self._hoist(operand, inner)
