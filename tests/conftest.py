@@ -13,7 +13,7 @@ import pytest
 
 import polykern as pk
 
-LANGUAGE_FOLDERS = {"language", "types", "groups"}
+LANGUAGE_FOLDERS = {"language", "types", "groups", "tiles"}
 
 
 def pytest_addoption(parser):
