@@ -267,6 +267,28 @@ def test_what_the_next_replay_or_step_reads_is_stored(device):
     assert np.array_equal(out.numpy(), 2 * np.roll(x.numpy(), -1))
 
 
+@pk.kernel
+def tile_copy(out, x):
+    pk.tile_store(out, (0, 0), pk.tile_load(x, (0, 0), (16, 16)))
+
+
+@pk.kernel
+def tile_square(out, x):
+    pk.tile_store(out, (0, 0), pk.tile_matmul(x, x, (0, 0), (16, 16)))
+
+
+@pytest.mark.parametrize("reader", [tile_copy, tile_square])
+def test_what_a_tile_reads_is_stored(device, reader):
+    def step(out, x):
+        scale.launch(x.shape, first := like(x), x, 2.0)
+        add.launch(x.shape, second := like(x), first, x)
+        reader.launch(1, out, second)
+        increment.launch(x.shape, x)
+
+    text = checked(device, step, (16, 16))
+    assert "fused scale, add, increment" in text and "a kernel with tiles" in text
+
+
 def test_what_was_given_out_by_address_is_stored(device):
     out, x, between = arrays(device, 3)
     graph, address = captured(device, through, between, out, x), between.native

@@ -32,6 +32,8 @@ class Facts:
         self.has_fence = any(value.op == "fence" for value in values)
         self.has_tiles = any(value.op in TILE_OPERATIONS for value in values)
         self.local_bytes = sum(v.data.bytes for v in values if v.op == "allocate" and v.data.space == "local")
+        arguments = (v for v in values if isinstance(v.data, ir.Buffer) and v.data.space == "argument")
+        self.read = {v.data.words.address for v in arguments if v.op != "store"}  # by tiles too
         self.writes = [access.op in WRITES for access in self.reaches.accesses]
 
 

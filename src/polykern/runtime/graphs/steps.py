@@ -164,9 +164,7 @@ class Planner:
 
     def _read_by(self, command: Command) -> Iterable[View]:
         facts = self._facts.get(id(command.trace)) if isinstance(command, Launched) else None
-        if not facts:
-            return command.views.values()
-        return (command.views[a.data.words.address] for a in facts.reaches.accesses if a.op != "store")
+        return map(command.views.__getitem__, facts.read) if facts else command.views.values()
 
     def _fused(self, group: _Group, joined: Joined, commands: Sequence[Command], read: set[object]) -> Fused:
         from polykern.compiler.signature import word_count
