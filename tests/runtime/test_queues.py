@@ -59,6 +59,38 @@ def test_dropped_queues_and_events_are_destroyed(fake):
     assert only(x) == 300 and len(context.queues) < 50 and len(context.events) < 50
 
 
+@pytest.mark.parametrize("shared", ["input", "output"])
+def test_an_array_lets_go_of_dropped_queues_once_their_work_is_done(any_device, shared):
+    x, streams = full(any_device, 1), any_device.open().streams
+    outputs = [full(any_device, 0) for _ in range(100)] if shared == "input" else [x] * 100
+    before = len(streams.all())
+    while outputs:
+        queue = any_device.queue()
+        assign.launch(64, outputs.pop(), x, queue=queue)
+        queue._stream.flush()
+        queue._stream.drain()
+        any_device.release_memory()
+    assert len(streams.all()) < before + 30 and only(x) == 1
+
+
+def test_a_dropped_queues_reading_still_comes_before_a_write(async_device):
+    x, outputs = full(async_device, 1), [full(async_device, 0) for _ in range(4)]
+    for output in outputs:
+        slow_assign.launch(64, output, x, trips(async_device), queue=async_device.queue())
+    x.fill(2)
+    assert only(x) == 2 and list(map(only, outputs)) == [1] * 4
+
+
+def test_a_dropped_queues_fault_reaches_a_read_back_through_other_queues(fake):
+    x, y = full(fake, 1), full(fake, 0)
+    gather.launch(64, y, x, 64, queue=fake.queue())
+    for _ in range(10):
+        increment.launch(64, y, queue=(queue := fake.queue()))
+        queue._stream.drain()
+    with pytest.raises(IndexError, match="kernel gather"):
+        y.numpy()
+
+
 def test_a_later_launch_raises_a_fault_instead_of_running(async_device, python_launches):
     x, y = full(async_device, 1), full(async_device, 0)
     increment.launch(64, x)

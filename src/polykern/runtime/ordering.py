@@ -168,7 +168,7 @@ def _earlier(stream: Stream, blocks: dict[Block, bool]) -> set[Stream]:
 def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[], None]) -> bool:
     users = {block: block.users for block in blocks}
     try:
-        earlier = _earlier(stream, blocks)
+        earlier, stream.final = _earlier(stream, blocks), None
         for block in blocks:
             # Native launches on other threads then come here and wait for the lock. They do so on the host
             # for a block that has users, and elsewhere for one that lacks their stream.
@@ -182,7 +182,8 @@ def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[
             if writes:
                 block.writer, block.written_by, users[block] = stream, stream.issued, (stream,)
             elif stream not in users[block]:
-                users[block] += (stream,)
+                kept = (user for user in users[block] if user is block.writer or not user.is_spent())
+                users[block] = (*kept, stream)
     finally:
         for block in blocks:
             block.users = users[block]

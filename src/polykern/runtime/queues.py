@@ -23,6 +23,8 @@ class Queue:
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
+        stream.queues.add(self)
+        stream.final = None
 
     @staticmethod
     def from_native(handle: int, device: Device | str, *, own: bool = False) -> Queue:
@@ -103,7 +105,7 @@ class Queue:
         """`with queue.capture() as graph:` records what this thread asks of the device, and runs none."""
         from polykern.runtime.graphs.graph import Graph
 
-        return Graph(self._stream, fuse)
+        return Graph(self, fuse)
 
     def __repr__(self) -> str:
         return f"<pk.Queue {self._stream.handle:#x} on {self.device}>"

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from polykern.compiler.plan import Plan
     from polykern.runtime.backlog import Backlog, Kind, Step
     from polykern.runtime.devices import OpenDevice
+    from polykern.runtime.queues import Queue
     from polykern.runtime.relay import Relay
 
 PROGRAM_BITS = 24
@@ -101,9 +102,9 @@ class Stream:
     """
 
     __slots__ = (
-        "__weakref__", "backlog", "covered", "failure", "handle", "held", "interrupted", "opened", "owned",
-        "promised", "record_address", "relay", "replayed", "slot", "state", "tail", "threaded", "transient",
-        "words",
+        "__weakref__", "backlog", "covered", "failure", "final", "handle", "held", "interrupted", "opened",
+        "owned", "promised", "queues", "record_address", "relay", "replayed", "slot", "state", "tail",
+        "threaded", "transient", "words",
     )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None, *, owned: bool) -> None:
@@ -119,6 +120,8 @@ class Stream:
         self.record_address = 0
         self.interrupted = False
         self.tail: Marker | None = None
+        self.queues: weakref.WeakSet[Queue] = weakref.WeakSet()  # through which users can give it work
+        self.final: Marker | None = None  # the end of its work, once those are gone
         self.held: deque[tuple[Marker, object]] = deque()
         self.covered: dict[Stream, int] = {}  # the launches of other streams that a wait on this one covers
         self.state = np.zeros(len(State), np.int64)
@@ -144,7 +147,7 @@ class Stream:
 
     def __del__(self) -> None:
         if self.owned and not self.opened.abandoned:
-            self.tail = None  # Work may have followed it.
+            self.final = None  # Work may have followed it.
             self.opened.streams.dropped.append(self)
 
     @property
@@ -224,6 +227,30 @@ class Stream:
         for stream, launches in coverage.items():
             if stream is not self:
                 self.covered[stream] = max(launches, self.covered.get(stream, 0))
+        self._uncover(Stream.is_spent)
+
+    def _uncover(self, is_needless: Callable[[Stream], bool]) -> None:
+        """Another device's streams stay: asking them may take their lock while this one's is held."""
+        for stream in list(self.covered):
+            if stream.opened is self.opened and is_needless(stream):
+                self.covered.pop(stream, None)
+
+    @property
+    def has_fault(self) -> bool:
+        return bool(self.failure or (self.slot and self.fault_record()[Record.SITE]))
+
+    def is_spent(self) -> bool:
+        """Whether its queue is gone and its work done with no fault, so that nothing need follow it.
+
+        It then lets go of the streams that it has followed, or each would keep the one before it alive.
+        """
+        if not self.owned or self.backlog or any(self.queues):
+            return False
+        self.final = final = self.final or self.record()
+        if not final.is_done():
+            return False
+        self._uncover(lambda stream: not stream.has_fault)
+        return not self.has_fault
 
     def hold(self, kept: object, until: Marker | None) -> None:
         """Keep something alive until an event of this stream is done."""
@@ -323,7 +350,7 @@ class Stream:
                 self.relay.reset(self, handle, self.slot.zeros)
             if self.transient:
                 streams.default.drain()
-            record[Record.SITE] = 0
+            record[Record.SITE], self.final = 0, None
         return fault
 
 
@@ -365,7 +392,7 @@ class Streams:
             if stream not in self._borrowed:
                 raise ArgumentValueError("that queue is polykern's already, or the driver's default one")
             self._borrowed.remove(stream)
-            stream.owned, stream.tail = True, None
+            stream.owned = True
             return stream
 
     def borrow(self, handle: int, *, transient: bool) -> Stream:
@@ -438,12 +465,9 @@ class Streams:
     def _destroy_dropped(self) -> None:
         """Destroy the dropped streams that have finished. One with a fault stays, to be reported."""
         for stream in list(self.dropped):
-            if stream.backlog or stream.failure:
-                continue
-            stream.tail = end = stream.tail or stream.record()
-            if end.is_done() and not (stream.slot and stream.fault_record()[Record.SITE]):
+            if stream.is_spent():
                 self.dropped.remove(stream)
                 self._by_handle.pop(stream.handle, None)
                 stream.context.release_queue(stream.handle)
                 self._free_slots += [stream.slot] if stream.slot else []
-                stream.slot, stream.relay, stream.transient = None, None, True
+                stream.slot, stream.relay, stream.transient, stream.tail = None, None, True, stream.final

@@ -81,11 +81,16 @@ class Held:
 
     def __init__(self, recording: Recording, stream: Stream) -> None:
         self.recording = recording
-        self.streams = {stream}
+        self._streams = {stream}
         self._release = _Release(recording, stream)
 
+    def add(self, stream: Stream) -> None:
+        """Note another stream that replays it."""
+        self._streams.add(stream)
+        self._streams.difference_update([other for other in list(self._streams) if other.is_spent()])
+
     def __del__(self) -> None:
-        for stream in self.streams:
+        for stream in self._streams:
             stream.hold_for_queued_work(self._release)
 
 

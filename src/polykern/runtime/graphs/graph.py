@@ -42,10 +42,10 @@ class _Swapped(NamedTuple):
 class Graph:
     """Commands that were captured once, to replay often. `with queue.capture() as graph:` makes one."""
 
-    def __init__(self, stream: Stream, fuse: bool) -> None:
+    def __init__(self, queue: Queue, fuse: bool) -> None:
         if not isinstance(fuse, bool):
             raise ArgumentTypeError(f"fuse must be True or False, not {fuse!r}")
-        self._stream = stream
+        self._queue, self._stream = queue, queue._stream
         self._lock = threading.RLock()
         self._keepers = Keepers()
         self._planner = Planner(self.device.info.target, fuse)

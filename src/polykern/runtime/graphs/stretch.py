@@ -53,7 +53,7 @@ class Stretch:
         after = tuple([step - first for step in earlier if step >= first])
         if isinstance(work, Native):
             assert isinstance(work.work, Held)
-            work.work.streams.add(stream)
+            work.work.add(stream)
             recording = work.work.recording
             return recordings.Command(recording.submitter, None, array("q", [0]), after, recording)
         words = array("q", work.words)
