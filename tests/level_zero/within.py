@@ -17,6 +17,7 @@ from ze_driver import commands, discovery, memory, modules, state
 from ze_driver.state import calls, settings
 
 import polykern as pk
+from polykern.adapters.interface import Submit
 from polykern.adapters.level_zero import events
 from polykern.adapters.level_zero import structures as s
 from polykern.adapters.level_zero.api import APPEND_LISTS, LAUNCH_WITH_ARGUMENTS, Result, Ze
@@ -467,7 +468,7 @@ def record(device, program, monkeypatch):
         if not (recording := context.record_commands(queue, listed)):
             return None
         recordings.append(recording)
-        submit = variants._Submit(recording.submitter.function)
+        submit = Submit(recording.submitter.function)
         return lambda: submit(recording.submitter.state, queue, None)
 
     yield record

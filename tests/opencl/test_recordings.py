@@ -1,17 +1,15 @@
 """Command buffers, as the runtime's graphs use them."""
 
-import ctypes
 from array import array
 
 import numpy as np
 import pytest
 
 import polykern as pk
+from polykern.adapters.interface import Submit
 from polykern.adapters.recordings import Command
 from polykern.conformance.fixtures import assign, saxpy
 from polykern.runtime.variants import Program
-
-Submit = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 def recorded(device, launches, monkeypatch):

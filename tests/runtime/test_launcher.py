@@ -13,8 +13,7 @@ import pytest
 from runtime.kernels import increment, saxpy
 
 import polykern as pk
-from polykern.adapters.interface import Submitter
-from polykern.adapters.mock import Submit
+from polykern.adapters.interface import Submit, Submitter
 from polykern.compiler import build
 from polykern.compiler.guards import ALWAYS, all_of, any_of, at_least_zero
 from polykern.compiler.plan import Plan, Variant

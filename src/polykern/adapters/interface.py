@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from ctypes import PYFUNCTYPE, c_int32, c_void_p
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from polykern.compiler.plan import Plan, Target, Variant
@@ -84,6 +85,11 @@ class Image(NamedTuple):
         return Image(variant.plan.format, variant.image, variant.plan.kernel_name, variant.script)
 
 
+def uuid_text(raw: bytes) -> str:
+    """For `DeviceInfo.uuid`. Importing the `uuid` module would slow every start."""
+    return "-".join(part.hex() for part in (raw[:4], raw[4:6], raw[6:8], raw[8:10], raw[10:]))
+
+
 class Submitter(NamedTuple):
     """A native `int32 submit(void *state, void *queue, int64 *words)` that launches one variant.
 
@@ -95,6 +101,9 @@ class Submitter(NamedTuple):
     function: int
     state: int
 
+
+Submit = PYFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
+"""The type through which Python calls a `Submitter`'s function."""
 
 PYTHON_ERROR = -1
 """The status with which a submit function says that it has set a Python exception, as for Ctrl-C."""

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
+from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submit, Submitter
 from polykern.adapters.native_cpu.adapter import CpuAdapter
 from polykern.compiler.plan import Plan
 from polykern.errors import DriverError, OutOfMemoryError
@@ -24,7 +24,6 @@ MEMORY_BYTES = 1 << 30
 _DLPACK_TYPE = 1000  # no real device's, so that neither's arrays are taken for the other's
 _NO_SUCH_QUEUE = 1
 
-Submit = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 Commands = deque[Callable[[], object]]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from array import array
+from ctypes import Structure, c_void_p
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -19,6 +20,12 @@ class Command(NamedTuple):
     words: array[int]
     after: tuple[int, ...]  # the earlier commands that it must follow. It may run beside any other
     recording: Recording | None = None
+
+
+class Launch(Structure):
+    """A call of a submit function, as a generated loop reads it."""
+
+    _fields_ = (("function", c_void_p), ("state", c_void_p), ("words", c_void_p))
 
 
 class Recording(ABC):

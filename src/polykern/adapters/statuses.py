@@ -1,6 +1,6 @@
 """What generated code returns in place of a driver's status. No driver uses these numbers."""
 
-from polykern.errors import DriverError
+from polykern.errors import ArgumentValueError, DriverError
 
 FORKED = -0x7002
 """The status of any call in a process forked from the one that opened the driver."""
@@ -10,6 +10,13 @@ TOO_MANY_GROUPS = -0x7003
 
 TOO_MUCH_LOCAL_MEMORY = -0x7004
 """The status of one that asks for more than the kernel's own local memory leaves."""
+
+
+def too_much_local_memory(limit: int) -> ArgumentValueError:
+    """The error for `TOO_MUCH_LOCAL_MEMORY`."""
+    return ArgumentValueError(
+        f"the launch's local memory and the kernel's own exceed the device's limit of {limit} bytes"
+    )
 
 
 def forked(driver: str) -> DriverError:

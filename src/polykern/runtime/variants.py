@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from polykern.adapters.interface import Image
+from polykern.adapters.interface import Image, Submit
 from polykern.errors import CaptureError, CompileError, InternalError
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
@@ -26,7 +26,6 @@ MOST_SPECIALIZED = 8
 _MOST_FAMILIES = 256  # kept beyond those that living kernels hold
 _UNLOAD_BATCH = 32  # Unloading waits for the device, so it is done seldom.
 
-_Submit = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _numbers = itertools.count()
 _families: OrderedDict[tuple[str, Target], Family] = OrderedDict()
 _unused: deque[tuple[OpenDevice, int, list[int]]] = deque()
@@ -62,7 +61,7 @@ class Program:
         self.number = next(_numbers) % (1 << PROGRAM_BITS)
         self.module = module or Module(opened, Image.of(variant))
         self.submitter = opened.context.prepare(self.module.handle, self.plan)
-        self._submit = _Submit(self.submitter.function)
+        self._submit = Submit(self.submitter.function)
         self.module.numbers.append(self.number)
         opened.streams.plans[self.number] = self.plan
 

@@ -27,7 +27,7 @@ from polykern.adapters.cuda_like.layout import Device, Foreign, Program
 from polykern.adapters.fields import immortal
 from polykern.adapters.groups import fixed_block
 from polykern.adapters.interface import Adapter, Context, DeviceInfo, Image, Memory, Place, Submitter
-from polykern.adapters.statuses import TOO_MANY_GROUPS, TOO_MUCH_LOCAL_MEMORY
+from polykern.adapters.statuses import TOO_MANY_GROUPS, TOO_MUCH_LOCAL_MEMORY, too_much_local_memory
 from polykern.adapters.waiting import wait_until
 from polykern.compiler.plan import Call, Plan
 from polykern.errors import (
@@ -341,10 +341,7 @@ class CudaLikeContext(Context):
             )
         if status == TOO_MUCH_LOCAL_MEMORY:
             limit = self._numbers.device_attribute_max_shared_memory_per_block_optin
-            return ArgumentValueError(
-                "the launch's local memory and the kernel's own exceed the device's limit of "
-                f"{self.driver.attribute(self._index, limit)} bytes"
-            )
+            return too_much_local_memory(self.driver.attribute(self._index, limit))
         return self.driver.error(status, "the launch failed")
 
     def make_queue(self) -> int:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from ctypes import byref, c_char_p, c_int, c_size_t, create_string_buffer
-from itertools import pairwise
 
 from polykern.adapters.cuda_like.api import Api
-from polykern.adapters.interface import DeviceInfo
+from polykern.adapters.interface import DeviceInfo, uuid_text
 from polykern.adapters.libraries import Library
 from polykern.adapters.statuses import FORKED, forked
 from polykern.errors import DriverError, Error, OutOfMemoryError
@@ -95,7 +94,7 @@ class Driver:
     def _uuid(self, index: int) -> str:
         uuid = create_string_buffer(16)
         self.call(self.api.symbols.device_uuid, uuid, self.device(index))
-        return "-".join(uuid.raw[i:j].hex() for i, j in pairwise((0, 4, 6, 8, 10, 16)))
+        return uuid_text(uuid.raw)
 
     def locate(self, address: int) -> int | None:
         index, attribute = c_int(), self.api.numbers.pointer_attribute_device_ordinal

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import POINTER, PYFUNCTYPE, addressof, byref, c_int, c_int32, c_size_t, c_void_p
+from ctypes import POINTER, addressof, byref, c_int, c_size_t, c_void_p
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.adapters.cuda_like import early_start
 from polykern.adapters.cuda_like.api import Api, Graphs
 from polykern.adapters.cuda_like.layout import Device, Edit, Foreign, Graph, Program
-from polykern.adapters.interface import Submitter
+from polykern.adapters.interface import Submit, Submitter
 from polykern.adapters.recordings import Command, Recording
 from polykern.errors import CaptureError, Error
 from polykern.native import routines
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from polykern.adapters.cuda_like.adapter import CudaLikeContext
 
 FEWEST_COMMANDS = 2  # A graph of one saves nothing, and makes an update dearer.
-
-_Submit = PYFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
 
 
 def _generate(api: Api) -> Module:
@@ -117,7 +115,7 @@ class Recorder:
             elif index and command.after != (index - 1,):
                 context.call(symbols.set_dependencies, stream, after, len(after), replace)
             function, state = used = twins.get(index, command.submitter)
-            if status := _Submit(function)(state, stream, command.words.buffer_info()[0]):
+            if status := Submit(function)(state, stream, command.words.buffer_info()[0]):
                 raise context.error(status)
             context.call(symbols.capture_info, stream, byref(capture), None, None, byref(tails), byref(count))
             if count.value != 1 or capture.value != context.driver.api.numbers.stream_capture_status_active:
@@ -158,7 +156,7 @@ class _Executable(Recording):
         state.device = addressof(self._recorder.editing_device)
         if kind is Foreign:
             state.launch = self._recorder.code["edit"]
-        editor = self._editors[submitter] = _Submit(function), addressof(state), state
+        editor = self._editors[submitter] = Submit(function), addressof(state), state
         return editor
 
     def release(self) -> None:

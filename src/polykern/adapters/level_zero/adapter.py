@@ -258,11 +258,11 @@ class LevelZeroContext(Context):
 
     def error(self, status: int) -> Exception:
         compute = self._device.compute
+        if status == statuses.TOO_MUCH_LOCAL_MEMORY:
+            return statuses.too_much_local_memory(compute.maxSharedLocalMemory)
         refusals = {
             statuses.TOO_MANY_GROUPS: "the launch needs too many groups: the device allows "
             f"{compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ}",
-            statuses.TOO_MUCH_LOCAL_MEMORY: "the launch's local memory and the kernel's own exceed the "
-            f"device's limit of {compute.maxSharedLocalMemory} bytes",
             TOO_MANY_AT_ONCE: "the cooperative launch has more groups than the device can run at once",
         }
         if status in refusals:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from ctypes import addressof, c_uint32, c_void_p
-from itertools import pairwise
 from typing import NamedTuple
 
-from polykern.adapters.interface import DeviceInfo
+from polykern.adapters.interface import DeviceInfo, uuid_text
 from polykern.adapters.level_zero import structures as s
 from polykern.adapters.level_zero.api import Extension, Ze
 from polykern.adapters.level_zero.loader import Loader
@@ -105,7 +104,7 @@ def _device(loader: Loader, driver: Driver, handle: int) -> Device | None:
         features |= Feature.FLOAT64
     if access.sharedSingleDeviceAllocCapabilities & Ze.MEMORY_ACCESS_CAP_FLAG_RW:
         features |= Feature.SHARED_MEMORY | Feature.PREFETCH
-    kind, uuid = _TYPES[properties.type], bytes(properties.uuid)
+    kind = _TYPES[properties.type]
     info = DeviceInfo(
         name=properties.name.decode(errors="replace"),
         type=kind,
@@ -118,7 +117,7 @@ def _device(loader: Loader, driver: Driver, handle: int) -> Device | None:
         is_host=False,
         dlpack_type=_DLPACK_TYPE,
         features=features,
-        uuid="-".join(uuid[i:j].hex() for i, j in pairwise((0, 4, 6, 8, 10, 16))),
+        uuid=uuid_text(bytes(properties.uuid)),
         binary_format=ImageFormat.LEVEL_ZERO_NATIVE,
     )
     is_cooperative = groups[ordinals[0]].flags & Ze.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS

@@ -46,12 +46,6 @@ class Turn(Structure):
     _fields_ = (("commands", c_void_p), ("event", c_void_p), ("is_queued", c_int64))
 
 
-class Launch(Structure):
-    """A call of a submit function."""
-
-    _fields_ = (("function", c_void_p), ("state", c_void_p), ("words", c_void_p))
-
-
 class Replay(Structure):
     """The state of a recording's `Submitter`."""
 

@@ -8,20 +8,19 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from ctypes import PYFUNCTYPE, addressof, c_int32, c_void_p
+from ctypes import addressof
 
-from polykern.adapters.interface import Submitter
+from polykern.adapters.interface import Submit, Submitter
 from polykern.adapters.level_zero import structures as s
 from polykern.adapters.level_zero.api import APPEND_LISTS
 from polykern.adapters.level_zero.devices import Device
 from polykern.adapters.level_zero.events import Events
-from polykern.adapters.level_zero.layout import Launch, Replay, Shared
+from polykern.adapters.level_zero.layout import Replay, Shared
 from polykern.adapters.level_zero.loader import Loader
-from polykern.adapters.recordings import Command, Recording
+from polykern.adapters.recordings import Command, Launch, Recording
 from polykern.native import routines
 from polykern.native.builder import Module
 
-_Submit = PYFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
 _LAUNCH_NANOSECONDS = 5000  # a guess at what one launch costs the host
 _MOST_PATIENCE_NANOSECONDS = 50_000_000
 
@@ -72,7 +71,7 @@ class CommandLists(Recording):
             turn.commands = loader.create("zeCommandListCreate", context, device.handle, wanted)
             for level in self._levels:
                 for launch in map(self._launches.__getitem__, level):
-                    if status := _Submit(launch.function)(launch.state, turn.commands, launch.words):
+                    if status := Submit(launch.function)(launch.state, turn.commands, launch.words):
                         return int(status)
                 loader.call("zeCommandListAppendBarrier", turn.commands, None, 0, None)
             loader.call("zeCommandListClose", turn.commands)

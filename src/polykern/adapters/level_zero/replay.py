@@ -11,8 +11,9 @@ from ctypes import sizeof
 from polykern.adapters import statuses
 from polykern.adapters.fields import Fields
 from polykern.adapters.level_zero.api import Result
-from polykern.adapters.level_zero.layout import TURNS, Launch, Replay, Shared, Turn
+from polykern.adapters.level_zero.layout import TURNS, Replay, Shared, Turn
 from polykern.adapters.level_zero.submit import call, is_absent, refuse_if
+from polykern.adapters.recordings import Launch
 from polykern.native.builder import I32, PTR, Module, constant
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from functools import reduce
 
 from polykern.adapters import geometry, statuses
@@ -11,7 +10,7 @@ from polykern.adapters.geometry import AXES
 from polykern.adapters.level_zero.api import ABSENT
 from polykern.adapters.level_zero.layout import TOO_MANY_AT_ONCE, Kernel, Shared
 from polykern.adapters.portable import arguments, shapes
-from polykern.adapters.portable.entry import NEVER, Entry, Parameter
+from polykern.adapters.portable.entry import NEVER, Entry
 from polykern.native.builder import FALSE, I32, I64, PTR, Function, Module, Value, constant
 from polykern.spec import Passing
 
@@ -30,7 +29,7 @@ def generate() -> Module:
     for axis, groups in zip(AXES, grid, strict=True):  # A 32-bit global offset could reach no further.
         geometry.refuse_if(f, f.compare("ugt", groups, entry[f"most_blocks_{axis}"]))
     with f.if_(entry.is_set("is_foreign")):
-        too_much = f.compare("ugt", _local_bytes(f, entry, words), kernel["most_local_bytes"])
+        too_much = f.compare("ugt", arguments.local_bytes(f, entry, words), kernel["most_local_bytes"])
         refuse_if(f, too_much, statuses.TOO_MUCH_LOCAL_MEMORY)
 
     with f.if_(f.and_(device.is_set("launch_with_arguments"), f.not_(kernel.is_set("is_cooperative")))):
@@ -78,16 +77,6 @@ def _by_value(f: Function, triple: list[Value]) -> tuple[Value, Value]:
     """A structure of three uint32, which x86-64 and Arm both pass in two registers."""
     x, y, z = triple
     return f.or_(x, f.binary("shl", y, 32)), z
-
-
-def _local_bytes(f: Function, entry: Fields, words: Value) -> Value:
-    total = f.variable(I64, 0)
-    with f.for_range(0, entry["count"]) as index:
-        at = f.offset(entry["parameters"], f.mul(index, ctypes.sizeof(Parameter)))
-        parameter = Fields(f, Parameter, at)
-        with f.if_(f.compare("eq", parameter["passing"], Passing.LOCAL_MEMORY)):
-            total.set(f.add(total.get(), f.load(I64, f.offset(words, parameter["word"], I64))))
-    return total.get()
 
 
 def _set_arguments(f: Function, device: Fields, kernel: Fields, entry: Fields, words: Value) -> None:

@@ -26,7 +26,7 @@ from polykern.adapters.opencl.memory import Allocator
 from polykern.adapters.portable.entry import Limits, describe
 from polykern.adapters.recordings import Command, Recording
 from polykern.adapters.slots import Slot
-from polykern.adapters.statuses import TOO_MUCH_LOCAL_MEMORY
+from polykern.adapters.statuses import TOO_MUCH_LOCAL_MEMORY, too_much_local_memory
 from polykern.compiler.plan import Plan
 from polykern.errors import ArgumentTypeError, ArgumentValueError, BinaryError, CompileError
 from polykern.native import routines
@@ -211,10 +211,7 @@ class OpenClContext(Context):
             return error_of(status, "the launch failed")
         name, local_size = refused.plan.kernel_name, refused.plan.local_size
         if status == TOO_MUCH_LOCAL_MEMORY:
-            return ArgumentValueError(
-                f"the launch's local memory and the kernel's own exceed the device's limit of "
-                f"{info.local_memory_bytes} bytes"
-            )
+            return too_much_local_memory(info.local_memory_bytes)
         if device.refused_index >= 0 and refused.plan.call:
             return ArgumentTypeError(
                 f"the driver refuses argument {device.refused_index} of kernel {name} ({name_of(status)}): "

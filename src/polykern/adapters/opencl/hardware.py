@@ -6,10 +6,9 @@ import os
 import re
 from enum import StrEnum
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
-from polykern.adapters.interface import DeviceInfo
+from polykern.adapters.interface import DeviceInfo, uuid_text
 from polykern.adapters.opencl import api
 from polykern.adapters.opencl.api import CL
 from polykern.adapters.opencl.driver import Driver
@@ -170,5 +169,4 @@ def _memory(
 
 
 def _uuid(driver: Driver, handle: int) -> str:
-    raw = driver.data("clGetDeviceInfo", handle, CL.DEVICE_UUID_KHR)
-    return "-".join(raw[i:j].hex() for i, j in pairwise((0, 4, 6, 8, 10, 16)))
+    return uuid_text(driver.data("clGetDeviceInfo", handle, CL.DEVICE_UUID_KHR))

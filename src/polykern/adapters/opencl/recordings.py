@@ -9,9 +9,9 @@ from __future__ import annotations
 import struct
 from array import array
 from collections.abc import Sequence
-from ctypes import PYFUNCTYPE, addressof, byref, c_int32, c_void_p
+from ctypes import addressof, byref, c_void_p
 
-from polykern.adapters.interface import Submitter
+from polykern.adapters.interface import Submit, Submitter
 from polykern.adapters.opencl.api import CL, COMMAND_BUFFERS
 from polykern.adapters.opencl.buffers import is_opaque
 from polykern.adapters.opencl.driver import Driver
@@ -25,8 +25,6 @@ from polykern.spec import OPAQUE_OFFSET_BITS, Passing
 _EXTENSION = b"cl_khr_command_buffer"
 _OLDEST = 9 << 12 | 8
 _NAME_VERSION = struct.Struct("<I64s")
-
-_Record = PYFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
 
 
 def _generate() -> Module:
@@ -60,7 +58,7 @@ def record(hardware: Hardware, device: int, queue: int, commands: Sequence[Comma
         enqueue=driver.addresses["clEnqueueCommandBufferKHR"],
     )
     code = routines.load("opencl_recording", _generate, ["record", "replay"])
-    recording, add = CommandBuffer(driver, state, code["replay"]), _Record(code["record"])
+    recording, add = CommandBuffer(driver, state, code["replay"]), Submit(code["record"])
     for command in commands:
         words = array("q", command.words)
         status = status or add(command.submitter.state, byref(state), words.buffer_info()[0])

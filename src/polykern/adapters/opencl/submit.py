@@ -5,15 +5,13 @@ Each keeps the GIL, so no other thread can come between a kernel's arguments and
 
 from __future__ import annotations
 
-import ctypes
-
 from polykern.adapters import geometry
 from polykern.adapters.fields import Fields
 from polykern.adapters.opencl import polling
 from polykern.adapters.opencl.api import CL
 from polykern.adapters.opencl.layout import SLOTS, TWIN_BITS, TWIN_FACTOR, Commands, Device, Kernel
 from polykern.adapters.portable import arguments, shapes
-from polykern.adapters.portable.entry import Entry, Parameter
+from polykern.adapters.portable.entry import Entry
 from polykern.adapters.statuses import TOO_MUCH_LOCAL_MEMORY
 from polykern.compiler.signature import ArrayWords
 from polykern.native.builder import I32, I64, PTR, Function, Module, Value, Variable, constant
@@ -77,13 +75,8 @@ class _Submit:
 
     def check_local_memory(self, refused: str) -> None:
         """Some drivers abort the process when a launch asks for too much."""
-        f, total = self.f, self.f.variable(I64, 0)
-        with f.for_range(0, self.entry["count"]) as index:
-            at = f.offset(self.entry["parameters"], f.mul(index, ctypes.sizeof(Parameter)))
-            parameter = Fields(f, Parameter, at)
-            with f.if_(f.compare("eq", parameter["passing"], Passing.LOCAL_MEMORY)):
-                total.set(f.add(total.get(), self.word(parameter["word"])))
-        with f.if_(f.compare("ugt", total.get(), self.kernel["most_local_bytes"])):
+        f, total = self.f, arguments.local_bytes(self.f, self.entry, self.words)
+        with f.if_(f.compare("ugt", total, self.kernel["most_local_bytes"])):
             self.status.set(TOO_MUCH_LOCAL_MEMORY)
             f.jump(refused)
 

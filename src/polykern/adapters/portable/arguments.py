@@ -1,4 +1,4 @@
-"""Generated code that finds the arguments which differ from those of the entry's last launch."""
+"""Generated code that goes through an entry's arguments, to find those that differ from its last launch's."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from polykern.adapters.fields import Fields
 from polykern.adapters.portable.entry import NEVER, Parameter
 from polykern.native.builder import I1, I64, Function, Value
-from polykern.spec import OPAQUE
+from polykern.spec import OPAQUE, Passing
 
 
 @contextmanager
@@ -21,12 +21,26 @@ def changed(f: Function, entry: Fields, words: Value, epoch: Value) -> Iterator[
     """
     is_stale = f.compare("ne", entry["epoch"], epoch)
     entry["epoch"] = NEVER
+    with _each(f, entry) as (index, parameter), f.if_(f.or_(_update(f, parameter, words), is_stale)):
+        yield index, parameter
+    entry["epoch"] = epoch
+
+
+def local_bytes(f: Function, entry: Fields, words: Value) -> Value:
+    """The local memory that a foreign kernel's arguments ask for."""
+    total = f.variable(I64, 0)
+    with _each(f, entry) as (_, parameter):
+        is_local = f.compare("eq", parameter["passing"], Passing.LOCAL_MEMORY)
+        with f.if_(is_local):
+            total.set(f.add(total.get(), f.load(I64, f.offset(words, parameter["word"], I64))))
+    return total.get()
+
+
+@contextmanager
+def _each(f: Function, entry: Fields) -> Iterator[tuple[Value, Fields]]:
     first = entry["parameters"]
     with f.for_range(0, entry["count"]) as index:
-        parameter = Fields(f, Parameter, f.offset(first, f.mul(index, ctypes.sizeof(Parameter))))
-        with f.if_(f.or_(_update(f, parameter, words), is_stale)):
-            yield index, parameter
-    entry["epoch"] = epoch
+        yield index, Fields(f, Parameter, f.offset(first, f.mul(index, ctypes.sizeof(Parameter))))
 
 
 def is_opaque(f: Function, word: Value) -> Value:

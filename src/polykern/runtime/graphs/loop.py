@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from polykern.adapters.fields import Fields
-from polykern.adapters.recordings import Command
+from polykern.adapters.recordings import Command, Launch
 from polykern.native import routines
 from polykern.native.builder import I32, I64, PTR, VOID, Module, constant
 from polykern.native.methods import Method
@@ -15,10 +15,6 @@ from polykern.spec import Record
 
 _SIGNALS_EVERY = 1 << 8  # launches
 _YIELD_EVERY = 1 << 15
-
-
-class Launch(ctypes.Structure):
-    _fields_ = (("submit", ctypes.c_void_p), ("state", ctypes.c_void_p), ("words", ctypes.c_void_p))
 
 
 class Loop(ctypes.Structure):
@@ -47,7 +43,7 @@ def _generate() -> Module:
                 f.ret(constant(PTR, 0))
         made.set(f.add(made.get(), 1))
         launch = Fields(f, Launch, f.offset(launches, f.mul(index, ctypes.sizeof(Launch))))
-        status = f.call(launch["submit"], I32, launch["state"], queue, launch["words"])
+        status = f.call(launch["function"], I32, launch["state"], queue, launch["words"])
         has_faulted = f.compare("ne", f.load(I64, f.offset(record, Record.SITE, I64)), 0)
         with f.if_(f.or_(f.compare("ne", status, 0), has_faulted), likely=False):
             with f.if_(f.compare("ne", f.call("PyErr_Occurred", PTR), 0)):
@@ -79,4 +75,4 @@ class Submissions:
     def __setitem__(self, index: int, command: Command) -> None:
         launch = self._launches[index]
         self._commands[index], launch.words = command, command.words.buffer_info()[0]
-        launch.submit, launch.state = command.submitter
+        launch.function, launch.state = command.submitter
