@@ -43,7 +43,7 @@ STORED = {
     "NN:b": "lt le",
     "bTT:T": "select",
     "?:T": "cast",
-    "?:I": "to_integer to_half",
+    "?:I": "to_integer to_half to_bfloat16",
     "?:N": "bitcast",
     "FF:F": "divide copysign",
     "F:F": "sqrt rsqrt floor ceil trunc rint",
@@ -61,8 +61,14 @@ STORED = {
     "Ni:N": "group_broadcast shuffle",
     "b*:v": "check",
     "Tb*:T": "checked",
+    "iiiiiii:T": "tile_load tile_factor",
+    "?iiiiiii:v": "tile_store",
+    "iii:I": "tile_index",
+    "T:T": "tile_transpose",
+    "Niii:N": "tile_reduce",
+    "??iiiiiii:F": "tile_product",
 }
-MADE_ONLY_BY_PASSES = {"accumulate", "total"}
+MADE_ONLY_BY_PASSES = {"accumulate", "total", "machine"}
 
 
 def test_no_operation_has_changed_unnoticed():

@@ -158,7 +158,7 @@ def faulty(x, kind):
     elif kind == 1:
         t = 100 // t
     elif kind == 2:
-        t += x[0, t.min() - 1]
+        t += x[4 * i, 64 * j * t.min() + t.min() - 1]
     pk.tile_store(x, (4 * i, 64 * j), t + t.sum() + 7)
 
 

@@ -116,9 +116,9 @@ def test_operands_that_do_not_fit_are_a_fault(device):
         pk.kernel(multiply).launch((1, 1), *arrays, (4, 4))
         device.wait()
 
-    with pytest.raises(ValueError, match="5 and 6 columns and rows"):
+    with pytest.raises(ValueError, match="5 columns, and the right one 6 rows"):
         launch((4, 5), (6, 4))
-    with pytest.raises(ValueError, match="2 and 3 matrices"):
+    with pytest.raises(ValueError, match="2 matrices, and the right one 3"):
         launch((2, 4, 5), (3, 5, 4))
 
 

@@ -11,8 +11,8 @@ import polykern as pk
 from polykern.cli.modules import Names, Source, kernels_of
 
 _TARGETS = (
-    "sse2, avx2, avx512, neon, cpu (this one), cuda, sm_NN, gfxNNN, spirv, opencl or opencl_cpu. "
-    "May be given several times."
+    "sse2, avx2, avx512, neon, cpu (this one), cuda, sm_NN, sm_90a (Hopper's own instructions), gfxNNN, "
+    "spirv, opencl or opencl_cpu. May be given several times."
 )
 
 

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 
-from polykern.compiler.frontend import functions
+from polykern.compiler.frontend import functions, tiles
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.merging import Join
 from polykern.compiler.frontend.names import assigned_names
@@ -17,6 +17,7 @@ from polykern.compiler.frontend.statements import Statements
 from polykern.compiler.frontend.values import NONE, Closure, Known, Method, Operand, Tuple, Unusable, describe
 
 MAX_CALL_DEPTH = 40
+_RANDOM = "polykern.language.philox"
 _NO_KEYWORDS: Mapping[str, Operand] = {}
 
 
@@ -46,6 +47,9 @@ def call(
             return result
         case Known(type() as cls) if issubclass(cls, tuple) and _fields(cls):
             return _named_tuple(context, cls, arguments, keywords)
+        case Known(FunctionType() as function) if function.__module__ == _RANDOM:
+            inline = functools.partial(call_function, context, function)
+            return tiles.call_for_each(context, inline, arguments, keywords)
         case Known(FunctionType() as function) if _is_plain(function):
             return call_function(context, function, arguments, keywords)
         case Known(MethodType() as method) if isinstance(method.__self__, type):

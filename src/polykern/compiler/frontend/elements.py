@@ -22,7 +22,7 @@ from polykern.compiler.frontend.numbers import (
     require_fit,
     to_bits,
 )
-from polykern.compiler.frontend.values import NONE, Operand, Tuple, View, describe, is_record
+from polykern.compiler.frontend.values import NONE, Operand, Tile, Tuple, View, describe, is_record
 from polykern.compiler.ir.types import UNSIGNED
 from polykern.compiler.printing import Record
 from polykern.spec import MAX_ARRAY_DIMENSIONS, FaultKind
@@ -226,7 +226,8 @@ def _for_each_row(context: Context, view: View, operand: Operand) -> Sequence[Op
         return operand.items
     own = operand.shape if isinstance(operand, View) else ()
     if not _is_short(view) or any(length.op != "constant" for length in own) or len(own) > len(view.shape):
-        context.fail(f"cannot assign {describe(operand)} to {describe(view)}: assign each element in a loop")
+        hint = "use pk.tile_store" if isinstance(operand, Tile) else "assign each element in a loop"
+        context.fail(f"cannot assign {describe(operand)} to {describe(view)}: {hint}")
     count = int(view.shape[0].data)
     if isinstance(operand, Tuple) and is_rows:
         return operand.items * count

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -25,7 +25,7 @@ from polykern.compiler.frontend.values import (
 )
 from polykern.compiler.ir.tiles import MOST_ELEMENTS, Shape
 
-METHODS = "astype", "max", "mean", "min", "sum"
+METHODS = "all", "any", "astype", "max", "mean", "min", "sum"
 
 
 def has_tiles(operands: Sequence[Operand]) -> bool:
@@ -67,16 +67,35 @@ def tile_of(context: Context, element: Operand, shape: Sequence[int]) -> Tile:
 
 
 def each(context: Context, operation: Callable[..., Operand], *operands: Operand) -> Operand:
-    """An operation on numbers, for any of which a tile may stand. Tiles are broadcast together."""
+    """An operation on numbers, for any of which a tile may stand. Tiles are broadcast together.
+
+    Beside a tuple, a tile stays whole: only a NamedTuple's own operator can take it.
+    """
     shapes = [operand.shape for operand in operands if isinstance(operand, Tile)]
-    if not shapes:
+    if not shapes or any(isinstance(operand, Tuple) for operand in operands):
         return operation(*operands)
     with suppress(ValueError):
         shapes = [np.broadcast_shapes(*shapes)]
     if shapes[1:]:
         context.fail(f"tiles of shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
-    elements = (operand.element if isinstance(operand, Tile) else operand for operand in operands)
-    return tile_of(context, operation(*elements), shapes[0])
+    result = operation(*(operand.element if isinstance(operand, Tile) else operand for operand in operands))
+    if isinstance(result, Tuple):
+        return result._replace(items=tuple(tile_of(context, item, shapes[0]) for item in result.items))
+    return tile_of(context, result, shapes[0])
+
+
+def call_for_each(
+    context: Context,
+    call: Callable[[Sequence[Operand], Mapping[str, Operand]], Operand],
+    arguments: Sequence[Operand],
+    keywords: Mapping[str, Operand],
+) -> Operand:
+    """The same for a function, which may be given tiles by name."""
+
+    def operation(*operands: Operand) -> Operand:
+        return call(operands[: len(arguments)], dict(zip(keywords, operands[len(arguments) :], strict=True)))
+
+    return each(context, operation, *arguments, *keywords.values())
 
 
 def turned(context: Context, tile: Tile, shape: tuple[int, ...]) -> Tile:

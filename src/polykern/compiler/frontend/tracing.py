@@ -16,7 +16,7 @@ from polykern.compiler.frontend.calls import call, call_function
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import unchecked
 from polykern.compiler.frontend.values import Number, Operand, Tuple
-from polykern.compiler.ir.operations import WRITES
+from polykern.compiler.ir.operations import ALL_WRITES
 from polykern.compiler.ir.text import render
 from polykern.compiler.signature import (
     Options,
@@ -26,8 +26,6 @@ from polykern.compiler.signature import (
 )
 from polykern.compiler.trace import Trace
 from polykern.errors import CompileError
-
-_WRITES = WRITES | {"tile_store"}
 
 
 def trace(
@@ -47,7 +45,7 @@ def trace(
         kernel = ir.Kernel(function.__name__, signature.rank, words, options, body, signature.local_size)
         check_agreement(kernel, context.locations)
         text = render(kernel, complete=True) + "\nbreakpoint" * bool(context.breakpoint)
-    stores = (value for value in ir.instructions(kernel.body) if value.op in _WRITES and value.data.words)
+    stores = (v for v in ir.instructions(kernel.body) if v.op in ALL_WRITES and v.data.words)
     return Trace(
         kernel,
         signature,

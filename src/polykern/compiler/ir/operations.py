@@ -125,6 +125,8 @@ ACCESSES = ATOMICS | {"load", "store"}
 COMBINING = {f"atomic_{op}": op for op in ("add", "min", "max", "and", "or", "xor")}
 """The atomics that may be done in any order, with how each combines two values."""
 WRITES = ACCESSES - {"load", "atomic_load"}
+ALL_WRITES = WRITES | {"tile_store"}
+"""Those of a kernel whose tiles are not lowered yet."""
 COLLECTIVES = frozenset({"barrier", "shuffle", *(op for op in OPERATIONS if "group_" in op)})
 TILE_OPERATIONS = frozenset(op for op in OPERATIONS if op.startswith("tile_"))
 WRAPPING = {"exact_add": "add", "exact_sub": "sub", "exact_mul": "mul"}

@@ -24,6 +24,7 @@ from polykern.compiler.ir.types import BOOL, F32, I32, I64, UNSIGNED, VOID, Type
 from polykern.compiler.ir.verifier import verify
 from polykern.compiler.plan import Site
 from polykern.compiler.signature import ArrayType, ArrayWords, Options, Signature, total_words, word_count
+from polykern.compiler.tiling.soundness import are_tiles_sound
 from polykern.errors import InternalError, Location
 from polykern.spec import FaultKind, Record
 
@@ -44,6 +45,7 @@ def read(data: Any, signature: Signature) -> Kernel:
             data["name"], signature.rank, total_words(signature), options, body, signature.local_size
         )
         verify(kernel)
+        _require(not tiles.uses_tiles(body) or are_tiles_sound(body), "its tiles do not fit together")
     except (InternalError, LookupError, TypeError, OverflowError) as error:
         raise ValueError(str(error)) from None
     return kernel

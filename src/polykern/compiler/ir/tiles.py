@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from polykern.compiler.ir.nodes import Block, Buffer, Value, instructions
 from polykern.compiler.ir.operations import TILE_OPERATIONS
-from polykern.compiler.ir.types import I64
+from polykern.compiler.ir.types import F64, I64
 
 Shape: TypeAlias = tuple[int, int]
 
@@ -73,18 +73,23 @@ def is_sound(value: Value) -> bool:
         if buffer.space not in spaces or (args[0] if op == "tile_store" else value).type is not buffer.type:
             return False
     constants = args[-{"tile_factor": 1, "tile_product": 5, "tile_index": 3, "tile_reduce": 3}.get(op, 2) :]
-    if any(arg.op != "constant" for arg in constants) or any(arg.type is not I64 for arg in args[2:]):
+    numbers = args[{"tile_product": 2, "tile_store": 1, "tile_reduce": 1}.get(op, 0) :]
+    if any(arg.op != "constant" for arg in constants) or any(arg.type is not I64 for arg in numbers):
         return False
     if op == "tile_factor":
         return args[-1].data in (0, 1)
     *choices, rows, columns = (arg.data for arg in constants)
     if op == "tile_product":
         depth = choices.pop(0)
+        if (value.type is F64) != any(operand.type is F64 for operand in args[:2]):
+            return False
         for operand, encoding in zip(args[:2], choices, strict=True):
             if operand.type.name not in (("uint16",) if encoding else ("float32", "float64")):
                 return False
             if operand.op != "tile_factor" and not 0 < depth <= MOST_ELEMENTS:
                 return False
+    if (op == "tile_index" and value.type is not I64) or (op == "tile_reduce" and value.type.bits < 32):
+        return False
     most = max(Encoding) if op == "tile_product" else 1
     return (
         all(0 <= choice <= most for choice in choices)

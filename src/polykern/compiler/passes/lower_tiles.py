@@ -13,13 +13,14 @@ from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import when
-from polykern.compiler.ir.operations import ATOMICS
+from polykern.compiler.ir.operations import ALL_WRITES, ATOMICS
 from polykern.compiler.ir.rewriter import InPlace
 from polykern.compiler.ir.tiles import SINGLE, Encoding, Factor, Product, stated_shape, uses_tiles
 from polykern.compiler.passes.settings import Settings
-from polykern.compiler.tiling.keeping import Keeping, operand_shapes
+from polykern.compiler.tiling.keeping import Keeping, can_fault, operand_shapes
+from polykern.compiler.tiling.lifetimes import Lifetimes
 from polykern.compiler.tiling.shapes import Shapes, results_of
-from polykern.compiler.tiling.storage import ONE, ZERO, Matrix, Place, Storage, Window, number
+from polykern.compiler.tiling.storage import ZERO, Matrix, Place, Storage, Window, number
 from polykern.compiler.tiling.team import Loop, Multiplication, Team, Tiling
 from polykern.compiler.tiling.threads import Alone, Threads
 
@@ -52,7 +53,7 @@ class Lowering(InPlace):
         super().__init__()
         self.shapes = Shapes(kernel.body)
         values = list(ir.instructions(kernel.body))
-        written = {value.data for value in values if value.op in (*ATOMICS, "store", "tile_store")}
+        written = {value.data for value in values if value.op in ATOMICS | ALL_WRITES}
         shapes = {stated_shape(v) for v in values if v.op in ("tile_store", "tile_reduce", "tile_product")}
         self.team = team(
             Tiling(kernel, self.builder, assumptions, shapes | set(map(self.shapes.of, values)), written)
@@ -60,6 +61,7 @@ class Lowering(InPlace):
         self._keeping = Keeping(
             kernel.body, self.shapes, Aliasing(assumptions), written, keeps_loads=self.team.has_registers
         )
+        self._lifetimes = Lifetimes(kernel.body, self.shapes, self._keeping)
         self._order = {step: position for position, step in enumerate(self.shapes.steps)}
         self._reads_scalars = any(value.op == "load" and value.data.words for value in values)
         self.tiles: dict[ir.Value, Storage] = {}
@@ -134,6 +136,7 @@ class Lowering(InPlace):
     # Statements
 
     def block(self, block: ir.Block) -> None:
+        outer = set(self.team.taken)
         for statement in block:
             if statement in self.shapes.steps:
                 self._step(statement)
@@ -141,8 +144,11 @@ class Lowering(InPlace):
                 self._tile_operation(statement)
             else:
                 super().block([statement])
-                if self.builder.terminated:
-                    return
+            if self.builder.terminated:
+                return
+            if self.team.taken != outer:
+                needed = (s for tile, s in self.tiles.items() if self._lifetimes.outlives(tile, statement))
+                self.team.taken &= outer | {storage.buffer for storage in needed}
 
     def _step(self, step: ir.Statement) -> None:
         if isinstance(step, ir.Value) and step.op == "tile_load":
@@ -160,6 +166,8 @@ class Lowering(InPlace):
         ]
         self._fill(targets, results, step)
         self.tiles.update(zip(results, targets, strict=True))
+        if can_fault(step):  # Where one thread has stopped, the others store nothing.
+            self.team.meet()
 
     def _tile_operation(self, old: ir.Value) -> None:
         match old.op:
@@ -215,7 +223,7 @@ class Lowering(InPlace):
         left = builder.binary("sub", factor.extent, builder.binary("min", factor.first, factor.extent))
         limit = builder.binary("max", builder.binary("min", left, length), 0)
         encoding = Encoding(product.args[side - 4].data)
-        return Matrix(buffer, encoding, length, limit, *factor[:-1], factor.is_in_panels is ONE)
+        return Matrix(buffer, encoding, length, limit, *factor[:-1], bool(factor.is_in_panels.data))
 
     # Merges. Only those of scalars are left.
 

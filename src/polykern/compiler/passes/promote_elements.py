@@ -21,7 +21,7 @@ def promote_elements(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
 def _updates(loop: Counted, aliasing: Aliasing) -> list[tuple[ir.Value, ir.Value]]:
     """Each load and store of a fixed element that are a loop's only use of their buffer."""
     values = list(ir.instructions(loop.rest))
-    if any(value.op in COLLECTIVES or value.op == "fence" for value in values):
+    if any(value.op in COLLECTIVES or value.op in ("fence", "machine") for value in values):
         return []
     accesses: dict[ir.Buffer, list[ir.Value]] = {}
     for value in values:

@@ -10,6 +10,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.ir.operations import OPERATIONS
 from polykern.compiler.ir.tiles import Product, Shape, stated_shape
+from polykern.compiler.plan import Site
 from polykern.compiler.tiling.shapes import Shapes, results_of
 
 _MOST_REPEATED = 10  # instructions
@@ -61,7 +62,7 @@ class Keeping:
     def is_used_in_place(self, value: ir.Value) -> bool:
         """Whether each element is only used at its own place in loops of its shape, so by one thread."""
         shape = self._shapes.of(value)
-        return min(shape) > 1 and all(use.shape == shape and not use.is_turned for use in self._uses[value])
+        return shape[1] > 1 and all(use.shape == shape and not use.is_turned for use in self._uses[value])
 
     def _is_repeated(self, step: ir.Statement, uses: set[Use]) -> bool:
         shape, depth = self._shapes.of_step(step), self._shapes.steps[step]
@@ -112,7 +113,11 @@ class Keeping:
 
 def _must_keep(step: ir.Statement, aliasing: Aliasing, written: Collection[ir.Buffer]) -> bool:
     """A fault happens where it is written, and a load sees memory as it is there."""
-    return any(
-        value.op == "check" or (value.op == "tile_load" and not aliasing.apart(value.data, written))
+    return can_fault(step) or any(
+        value.op == "tile_load" and not aliasing.apart(value.data, written)
         for value in ir.instructions([step])
     )
+
+
+def can_fault(step: ir.Statement) -> bool:
+    return any(isinstance(value.data, Site) for value in ir.instructions([step]))

@@ -24,7 +24,7 @@ from polykern.compiler.frontend.functions import (
     python_builtins,
     tiles,
 )
-from polykern.compiler.frontend.tiles import each
+from polykern.compiler.frontend.tiles import call_for_each
 from polykern.compiler.frontend.values import Known, Operand, Tile
 
 _HANDLERS: dict[Any, Callable[..., Operand]] = {
@@ -41,6 +41,8 @@ _HANDLERS: dict[Any, Callable[..., Operand]] = {
 }
 _ELEMENT_WISE = {
     abs,
+    divmod,
+    pow,
     *math_module.HANDLERS,
     *numpy_scalars.HANDLERS,
     *numpy_composites.HANDLERS,
@@ -57,12 +59,10 @@ def call(
     handler = _handler(function)
     if not handler:
         return None
-
-    def apply(*operands: Operand) -> Operand:
-        return _apply(context, handler, function.__name__, operands, keywords)
-
-    is_element_wise = function in _ELEMENT_WISE or numpy_scalars.is_scalar_class(function)
-    return each(context, apply, *arguments) if is_element_wise else apply(*arguments)
+    apply = partial(_apply, context, handler, function.__name__)
+    if function in _ELEMENT_WISE or numpy_scalars.is_scalar_class(function):
+        return call_for_each(context, apply, arguments, keywords)
+    return apply(arguments, keywords)
 
 
 def call_method(

@@ -38,6 +38,7 @@ from polykern.compiler.frontend.values import (
     Known,
     Operand,
     Range,
+    Tile,
     Tuple,
     View,
     describe,
@@ -165,6 +166,8 @@ def _len(context: Context, operand: Operand, /) -> Operand:
             return context.own_method(operand, "__len__") or Known(len(items))
         case View() if operand.shape:
             return weak(operand.shape[0])
+        case Tile():
+            return Known(operand.shape[0])
         case View() if is_record(operand):
             return Known(len(operand.dtype.names or ()))
         case Range():

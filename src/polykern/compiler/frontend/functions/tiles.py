@@ -9,11 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic, elements, tiles
+from polykern.compiler.frontend import arithmetic, tiles
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import BFLOAT16, FLOAT16, is_complex, part_types
 from polykern.compiler.frontend.functions.numpy_scalars import as_dtype
-from polykern.compiler.frontend.numbers import Kind, as_integer, as_kind, known_integer, truth, unchecked
+from polykern.compiler.frontend.numbers import (
+    Kind,
+    as_integer,
+    as_kind,
+    known_integer,
+    parts_of,
+    truth,
+    unchecked,
+)
 from polykern.compiler.frontend.tiles import rows_and_columns, sizes
 from polykern.compiler.frontend.values import (
     NONE,
@@ -32,6 +40,8 @@ from polykern.spec import FaultKind
 
 _ZERO, _ONE = sizes(0, 1)
 _NO = Known(False)
+_TESTS = {"any": "max", "all": "min"}
+_REDUCTIONS = "sum", "mean", "min", "max", *_TESTS
 _ENCODINGS: dict[ir.Type, Encoding] = {FLOAT16: Encoding.FLOAT16, BFLOAT16: Encoding.BFLOAT16}
 
 
@@ -75,9 +85,7 @@ class _Array(NamedTuple):
 
 def _array(context: Context, view: Operand, *dimensions: int) -> _Array:
     if not isinstance(view, View) or len(view.shape) not in dimensions:
-        context.fail(
-            f"expected an array of {' or '.join(map(str, dimensions))} dimensions, not {describe(view)}"
-        )
+        context.fail(f"expected a {' or '.join(f'{n}-d' for n in dimensions)} array, not {describe(view)}")
     if view.dtype.names or is_complex(type := context.type_of(view.dtype)) or view.unit % type.bytes:
         context.fail(
             f"a tile holds aligned bools, integers or floats, and cannot be part of {describe(view)}"
@@ -123,10 +131,8 @@ def store(context: Context, array: Operand, origin: Operand, tile: Operand) -> O
     target = _array(context, array, len(tile.shape))
     if not target.buffer.words:
         context.fail(f"the array {target.buffer.name} is compiled in and read-only: pass it as an argument")
-    window, (element,) = (
-        _window(context, target, origin, tile.shape),
-        elements.as_element(context, tile.element, target.type),
-    )
+    window = _window(context, target, origin, tile.shape)
+    (element,) = parts_of(context, tile.element, target.type)  # integers wrap, as those of an array do
     _emit(context, "tile_store", ir.VOID, [element, *window], target.buffer)
     return NONE
 
@@ -153,6 +159,8 @@ def _reduce(
 ) -> Operand:
     if not isinstance(tile, Tile):
         context.fail(f"np.{name}() takes a tile in a kernel, not {describe(tile)}")
+    if name in _TESTS:
+        name, tile = _TESTS[name], tiles.tile_of(context, Number(truth(context, tile.element)), tile.shape)
     rank, own = len(tile.shape), tiles.kind_of_tile(context, tile).type
     axes = (
         list(range(rank)) if is_none(axis) else [known_integer(context, n, "an axis") for n in _items(axis)]
@@ -239,12 +247,11 @@ def _packed(context: Context, packed: Tuple, first: ir.Value) -> _Operand:
     )
 
 
-def _require(context: Context, op: str, first: ir.Value, second: ir.Value, what: str) -> None:
-    if (agree := context.builder.compare(op, first, second)) is ir.FALSE:
-        context.fail(f"the operands of this product have {first.data} and {second.data} {what}")
-    context.check(
-        agree, FaultKind.VALUE, "the operands of this product have ", first, " and ", second, f" {what}"
-    )
+def _require(context: Context, op: str, left: ir.Value, right: ir.Value, things: tuple[str, str]) -> None:
+    message = "the left operand has ", left, f" {things[0]}, and the right one ", right, f" {things[1]}"
+    if (agree := context.builder.compare(op, left, right)) is ir.FALSE and left.op == right.op == "constant":
+        context.fail("".join(part if isinstance(part, str) else str(part.data) for part in message))
+    context.check(agree, FaultKind.VALUE, *message)
 
 
 def _matmul(context: Context, a: Operand, b: Operand, origin: Operand, shape: Operand) -> Operand:
@@ -259,16 +266,11 @@ def _matmul(context: Context, a: Operand, b: Operand, origin: Operand, shape: Op
     if (left.batches is None) != (right.batches is None):
         context.fail("a stack of matrices can be multiplied only by another stack")
     batches = left.batches or _ONE
-    _require(context, "eq", batches, right.batches or _ONE, "matrices")
+    _require(context, "eq", batches, right.batches or _ONE, ("matrices", "matrices"))
     # A tile may be deeper than an array, as one that passes the array's end is.
     shallow, deep = (right, left) if isinstance(a, Tile) else (left, right)
-    _require(
-        context,
-        "eq" if isinstance(a, Tile) == isinstance(b, Tile) else "le",
-        shallow.depth,
-        deep.depth,
-        "columns and rows",
-    )
+    op = "eq" if isinstance(a, Tile) == isinstance(b, Tile) else "ge" if isinstance(a, Tile) else "le"
+    _require(context, op, left.depth, right.depth, ("columns", "rows"))
     room = deep.depth.data if tiles.has_tiles((a, b)) else 0
     encodings = (_ENCODINGS.get(side.type, Encoding.PLAIN) for side in (left, right))
     product = Product(left.value, right.value, batches, shallow.depth, *sizes(room, *encodings, *lengths))
@@ -289,7 +291,7 @@ def _astype(context: Context, tile: Tile, dtype: Operand) -> Operand:
 
 METHODS: dict[str, Callable[..., Operand]] = {
     "astype": _astype,
-    **{name: partial(_reduce, name) for name in ("sum", "mean", "min", "max")},
+    **{name: partial(_reduce, name) for name in _REDUCTIONS},
 }
 HANDLERS: dict[Any, Callable[..., Operand]] = {
     language.tile_load: load,
@@ -298,5 +300,5 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     language.tile_arange: _arange,
     language.tile_matmul: _matmul,
     np.matmul: multiply,
-    **{getattr(np, name): METHODS[name] for name in ("sum", "mean", "min", "max")},
+    **{getattr(np, name): METHODS[name] for name in _REDUCTIONS},
 }

@@ -93,6 +93,8 @@ def expression(value: ir.Value, operands: Sequence[str]) -> str:
     match value.op:
         case "not" if type is ir.BOOL:
             return f"not {first}"
+        case "min" | "max" if type.is_float:
+            return f"np.{value.op}imum({first}, {operands[1]})"
         case "cast" if type.is_float:
             return f"np.{type}({to_numpy(source, first)})"
         case "cast" if source.is_float:
