@@ -77,7 +77,8 @@ def choices(stage: Stage, info: DeviceInfo) -> list[Choice]:
     """Those worth trying, the likely best first."""
     profile, (rows, columns) = profile_of(info), stage.sides
     terms = list(stage.value.walk())
-    axes = dict.fromkeys(axis for term in terms for axis in term.axes if axis and axis.side is not None)
+    used = (axis for term in terms for axis in (*term.axes, term.inner))
+    axes = dict.fromkeys(axis for axis in used if axis and axis.side is not None)
     lengths = {axis: _rounded(axis.length) for axis in axes if axis.span is Span.WHOLE}
     products = [term for term in terms if term.does(Op.PRODUCT)]
     if not products:
@@ -87,7 +88,8 @@ def choices(stage: Stage, info: DeviceInfo) -> list[Choice]:
                 lengths[axis] = profile.elements if is_alone else min(_rounded(axis.length), profile.widest)
         height = 1 << max(profile.elements // max(lengths.values(), default=1), 1).bit_length() - 1
         return [Choice(lengths | {axis: height for axis in axes if axis.side == ROWS}, {})]
-    assert rows and columns
+    columns = columns or next(iter(lengths))  # The stage's own are reduced.
+    assert rows
     if lengths:
         tiles = [
             (profile.product_rows, lengths.get(columns, profile.products[-1][1] * (1 + profile.takes_steps)))

@@ -7,9 +7,12 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
+
 from polykern.errors import ArgumentTypeError
 from polykern.language.tiles import Packed
-from polykern.tensor.nodes import Node
+from polykern.tensor.inputs import identify
+from polykern.tensor.nodes import Node, in_order
 from polykern.tensor.plan import Plan
 from polykern.tensor.running import Runner
 from polykern.tensor.traced import Call, Traced
@@ -18,7 +21,9 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _NESTED = tuple, list, dict
+_RETURNABLE = Traced, type(None), int, float, complex, str, bytes, np.generic, np.dtype, type
 _MOST_NODES = 1 << 14  # remembered for one function, with the plans that they lead to
+_LEAST_CALLS = 16  # that are remembered, however large the function
 
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -33,6 +38,19 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
+def _traced_in(returned: Any) -> list[Traced]:
+    """In any other object a stand-in could not be replaced by its array."""
+    items: list[Any] = []
+    _mapped(returned, items.append)
+    for item in items:
+        if not (isinstance(item, _RETURNABLE) or identify(item)):
+            raise ArgumentTypeError(
+                f"a fused function cannot return a {type(item).__name__}: "
+                "return arrays, numbers and strings, in tuples, NamedTuples, lists or dicts"
+            )
+    return [item for item in items if type(item) is Traced]
+
+
 class Fused(Generic[Parameters, Result]):
     """A function of arrays that runs as fused kernels. `@pk.fuse` makes one."""
 
@@ -43,6 +61,7 @@ class Fused(Generic[Parameters, Result]):
             raise ArgumentTypeError("@pk.fuse takes a function, and tune=True or False by keyword")
         functools.update_wrapper(self, function, updated=())
         self._tunes = tune
+        self._most_nodes = _MOST_NODES
         self._known: dict[Hashable, Node] = {}
         self._runners: dict[Hashable, Runner] = {}
 
@@ -61,22 +80,21 @@ class Fused(Generic[Parameters, Result]):
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Runner, list[Any]]:
         """What the function returns, what computes the arrays in that, and the inputs that it has met."""
-        if len(self._known) > _MOST_NODES:
+        if len(self._known) > self._most_nodes:
             self._known, self._runners = {}, {}
         with Call(self._known) as call:
             returned: Any = self.__wrapped__(
                 *_mapped(args, call.traced), **(kwargs and _mapped(kwargs, call.traced))
             )
-            items = [returned]
-            if type(returned) is not Traced:
-                _mapped(returned, items.append)
-            results = [call.operand(each) for each in items if type(each) is Traced]
+            results = (
+                [call.operand(returned)] if type(returned) is Traced else call.results(_traced_in(returned))
+            )
         if not (runner := self._runners.get(key := (len(call.inputs), *results))):
             from polykern.tensor import tuning
 
-            runner = self._runners[key] = Runner(
-                Plan(results, tuning.fastest if self._tunes else None), len(call.inputs)
-            )
+            plan = Plan(results, tuning.fastest if self._tunes else None)
+            runner = self._runners[key] = Runner(plan, len(call.inputs))
+            self._most_nodes = max(self._most_nodes, _LEAST_CALLS * len(in_order(results)))
         return returned, runner, call.inputs
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -9,10 +9,11 @@ from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.exceptions import AxisError
 
 from polykern.compiler.signature import named_dtype
-from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.runtime.layout import Layout, contiguous, strided
+from polykern.errors import ArgumentTypeError, ArgumentValueError, Error
+from polykern.runtime.layout import Layout, contiguous, integers, strided
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -30,16 +31,21 @@ class Op(Enum):
     LENGTH = auto()  # a Python float that follows from the shapes
     MAP = auto()  # an element-wise function's name in a kernel, and the dtypes in which it takes its operands
     CAST = auto()  # whether it must round, where a 16-bit float could stay a float32
-    REDUCE = (
-        auto()
-    )  # "sum", "max" or "min", the axis, and whether that is split. It stays, 1 long for each part
+    REPEAT = auto()  # broadcasts its operand. It may have the `Input`s of an array that it is to be like
+    INDICES = auto()  # the integers from 0
+    REDUCE = auto()  # "sum", "max" or "min"; the axis, which stays, 1 long for each part; whether it is split
+    JOIN = auto()  # the axis along which its operands, which nothing else uses, are stored side by side
     PRODUCT = auto()
     ARRANGE = auto()  # for each axis the operand's own, or None for a new one. Those left out have length 1
     RESHAPE = auto()
-    INDEX = auto()  # a tuple of integers and slices
+    INDEX = auto()  # an integer or a slice for each of the operand's axes
 
 
 VIEWS = Op.ARRANGE, Op.RESHAPE, Op.INDEX
+
+
+class NoSuchAxisError(Error, AxisError):
+    """An axis that an array lacks."""
 
 
 class Node:
@@ -78,6 +84,13 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
+def arrays_of(roots: Iterable[Node]) -> list[Any]:
+    """The `Input`s that say where these are to be computed."""
+    found = in_order(roots)
+    likes = (each for node in found if node.op is Op.REPEAT for each in node.data)
+    return [*(node.data[1] for node in found if node.op is Op.ARRAY), *dict.fromkeys(likes)]
+
+
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
@@ -97,6 +110,26 @@ def supported(dtype: DType, what: str) -> DType:
             f"{what} is {dtype}: a fused function takes bools, integers and floats of 16 to 64 bits"
         )
     return dtype
+
+
+def dtype_named(dtype: Any) -> DType:
+    """NumPy's or PyTorch's."""
+    name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    try:
+        return supported(named_dtype(name), "the dtype")
+    except TypeError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def axes_of(axis: Any, rank: int) -> list[int]:
+    """Those that an `axis` argument names."""
+    axes = list(range(rank)) if axis is None else list(integers(axis, "axis"))
+    for each in axes:
+        if not -rank <= each < rank:
+            raise NoSuchAxisError(each, rank)
+    if len({each % rank for each in axes}) < len(axes):
+        raise ArgumentValueError("duplicate value in 'axis'")
+    return [each % rank for each in axes]
 
 
 def resolved(function: np.ufunc, operands: Sequence[Node]) -> list[DType]:
@@ -121,6 +154,14 @@ def resolved(function: np.ufunc, operands: Sequence[Node]) -> list[DType]:
     return [narrow if dtype == np.float16 else dtype for dtype in dtypes]
 
 
+def promoted(operands: Sequence[Node]) -> DType:
+    """The dtype that holds them all."""
+    widest, *others = sorted(operands, key=lambda each: (bool(each.python_class), not is_float(each.dtype)))
+    for other in others:  # Floats come first, since int8 and uint8 fit a float16 and their int16 does not.
+        widest = Node(Op.CAST, (), (), resolved(np.maximum, (widest, other))[-1])
+    return widest.dtype
+
+
 def broadcast(shapes: Sequence[Shape]) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
@@ -130,19 +171,27 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
 
 
 def mapped(name: str, operands: Sequence[Node], dtypes: Sequence[DType]) -> Node:
-    return Node(
-        Op.MAP, operands, broadcast([o.shape for o in operands]), dtypes[-1], (name, tuple(dtypes[:-1]))
-    )
+    shape = broadcast([operand.shape for operand in operands])
+    return Node(Op.MAP, operands, shape, dtypes[-1], (name, tuple(dtypes[:-1])))
+
+
+def literal(number: float) -> Node:
+    return Node(Op.LITERAL, (), (), np.dtype(type(number)), number)
 
 
 def cast(operand: Node, dtype: DType, *, rounds: bool = True) -> Node:
-    if dtype == operand.dtype and not (rounds and is_narrow(dtype)):
+    if dtype == operand.dtype and not ((rounds and is_narrow(dtype)) or operand.python_class):
         return operand
     return Node(Op.CAST, [operand], operand.shape, dtype, rounds)
 
 
 def copied(operand: Node) -> Node:
     return Node(Op.CAST, [operand], operand.shape, operand.dtype, False)
+
+
+def apart(result: Node, operand: Node) -> Node:
+    """A function's result, where NumPy's would be a new array even if it had nothing to do."""
+    return copied(result) if base_of(result) is base_of(operand) else result
 
 
 def base_of(node: Node) -> Node:
@@ -154,17 +203,30 @@ def base_of(node: Node) -> Node:
 
 def viewed(node: Node, base: Layout | None = None) -> tuple[Layout, int]:
     """A view's layout, and its offset in bytes. A base that is computed is contiguous unless one is given."""
-    if node.op not in VIEWS:
-        return node.data[1].layout if node.op is Op.ARRAY else base or contiguous(node.dtype, node.shape), 0
-    layout, offset = viewed(node.inputs[0], base)
-    if node.op is Op.INDEX:
-        layout, more = layout.indexed(node.data)
-        return layout, offset + more
-    if node.op is Op.RESHAPE:
-        return layout.reshaped(node.shape), offset
-    return strided(
-        node.dtype, node.shape, (0 if axis is None else layout.strides[axis] for axis in node.data)
-    ), offset
+    views, offset = [], 0
+    while node.op in VIEWS:
+        views.append(node)
+        node = node.inputs[0]
+    layout = node.data[1].layout if node.op is Op.ARRAY else base or contiguous(node.dtype, node.shape)
+    for view in reversed(views):
+        if view.op is Op.INDEX:
+            layout, more = layout.indexed(view.data)
+            offset += more
+        elif view.op is Op.RESHAPE:
+            layout = layout.reshaped(view.shape)
+        else:
+            strides = [0 if axis is None else layout.strides[axis] for axis in view.data]
+            layout = strided(view.dtype, view.shape, strides)
+    return layout, offset if layout.size else 0
+
+
+def has_view(operand: Node, shape: Shape) -> bool:
+    """Whether its strides let it take another shape."""
+    try:
+        viewed(operand)[0].reshaped(shape)
+    except ArgumentValueError:
+        return False
+    return True
 
 
 def arranged(operand: Node, axes: Sequence[int | None]) -> Node:
@@ -179,11 +241,9 @@ def arranged(operand: Node, axes: Sequence[int | None]) -> Node:
 def reshaped(operand: Node, shape: Shape) -> Node:
     """One that only adds or drops axes of length 1 can be fused."""
     if [n for n in shape if n != 1] != [n for n in operand.shape if n != 1]:
-        try:
-            viewed(operand)[0].reshaped(shape)
-        except ArgumentValueError:
-            operand = copied(operand)
-        return Node(Op.RESHAPE, [operand], shape, operand.dtype)
+        return Node(
+            Op.RESHAPE, [operand if has_view(operand, shape) else copied(operand)], shape, operand.dtype
+        )
     own = list(enumerate(operand.shape))
     axes: list[int | None] = []
     for length in shape:
@@ -191,37 +251,6 @@ def reshaped(operand: Node, shape: Shape) -> Node:
             del own[0]
         axes.append(own.pop(0)[0] if own and own[0][1] == length else None)
     return arranged(operand, axes)
-
-
-def product(a: Node, b: Node) -> Node:
-    """`a @ b`, where a vector counts as a matrix of one row or column."""
-    for side, operand in enumerate((a, b)):
-        if not operand.shape:
-            raise ArgumentValueError(
-                f"matmul: Input operand {side} does not have enough dimensions (has 0, requires 1)"
-            )
-    dtype = resolved(np.multiply, (a, b))[-1]
-    if not is_float(dtype):
-        raise ArgumentTypeError(f"a fused matrix product takes floats, not {a.dtype} and {b.dtype}")
-    left = a if a.shape[1:] else arranged(a, (None, 0))
-    right = b if b.shape[1:] else arranged(b, (0, None))
-    if left.shape[-1] != right.shape[-2]:
-        raise ArgumentValueError(
-            "matmul: Input operand 1 has a mismatch in its core dimension 0 "
-            f"(size {right.shape[-2]} is different from {left.shape[-1]}): "
-            f"the shapes are {a.shape} and {b.shape}"
-        )
-    shape = *broadcast([left.shape[:-2], right.shape[:-2]]), left.shape[-2], right.shape[-1]
-    made = Node(Op.PRODUCT, [_factor(left, dtype), _factor(right, dtype)], shape, dtype)
-    dropped = [len(shape) - 2] * (left is not a) + [len(shape) - 1] * (right is not b)
-    return arranged(made, [axis for axis in range(len(shape)) if axis not in dropped])
-
-
-def _factor(operand: Node, dtype: DType) -> Node:
-    """A product widens floats itself, unless that is what makes its sums float64."""
-    if operand.op is Op.CAST and operand.dtype == FLOAT32 and operand.inputs[0].op is Op.ARRAY:
-        operand = operand.inputs[0] if is_narrow(operand.inputs[0].dtype) else operand
-    return operand if is_float(operand.dtype) else cast(operand, dtype)
 
 
 LONGEST_UNSPLIT = 1 << 16  # of a last axis

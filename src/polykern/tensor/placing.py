@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from polykern.errors import ArgumentTypeError
@@ -11,6 +11,7 @@ from polykern.tensor.nodes import Node, Op, base_of, in_order, viewed
 from polykern.tensor.terms import ROWS, Axis, Span, Stage, Term
 
 _LINE_BYTES = 64
+_ONLY_ON_THE_RIGHT = "a packed matrix can only be the right operand of @, as it is"
 
 
 class Placed(NamedTuple):
@@ -28,10 +29,17 @@ class Places:
         dense = {base_of(node) for node in in_order(results) if node.op is Op.RESHAPE or node in results}
         terms = (term for stage in stages for term in stage.value.walk() if term.does(Op.PRODUCT))
         factors = {base_of(operand.node) for term in terms for operand in term.operands} - dense
-        self.allocations = {stage.node: _allocation(stage.node, stage.node in factors) for stage in stages}
+        self._parts = {
+            part: view for node in in_order(results) if node.op is Op.JOIN for part, view in _parts(node)
+        }
+        wholes = (base_of(self._parts.get(stage.node, stage.node)) for stage in stages)
+        self.allocations = {whole: _allocation(whole, whole in factors) for whole in wholes}
+        for placed in map(self.of, results):
+            if _is_packed(placed.base):
+                raise ArgumentTypeError(_ONLY_ON_THE_RIGHT)
 
     def of(self, node: Node) -> Placed:
-        base = base_of(node)
+        base = base_of(node := self._parts.get(node, node))
         whole = (
             strided(base.dtype, base.shape, self.allocations[base].strides)
             if base in self.allocations
@@ -41,14 +49,14 @@ class Places:
 
     def of_term(self, term: Term, stage: Stage) -> Placed:
         placed = self.of(term.node)
-        if placed.base.op is Op.ARRAY and placed.base.data[1].is_packed:
+        if _is_packed(placed.base):
             if not (
                 term.is_packed
                 and term.axes == term.sides
                 and term.axes[0]
-                and term.axes[0].span in (Span.DEPTH,)
+                and term.axes[0].span is Span.DEPTH
             ):
-                raise ArgumentTypeError("a packed matrix can only be the right operand of @, as it is")
+                raise ArgumentTypeError(_ONLY_ON_THE_RIGHT)
             return placed
         steps = []
         for axis in term.dimensions:
@@ -76,8 +84,10 @@ class Places:
             stage.batch.pop()
 
     def _merge(self, stage: Stage, terms: Sequence[Term], outer: Axis, inner: Axis) -> bool:
-        if any(term.inner and term.inner.part is outer for term in stage.value.walk()):
-            return False
+        for term in stage.value.walk():
+            is_counted = term.does(Op.INDICES) and term.axes[0] in (outer, inner)
+            if is_counted or (term.inner and term.inner.part is outer):
+                return False
         for term in terms:
             if (outer in term.axes) != (inner in term.axes):
                 return False
@@ -89,6 +99,18 @@ class Places:
         inner.length *= outer.length
         outer.span, outer.side = Span.MERGED, None
         return True
+
+
+def _is_packed(base: Node) -> bool:
+    return base.op is Op.ARRAY and bool(base.data[1].is_packed)
+
+
+def _parts(joined: Node) -> Iterator[tuple[Node, Node]]:
+    """Each operand of a concatenation, with the view in which it is stored."""
+    start = 0
+    for part in joined.inputs:
+        place = *[slice(None)] * joined.data, slice(start, start := start + part.shape[joined.data])
+        yield part, Node(Op.INDEX, [joined], part.shape, part.dtype, place)
 
 
 def _allocation(node: Node, is_factor: bool) -> Layout:

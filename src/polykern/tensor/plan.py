@@ -9,8 +9,9 @@ from polykern.runtime.kernel import Kernel
 from polykern.runtime.layout import Layout
 from polykern.tensor import inputs, source, stages
 from polykern.tensor.choosing import Choice, choices, profile_of
-from polykern.tensor.nodes import Node, Op, in_order
+from polykern.tensor.nodes import Node, arrays_of
 from polykern.tensor.placing import Placed, Places
+from polykern.tensor.rewriting import rewritten
 from polykern.tensor.source import Source
 from polykern.tensor.terms import Stage, Term
 
@@ -24,7 +25,7 @@ class Launch(NamedTuple):
 
 
 class Step(NamedTuple):
-    """`others` have the tiles that another batch may take."""
+    """A concatenation has a step for each part. `others` have the tiles that another batch may take."""
 
     node: Node
     allocation: Layout
@@ -37,8 +38,8 @@ Choose = Callable[["Plan", Stage, Sequence[Choice]], Choice]
 
 class Plan:
     def __init__(self, results: Sequence[Node], choose: Choose | None = None) -> None:
-        described = [node.data[1] for node in in_order(results) if node.op is Op.ARRAY]
-        self.device, self.library = inputs.home_of(described)
+        self.device, self.library = inputs.home_of(arrays_of(results))
+        results = rewritten(results)
         divided = stages.divide(results, profile_of(self.device.info).limits)
         self._places = Places(results, divided)
         self.steps = [self._step(stage, choose) for stage in divided]
@@ -49,7 +50,8 @@ class Plan:
         candidates = choices(stage, self.device.info)
         best = choose(self, stage, candidates) if choose and candidates[1:] else candidates[0]
         others = [self.launch(stage, choice) for choice in candidates if choice.lengths != best.lengths]
-        return Step(stage.node, self._places.allocations[stage.node], self.launch(stage, best), others)
+        whole = self._places.of(stage.node).base
+        return Step(whole, self._places.allocations[whole], self.launch(stage, best), others)
 
     def launch(self, stage: Stage, choice: Choice) -> Launch:
         written = source.write(stage, choice)

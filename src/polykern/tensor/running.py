@@ -42,14 +42,11 @@ class Runner:
         idle: dict[Layout, list[int]] = {}
         for number, (node, layout, _, _) in enumerate(plan.steps):
             library = plan.library if node in results else own
-            if node in results or not idle.get(layout):
+            if node not in self._slots and (node in results or not idle.get(layout)):
+                self._slots[node] = self._count + len(self._makers), layout, library
                 self._makers.append(library.maker(layout, plan.device))
-            slot = (
-                self._count + len(self._makers) - 1
-                if node in results or not idle.get(layout)
-                else idle[layout].pop()
-            )
-            self._slots[node] = slot, layout, library
+            elif node not in self._slots:
+                self._slots[node] = idle[layout].pop(), layout, library
             for each in dict.fromkeys(used[number]):
                 if each.op is Op.ARRAY:
                     self._slots[each] = each.data[0], each.data[1].layout, each.data[1].library
@@ -79,7 +76,9 @@ class Runner:
             for launch, getters in self._launches:
                 launch.kernel.launch(launch.source.global_size, *_taken(getters, values))
         results = _taken(self._results, values)
-        return [each if each.shape else each[()] for each in results] if self._gives_scalars else results
+        if self._gives_scalars and not capturing.thread.capture:
+            return [each if each.shape else each[()] for each in results]
+        return results
 
     def _calls(self, values: Sequence[Any]) -> list[tuple[Any, ...]]:
         return [

@@ -67,15 +67,16 @@ def _identity(name: str, dtype: DType) -> str:
 
 class _Writer:
     def __init__(self, stage: Stage, choice: Choice) -> None:
-        self._choice = choice
+        self._choice, self._bounded = choice, stage.bounded
         self._lines: list[str] = []
         self._indent, self._count = 1, 0
         self._names: ChainMap[Term, str] = ChainMap()
+        self._shapes: dict[Term, tuple[int, ...]] = {}  # of the values, which may be broadcast or be no tiles
         self._starts: dict[Axis, str] = {}
         self._ends: dict[Axis, str] = {}
         self._parameters: dict[str, Term | float] = {"out": stage.result}
         size = self._place(stage)
-        value = self._value(stage.value)
+        value = self._filled(stage.value, self._value(stage.value), self._shape(stage.result))
         self._line(
             f"pk.tile_store({self._array(stage.result, 'out')}, {self._origin(stage.result)}, {value})"
         )
@@ -143,7 +144,16 @@ class _Writer:
         """It has the node's dtype, except that 16-bit floats are float32."""
         if term not in self._names:
             self._names[term] = self._compute(term)
+            is_tile = term.is_stored or term.inner or term.does(Op.INDICES)
+            shapes = [self._shape(term)] if is_tile else [self._shapes[each] for each in term.operands]
+            self._shapes[term] = np.broadcast_shapes(*shapes)
         return self._names[term]
+
+    def _filled(self, term: Term, value: str, shape: tuple[int, ...]) -> str:
+        """A term's value as a tile of this very shape."""
+        if self._shapes[term] == shape:
+            return value
+        return self._assign(f"np.where(pk.tile_full({shape}, True, np.bool), {value}, {value})")
 
     def _as(self, term: Term, dtype: DType) -> str:
         is_ready = term.node.python_class or computed(term.node.dtype) == dtype
@@ -166,11 +176,16 @@ class _Writer:
                 operands = (
                     self._as(*pair) for pair in zip(term.operands, map(computed, dtypes), strict=True)
                 )
+                if name == "np.multiply" and is_float(node.dtype) and node in self._bounded:
+                    # Fused with `- maximum`, the product would not be rounded, and might exceed it.
+                    return self._assign(f"pk.fma({', '.join(operands)}, -0.0)")
                 return self._assign(f"{name}({', '.join(operands)})")
-            case Op.CAST if node.data and is_narrow(node.dtype):
-                return self._assign(widened.format(self._as(term.operands[0], node.dtype)))
-            case Op.CAST:
+            case Op.CAST if (node.data and is_narrow(node.dtype)) or term.operands[0].node.python_class:
+                return self._assign(widened.format(f"{_type(node.dtype)}({self._value(term.operands[0])})"))
+            case Op.CAST | Op.REPEAT:
                 return self._as(term.operands[0], computed(node.dtype))
+            case Op.INDICES:
+                return self._indices(term.axes[0])
             case Op.REDUCE:
                 return self._reduction(term)
         factors = ", ".join(self._factor(term, side) for side in (ROWS, COLUMNS))
@@ -180,16 +195,20 @@ class _Writer:
         )
         return self._assign("pk.tile_matmul({}, ({}, {}), {})".format(factors, *starts, self._shape(term)))
 
+    def _indices(self, axis: Axis | None) -> str:
+        start = self._starts.get(axis, "0") if axis else "0"
+        length = self._choice.lengths[axis] if axis and axis.side is not None else 1
+        spread = "[:, None]" if axis and axis.side == ROWS else "[None, :]"
+        return self._assign(f"pk.tile_arange({length}){spread} + {start}")
+
     def _factor(self, product: Term, side: int) -> str:
         operand, dtype = product.operands[side], product.node.dtype
         if operand.is_stored:
             return self._array(operand)
         value = self._as(operand, dtype if is_narrow(dtype) else computed(operand.node.dtype))
-        if all(operand.sides):
-            return value
         shape = list(self._shape(operand))
         shape[side] = self._shape(product)[side]
-        return f"np.where(pk.tile_full({tuple(shape)}, True, np.bool), {value}, {value})"
+        return self._filled(operand, value, tuple(shape))
 
     def _reduction(self, term: Term) -> str:
         name, dtype, (operand,), inner = term.node.data[0], term.node.dtype, term.operands, term.inner
@@ -198,11 +217,11 @@ class _Writer:
         indices = f"pk.tile_arange({length})" + ("" if inner.side == COLUMNS else "[:, None]")
         if inner.span is Span.LOOP:
             value = self._loop(term, inner, indices, identity)
-        elif length == inner.length:
-            value = self._value(operand)
         else:
-            end = self._parameter("length", inner.length)
-            value = f"np.where({indices} < {end}, {self._value(operand)}, {identity})"
+            value = self._filled(operand, self._value(operand), self._shape(operand))
+            if length != inner.length:
+                end = self._parameter("length", inner.length)
+                value = f"np.where({indices} < {end}, {value}, {identity})"
         total = f"{value}.{name}(axis={inner.side}, keepdims=True)"
         return self._assign(total if is_float(dtype) else f"{_type(dtype)}({total})")
 

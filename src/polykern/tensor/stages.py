@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from polykern.tensor.nodes import VIEWS, Node, Op, base_of, in_order
 from polykern.tensor.terms import COLUMNS, ROWS, Axes, Axis, Span, Stage, Term
 
 _NUMBERS = Op.NUMBER, Op.LITERAL, Op.LENGTH
-_ELEMENT_WISE = Op.MAP, Op.CAST, Op.ARRANGE
+_ELEMENT_WISE = Op.MAP, Op.CAST, Op.REPEAT, Op.ARRANGE
+_WITHOUT_KERNEL = Op.ARRAY, Op.JOIN
 _HEAVY = Op.PRODUCT, Op.REDUCE
 _MOST_OPERATIONS, _MOST_INPUT_WORDS = 120, 100  # of each operand of one node
 
@@ -39,29 +41,44 @@ def divide(results: Sequence[Node], limits: Limits) -> list[Stage]:
     """In the order in which to run them."""
     nodes = in_order(results)
     bases = [*results, *(node for node in nodes if node.op in (Op.RESHAPE, Op.INDEX))]
-    stored = {base_of(node) for node in bases} | {node for node in nodes if node.op is Op.ARRAY}
+    stored = {base_of(node) for node in bases} | {node for node in nodes if node.op in _WITHOUT_KERNEL}
+    stored.update(part for node in nodes if node.op is Op.JOIN for part in node.inputs)
     _bound_sizes(nodes, stored)
     while True:
         before = len(stored)
         stages = [
             _stage(node, stored, limits)
             for node in reversed(nodes)
-            if node in stored and node.op is not Op.ARRAY
+            if node in stored and node.op not in _WITHOUT_KERNEL
         ]
         _store_what_repeats(stages, stored)
         if len(stored) == before:
-            return stages[::-1]
+            bounded = {
+                _source(node.inputs[0]) for node in nodes if node.op is Op.REDUCE and node.data[0] != "sum"
+            }
+            return [replace(stage, bounded=bounded) for stage in reversed(stages)]
+
+
+def _source(node: Node) -> Node:
+    """What gives a node's values."""
+    while node.op in (Op.ARRANGE, Op.CAST):
+        node = node.inputs[0]
+    return node
 
 
 def _bound_sizes(nodes: Sequence[Node], stored: set[Node]) -> None:
     """So that no kernel has too many operations or arguments."""
+
+    def is_read(node: Node) -> bool:
+        return node in stored or node.op in (Op.RESHAPE, Op.INDEX)
+
     cones: dict[Node, set[Node]] = {}
     for node in nodes:
         cone = {node}.union(*(cones[each] for each in node.inputs))
-        words = sum(3 + 2 * len(each.shape) if each in stored else 2 * (each.op in _NUMBERS) for each in cone)
+        words = sum(3 + 2 * len(each.shape) if is_read(each) else 2 * (each.op in _NUMBERS) for each in cone)
         if node.op not in VIEWS and (len(cone) > _MOST_OPERATIONS or words > _MOST_INPUT_WORDS):
             stored.add(node)
-        cones[node] = {node} if node in stored else cone
+        cones[node] = {node} if is_read(node) else cone
 
 
 def _nearest(node: Node, stored: Collection[Node]) -> list[Node]:
@@ -76,28 +93,26 @@ def _nearest(node: Node, stored: Collection[Node]) -> list[Node]:
     return found
 
 
-def _product_dimensions(root: Node, stored: Collection[Node]) -> tuple[int, int] | None:
-    """Which of a node's dimensions are the rows and columns of a product that gives it, if one does."""
+def _givers(root: Node, stored: Collection[Node]) -> Iterator[tuple[Node, Sequence[int | None]]]:
+    """The products and reductions that give a node one for one, with its dimension for each of theirs."""
     pending: list[tuple[Node, Sequence[int | None]]] = [(root, range(len(root.shape)))]
     seen = {root}
     while pending:
         node, dimensions = pending.pop()
-        if node.op is Op.PRODUCT and dimensions[-2] is not None and dimensions[-1] is not None:
-            return dimensions[-2], dimensions[-1]
+        if node.op in _HEAVY:
+            yield node, dimensions
         for each in node.inputs if node.op in _ELEMENT_WISE else ():
-            if each not in seen and each not in stored and each.size == root.size:
-                own = dict(zip(node.data, dimensions, strict=True)) if node.op is Op.ARRANGE else None
-                rank = len(each.shape)
-                pending.append(
-                    (
-                        each,
-                        [*map(own.get, range(rank))]
-                        if own is not None
-                        else dimensions[len(dimensions) - rank :],
-                    )
-                )
-                seen.add(each)
-    return None
+            start, rank = len(dimensions) - len(each.shape), len(each.shape)
+            if each in seen or each in stored:
+                continue
+            if node.op is Op.ARRANGE:
+                own = dict(zip(node.data, dimensions, strict=True))
+                pending.append((each, [*map(own.get, range(rank))]))
+            elif each.shape == node.shape[start:] and each.size == root.size:
+                pending.append((each, dimensions[start:]))
+            else:
+                continue
+            seen.add(each)
 
 
 def _place_to_store(heavy: Node, candidates: Sequence[Node], stored: Collection[Node]) -> Node:
@@ -146,13 +161,16 @@ class _Builder:
         shape, last = self._root.shape, len(self._root.shape) - 1
         axes: list[Axis | None] = [Axis(Span.ONE, length) for length in shape]
         sides = {last - 1: ROWS, last: COLUMNS}
-        if found := _product_dimensions(self._root, self._stored):
-            sides = dict(zip(found, (ROWS, COLUMNS), strict=True))
-        own = (n for n in _nearest(self._root, self._stored) if n.op is Op.REDUCE and n.shape == shape)
-        if reduction := next(own, None):
-            _, dimension, is_split = reduction.data
-            sides = {last - 1: ROWS} if dimension == last else {last: COLUMNS}
-            axes[dimension] = axes[dimension] if is_split else None
+        givers = list(_givers(self._root, self._stored))
+        for node, dimensions in reversed(givers):
+            if node.op is Op.PRODUCT and dimensions[-2] is not None and dimensions[-1] is not None:
+                sides = {dimensions[-2]: ROWS, dimensions[-1]: COLUMNS}
+        if reduction := next((pair for pair in givers if pair[0].op is Op.REDUCE), None):
+            (_, own, is_split), dimensions = reduction[0].data, [None, *reduction[1]]
+            kept, side = (dimensions[-2], ROWS) if own == len(dimensions) - 2 else (dimensions[-1], COLUMNS)
+            sides = {} if kept is None else {kept: side}
+            if (gone := dimensions[own + 1]) is not None and not is_split:
+                axes[gone] = None
         for dimension, side in sides.items():
             if dimension >= 0:
                 tiled = Axis(Span.TILE, shape[dimension], side)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
@@ -85,6 +85,7 @@ class Stage:
     batch: list[Axis]
     sides: list[Axis | None]
     merged: dict[Axis, list[Axis]] = field(default_factory=dict)  # the outer axes that an axis has taken in
+    bounded: Collection[Node] = ()  # those of which a maximum or minimum is taken, in any stage
 
     @property
     def node(self) -> Node:

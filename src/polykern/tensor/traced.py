@@ -10,18 +10,19 @@ import inspect
 import linecache
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from polykern.errors import ArgumentTypeError, CompileError, Error, Location
-from polykern.tensor import functions, inputs, nodes
+from polykern.tensor import elementwise, functions, inputs, nodes, views
 from polykern.tensor.nodes import Node, Op
 
-_LIBRARIES = "polykern", "numpy"
+_LIBRARIES = "polykern", "numpy", "scipy", "torch"
 _POWERS = np.power, np.float_power
-_SIZES = np.shape, np.ndim, np.size
+_CHEAP_EXPONENTS = {-2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4}
+_OF_SHAPES_AND_DTYPES = np.shape, np.ndim, np.size, np.result_type
 
 
 def user_location() -> Location | None:
@@ -68,7 +69,7 @@ class Call:
 
     def traced(self, value: Any) -> Any:
         """An argument as the function gets it."""
-        node = self.operand(value) if type(value) is Traced else self.array(value)
+        node = type(value) is not Traced and self.array(value)
         return Traced(self, node) if node else value
 
     def array(self, value: Any) -> Node | None:
@@ -116,9 +117,20 @@ class Call:
                 raise error.with_traceback(None) from None
         return Traced(self, node)
 
+    def results(self, values: Iterable[Traced]) -> list[Node]:
+        """Equal expressions are one node, but each is to be an array of its own."""
+        found: list[Node] = []
+        owners: dict[Node, object] = {}
+        for value in values:
+            base, owner = nodes.base_of(node := self.operand(value)), value.memory or value
+            if base.op is not Op.ARRAY and owners.setdefault(base, owner) is not owner:
+                node = self.apply(_copy, node, len(found)).node
+            found.append(node)
+        return found
+
     def ufunc(self, function: np.ufunc, first: Any, second: Any = None) -> Traced:
-        """A constant exponent is compiled in, since a square is far cheaper than a power."""
-        if function in _POWERS and type(second) in (int, float):
+        """The usual exponents are compiled in, since a square is far cheaper than a power."""
+        if function in _POWERS and type(second) in (int, float) and second in _CHEAP_EXPONENTS:
             second = self.apply(_literal, type(second), second)
         operands = (
             (self.operand(first),) if function.nin == 1 else (self.operand(first), self.operand(second))
@@ -129,17 +141,22 @@ class Call:
 
 
 def _literal(_: type, number: float) -> Node:
-    return functions.literal(number)
+    return nodes.literal(number)
+
+
+def _copy(a: Node, _: int) -> Node:
+    return nodes.copied(a)
 
 
 def _subscript(a: Node, *parts: Any) -> Node:
-    return functions.subscript(a, *(slice(*part) if type(part) is tuple else part for part in parts))
+    return views.subscript(a, *(slice(*part) if type(part) is tuple else part for part in parts))
 
 
 def _frozen(value: Any) -> Any:
     if isinstance(value, Traced):
         refuse("a shape, an axis or an index cannot depend on data in a fused function")
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range | np.ndarray) else value
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple, range)) else value
 
 
 def _operator(function: np.ufunc, *, is_reflected: bool = False) -> Callable[..., Traced]:
@@ -150,14 +167,14 @@ def _operator(function: np.ufunc, *, is_reflected: bool = False) -> Callable[...
 
 def _in_place(function: np.ufunc) -> Callable[[Traced, Any], Traced]:
     def update(self: Traced, other: Any) -> Traced:
-        if self.node.op is Op.ARRAY or self.is_shared:
+        if not self.shape and self.node.op is not Op.ARRAY:  # NumPy's would be a scalar, which never changes.
+            return self.call.ufunc(function, self, other)
+        if self.node.op is Op.ARRAY or self.memory:
             refuse(
                 "a fused function cannot change its arguments, or an array that has views: write x = x + y"
             )
         result = self.call.ufunc(function, self, other)
-        if result.shape != self.shape or nodes.is_float(result.dtype) > nodes.is_float(self.dtype):
-            refuse(f"a result of {result.shape} {result.dtype} does not fit in {self.shape} {self.dtype}")
-        self.node = self.call.apply(nodes.cast, result.node, self.dtype, rounds=False).node
+        self.node = self.call.apply(elementwise.assigned, self.node, result.node).node
         return self
 
     return update
@@ -174,25 +191,27 @@ def _no_data(what: str) -> Callable[..., NoReturn]:
 
 
 class Traced:
-    __slots__ = ("call", "is_shared", "node")
+    __slots__ = ("call", "memory", "node")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, call: Call, node: Node) -> None:
         self.call = call
         self.node = node
-        self.is_shared = False  # it is a view, or has one
+        self.memory: object = None  # what it has in common with its views, if it is one or has any
 
     shape = property(lambda self: self.node.shape)
     dtype = property(lambda self: self.node.dtype)
     ndim = property(lambda self: len(self.node.shape))
     size = property(lambda self: self.node.size)
+    itemsize = property(lambda self: self.node.dtype.itemsize)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
 
     def __array_ufunc__(self, function: np.ufunc, method: str, /, *operands: Any, **keywords: Any) -> Traced:
         if keywords or method != "__call__":
-            what = f"with {next(iter(keywords))}=" if method == "__call__" else f".{method}"
-            refuse(f"{function.__name__} {what} is not supported in a fused function".replace(" .", "."))
+            what = f" with {next(iter(keywords))}=" if method == "__call__" else f".{method}"
+            advice = ": write x = x + y" * ("out" in keywords)
+            refuse(f"{function.__name__}{what} is not supported in a fused function{advice}")
         if function.nin > 2 or function.nout > 1:
             refuse(f"{function.__name__}() is not supported in a fused function")
         return self.call.ufunc(function, *operands)
@@ -200,41 +219,54 @@ class Traced:
     def __array_function__(
         self, function: Any, _: object, given: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
-        call, name = self.call, function.__name__
-        if function in _SIZES:
-            return function(np.broadcast_to(0, self.shape), *given[1:], **keywords)
-        if function is np.split:
-            return [
-                self[part]
-                for part in functions.parts_of_split(self.shape, *map(_frozen, given[1:]), **keywords)
-            ]
-        if function not in functions.FUNCTIONS:
-            refuse(f"np.{name}() is not supported in a fused function")
-        handler, arrays = functions.FUNCTIONS[function]
+        if not (handler := functions.HANDLERS.get(function)):
+            return self._without_handler(function, given, keywords)
+        call = self.call
+        taken = (lambda each: tuple(map(call.operand, each))) if handler.takes_sequence else call.operand
+        if function is np.einsum and given[3:]:
+            refuse("a fused function's np.einsum takes a string and one or two arrays")
         arguments = [
-            call.operand(each) if n < arrays and each is not None else _frozen(each)
+            taken(each) if n in handler.arrays and each is not None else _frozen(each)
             for n, each in enumerate(given)
         ]
-        named = {
-            key: call.operand(each) if isinstance(each, Traced) or function is np.clip else _frozen(each)
+        named = keywords and {
+            key: call.operand(each) if key in functions.ARRAY_KEYWORDS else _frozen(each)
             for key, each in keywords.items()
-            if each is not None
+            if each is not None or key == "axis"
         }
         try:
-            result = call.apply(handler, *arguments, **named)
+            result = call.apply(handler.function, *arguments, **named)
         except TypeError as error:
             if isinstance(error, Error):
                 raise
-            refuse(f"np.{name}() is not supported with these arguments in a fused function: {error}")
-        return self._viewed(result) if function in functions.VIEWS else result
+            reason = str(error).rpartition("() ")[2]
+            refuse(f"np.{function.__name__}() is not supported in this form in a fused function: {reason}")
+        if function in functions.MAY_GIVE_VIEWS or (function is np.einsum and not given[2:]):
+            return self._viewed(result)
+        return (
+            self
+            if function is np.astype and not named.get("copy", True) and result.dtype == self.dtype
+            else result
+        )
+
+    def _without_handler(self, function: Any, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if function in _OF_SHAPES_AND_DTYPES:
+            hollow = (
+                np.broadcast_to(np.zeros((), e.dtype), e.shape) if type(e) is Traced else e for e in given
+            )
+            return function(*hollow, **keywords)
+        if function is not np.split:
+            refuse(f"np.{function.__name__}() is not supported in a fused function")
+        named = {key: _frozen(each) for key, each in keywords.items()}
+        return [self[part] for part in views.parts_of_split(self.shape, *map(_frozen, given[1:]), **named)]
 
     def _viewed(self, view: Traced) -> Traced:
-        self.is_shared = view.is_shared = True
+        self.memory = view.memory = self.memory or object()
         return view
 
     def __getitem__(self, key: Any) -> Traced:
         parts = key if type(key) is tuple else (key,)
-        if any(isinstance(part, Traced | np.ndarray | list | tuple | bool) for part in parts):
+        if any(isinstance(part, _NOT_INDICES) for part in parts):
             refuse("a fused function can index only with integers, slices, ... and None")
         frozen = (
             _frozen((part.start, part.stop, part.step)) if type(part) is slice else part for part in parts
@@ -269,7 +301,7 @@ class Traced:
         )
 
     def flatten(self) -> Any:
-        return self.copy().ravel()
+        return Traced(self.call, self.copy().ravel().node)
 
     __bool__ = _no_data("this condition")
     __int__ = __float__ = __index__ = __complex__ = item = _no_data("this number")
@@ -279,9 +311,10 @@ class Traced:
     __le__, __gt__, __ge__ = map(_operator, (np.less_equal, np.greater, np.greater_equal))
     astype, clip, copy, dot, ravel = map(_method, (np.astype, np.clip, np.copy, np.dot, np.ravel))
     sum, mean, var, std, max, min = map(_method, (np.sum, np.mean, np.var, np.std, np.max, np.min))
-    squeeze, swapaxes = map(_method, (np.squeeze, np.swapaxes))
+    any, all, round, squeeze, swapaxes = map(_method, (np.any, np.all, np.round, np.squeeze, np.swapaxes))
 
 
+_NOT_INDICES = Traced, np.ndarray, list, tuple, bool, float, np.floating
 _OPERATORS = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "matmul": np.matmul},
     **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "lshift": np.left_shift},
