@@ -62,6 +62,10 @@ class Library:
         return time.perf_counter() - start
 
 
+class NumPy(Library):
+    description = np.__version__
+
+
 class Polykern(Library):
     def __init__(self, selector: str, own_arrays: bool = False) -> None:
         import polykern
@@ -157,10 +161,12 @@ class Torch(TimedByEvents):
         self.description = f"{torch.__version__} on {device}"
 
     def upload(self, array):
+        if array.dtype.name == "bfloat16":
+            return self.upload(array.view(np.int16)).view(self.torch.bfloat16)
         return self.torch.from_numpy(array).to(self.device)
 
     def download(self, array):
-        return array.cpu().numpy()
+        return (array.float() if array.dtype is self.torch.bfloat16 else array).cpu().numpy()
 
     def scalar(self, value):
         return value
@@ -378,6 +384,9 @@ PEERS = {
     "warp": Peer(Warp),
     "cupy": Peer(CuPy),
     "torch": Peer(Torch),
+    "torch:cpu": Peer(partial(Torch, "cpu")),
+    "inductor": Peer(partial(Torch, "cpu")),
+    "numpy": Peer(NumPy),
     "triton": Peer(Triton),
 }
 
@@ -386,6 +395,7 @@ def cold_caches(folder: str) -> dict[str, str]:
     """The environment that keeps every library's cache in one folder, and turns the CUDA driver's off."""
     names = (
         "POLYKERN_CACHE_DIR NUMBA_CACHE_DIR CUPY_CACHE_DIR TRITON_CACHE_DIR POCL_CACHE_DIR WARP_CACHE_PATH"
+        " TORCHINDUCTOR_CACHE_DIR"
     )
     folders = {name: os.path.join(folder, name) for name in names.split()}
     return {**folders, "CUDA_CACHE_DISABLE": "1", "PYOPENCL_NO_CACHE": "1"}

@@ -10,6 +10,7 @@ from benchmarks.suites import (
     launching,
     opencl_kernels,
     opencl_launching,
+    tensors,
 )
 
 SUITES = {
@@ -19,6 +20,7 @@ SUITES = {
     "cpu-memory": partial(launching.memory, "cpu"),
     "cpu-pool": partial(allocating.pool, "cpu"),
     "cpu-graphs": partial(graphs.rows, "cpu"),
+    "cpu-tensors": partial(tensors.rows, "cpu"),
     "cpu-compile": partial(compiling.rows, "cpu"),
     "cpu-startup": compiling.startup,
     "cuda": partial(kernels.rows, "cuda"),
@@ -27,6 +29,7 @@ SUITES = {
     "cuda-pool": partial(allocating.pool, "cuda"),
     "cuda-copies": allocating.copies,
     "cuda-graphs": partial(graphs.rows, "cuda"),
+    "cuda-tensors": partial(tensors.rows, "cuda"),
     "cuda-compile": partial(compiling.rows, "cuda"),
     "pocl": partial(opencl_kernels.rows, "pocl"),
     "intel": partial(opencl_kernels.rows, "intel"),

@@ -171,3 +171,25 @@ def test_host_memory_is_staged_even_once_launches_are_native(plain):
     assert seen.tolist() == [6, 3] * 4
     with pytest.raises(ValueError, match="has no shared memory"):
         pk.empty(1, device=plain, memory="shared")
+
+
+def test_work_items_that_part_ways_and_then_read_one_element(opencl):
+    """Intel's vectorizer for CPUs gave some of them another arm's value."""
+
+    def choose(x, i, a):
+        if x[i] & 1:
+            return (a, x[i]) if i % 3 else (int(x[a]), x[i])
+        if i % 2 and i % 3:
+            return int(x[a]), np.int32(-7)
+        return int(x[i]), x[i]
+
+    @pk.kernel
+    def kernel(x, out, a):
+        i = pk.global_id(0)
+        first, second = choose(x, i, a)
+        out[i] = first * 21 + np.int64(second) * 23
+
+    x = np.random.default_rng(0).integers(0, 80, 64, np.int32)
+    expected = [first * 21 + second * 23 for first, second in (choose(x, i, 1) for i in range(len(x)))]
+    kernel.launch(len(x), x, out := np.zeros(len(x), np.int64), 1, queue=opencl.default_queue)
+    assert out.tolist() == expected

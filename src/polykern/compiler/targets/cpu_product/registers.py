@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from polykern.compiler.targets.cpu_product.blocks import LINE_BYTES, Blocks, Form, prefetch
+from polykern.compiler.targets.llvm.vectors import tied
 from polykern.native.builder import I64, PTR, Function, Type, Value, Variable, constant, vector
 
 _MOST_ROWS = 8
@@ -41,17 +42,19 @@ class RegisterKernel:
         assert b.line_stride and b.ahead
         zero = constant(vector(form.sum, form.width), 0)
         sums = [[f.variable(zero.type, zero) for _ in range(self.panels * self._each)] for _ in range(height)]
-        left = f.variable(PTR, f.offset(a.start, f.mul(row, a.stride)))
+        # An address can add a stride once or twice, so each pointer serves three rows.
+        left = [f.variable(PTR, f.offset(a.start, f.mul(f.add(row, r), a.stride))) for r in range(0, height, 3)]
         down = f.variable(I64, 0)
-        offsets = [f.mul(a.stride, n) for n in range(height)]
 
         def steps(count: int) -> None:
             assert b.line_stride
             for n in range(count):
+                places = (f.offset(left[r // 3].get(), f.mul(a.stride, r % 3)) for r in range(height))
                 lines = [f.offset(start, down.get()) for start in strip]
-                self._step(f, sums, [f.offset(f.offset(left.get(), o), n, form.word) for o in offsets], lines)
-                down.set(f.add(down.get(), b.line_stride))
-            left.set(f.offset(left.get(), count, form.word))
+                self._step(f, sums, [f.offset(place, n, form.word) for place in places], lines)
+                down.set(*tied(f, [f.add(down.get(), b.line_stride)], "r"))
+            for pointer in left:
+                pointer.set(*tied(f, [f.offset(pointer.get(), count, form.word)], "r"))
 
         unrolled = f.and_(blocks.words, -_UNROLLED) if height > 2 else constant(I64, 0)
         if height > 2:
@@ -97,13 +100,13 @@ class RegisterKernel:
         ]
         for variables, address in zip(sums, left, strict=True):
             factor = f.splat(f.load(form.word, address), form.width)
-            for variable, other in zip(variables, right, strict=True):
-                if form.pair == 1:
-                    variable.set(f.intrinsic("fmuladd", factor, other, variable.get()))
-                else:
-                    pairs = (
-                        f.cast("bitcast", each, vector(_BFLOAT16, 2 * form.width)) for each in (other, factor)
-                    )
-                    variable.set(
-                        f.call("llvm.x86.avx512bf16.dpbf16ps.512", variable.type, variable.get(), *pairs)
-                    )
+            totals = [self._add(f, v.get(), factor, other) for v, other in zip(variables, right, strict=True)]
+            # LLVM would otherwise load far ahead, and spill the sums to make room.
+            for variable, total in zip(variables, tied(f, totals, form.unit.register_class, in_order=True), strict=True):
+                variable.set(total)
+
+    def _add(self, f: Function, total: Value, a: Value, b: Value) -> Value:
+        if self._form.pair == 1:
+            return f.intrinsic("fmuladd", a, b, total)
+        pairs = (f.cast("bitcast", each, vector(_BFLOAT16, 2 * self._form.width)) for each in (b, a))
+        return f.call("llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *pairs)

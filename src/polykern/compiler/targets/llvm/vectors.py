@@ -36,6 +36,16 @@ def each(operation: Callable[..., Value], *operands: Wide) -> Wide:
 _PURE = "nounwind memory(none) willreturn"
 
 
+def tied(f: Function, values: Wide, register_class: str, *, in_order: bool = False) -> Wide:
+    """The same values, through empty assembly that LLVM cannot see into. Nothing moves past it `in_order`."""
+    type, count = values[0].type, len(values)
+    whole = Type(f"{{{', '.join([type.text] * count)}}}", 0, "") if count > 1 else type
+    constraints = ",".join([*[f"={register_class}"] * count, *map(str, range(count)), *["~{memory}"] * in_order])
+    call = f'call {whole.text} asm {"sideeffect" * in_order} "", "{constraints}"({", ".join(map(str, values))})'
+    made = f.emit(whole, f"{call} {'nounwind' if in_order else _PURE}")
+    return [f.member(made, number, type) for number in range(count)] if count > 1 else [made]
+
+
 class VectorUnit(NamedTuple):
     """What a processor's vectors can do. The same code is right on any of them."""
 
@@ -152,13 +162,7 @@ class Vectors:
         f, type = self.f, values[0].type
         if len(values) == 1 or type.bits * type.lanes != self.unit.bits:
             return values
-        both = Type(f"{{{', '.join([type.text] * len(values))}}}", 0, "")
-        constraints = ",".join(
-            [f"={self.unit.register_class}"] * len(values) + [str(n) for n in range(len(values))]
-        )
-        call = f'call {both.text} asm "", "{constraints}"({", ".join(map(str, values))})'
-        tied = f.emit(both, f"{call} {_PURE}")
-        return [f.member(tied, number, type) for number in range(len(values))]
+        return tied(f, values, self.unit.register_class)
 
     # The mask
 

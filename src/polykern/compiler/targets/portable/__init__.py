@@ -82,6 +82,11 @@ def _vector_width(kernel: ir.Kernel) -> int:
     # Intel's vectorizer can misplace the elements of private arrays.
     if runs_alone(kernel, True) or any(v.op in ACCESSES and v.data.space == "private" for v in values):
         return 1
+    # It also mixes up the lanes where it joins uniform loads of arms that work-items take apart.
+    branches = (s for s in ir.walk(kernel.body) if isinstance(s, ir.If) and lanes.varies(s.condition))
+    loads = {v for branch in branches for v in ir.instructions([branch]) if v.op == "load" and v.data.words}
+    if sum(not lanes.varies(load) for load in loads) > 1:
+        return 1
     if choose_gang(kernel, lanes, VectorUnit(256, 16, ""), ()).lanes == 1:
         return 1
     scattered = sum(
