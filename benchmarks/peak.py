@@ -33,7 +33,9 @@ def _generate() -> Module:
 
 def time_at_peak(multiplications: float, library: object) -> Measure:
     """As if each core went on at the pace of independent chains in registers, with all of them at it."""
-    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(routines.load("peak", _generate, ["spin"])["spin"])
+    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
+        routines.load("peak", _generate, ["spin"])["spin"]
+    )
     pool, length = ThreadPoolExecutor(cores()), _LANES * (_CHAINS + 2)
 
     def pace(_: int) -> float:

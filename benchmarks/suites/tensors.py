@@ -1,7 +1,8 @@
-"""`pk.fuse`: layers, MLPs, attention and a normalization. Times are the host's, until the device has finished."""
+"""`pk.fuse`: layers, MLPs, attention and a normalization, timed by the host until the device has finished."""
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -27,7 +28,14 @@ LAYERS = [
     (128, 768, 2304),
 ]
 """TPP-MLIR's, as M, N and K."""
-OTHER_LAYERS = [(1, 4096, 4096), (7, 300, 200), (100, 1000, 1000), (333, 777, 555), (3000, 48, 2000), (2048, 2048, 2048)]
+OTHER_LAYERS = [
+    (1, 4096, 4096),
+    (7, 300, 200),
+    (100, 1000, 1000),
+    (333, 777, 555),
+    (3000, 48, 2000),
+    (2048, 2048, 2048),
+]
 _IN_A_GRAPH = 10  # calls, where one is over sooner than the host can launch a graph
 
 
@@ -93,7 +101,11 @@ class Job(NamedTuple):
 
     @staticmethod
     def of_layers(batch: int, widths: Sequence[int], dtype: Any) -> Job:
-        return Job(mlp, ((batch, widths[0]), [[(k, n), (n,)] for k, n in zip(widths, widths[1:], strict=False)]), dtype)  # noqa: RUF007
+        return Job(
+            mlp,
+            ((batch, widths[0]), [[(k, n), (n,)] for k, n in itertools.pairwise(widths)]),
+            dtype,
+        )
 
     def arguments(self) -> list[Any]:
         rng = np.random.default_rng(0)
@@ -101,7 +113,9 @@ class Job(NamedTuple):
         def make(shape: Any, is_weight: bool = False) -> Any:
             if isinstance(shape, list):
                 return [make(each, True) for each in shape]
-            return (rng.standard_normal(shape, np.float32) / (shape[0] ** 0.5 if is_weight else 1)).astype(self.dtype)
+            return (rng.standard_normal(shape, np.float32) / (shape[0] ** 0.5 if is_weight else 1)).astype(
+                self.dtype
+            )
 
         return list(map(make, self.shapes))
 
@@ -160,7 +174,11 @@ def with_prepacked(library, job, arguments, is_mkl=False) -> Run:
 
     def run(x=x):
         for p, w, b in packed:
-            x = mkl._mkl_linear(x, p, w, b, len(x)).relu_() if is_mkl else dnn._linear_pointwise(x, p, b, "relu", [], "")
+            x = (
+                mkl._mkl_linear(x, p, w, b, len(x)).relu_()
+                if is_mkl
+                else dnn._linear_pointwise(x, p, b, "relu", [], "")
+            )
         return x
 
     return run
@@ -205,10 +223,13 @@ def _mean(prepares: Sequence[Callable[[Library], Measure]], library: Library) ->
     return lambda: statistics.geometric_mean(measure() for measure in measures)
 
 
-def _row(case: str, size: str, jobs: Sequence[Job], ways, targets: Sequence[Target] = (), *, peak: bool = False) -> Row:
+def _row(
+    case: str, size: str, jobs: Sequence[Job], ways, targets: Sequence[Target] = (), *, peak: bool = False
+) -> Row:
     """Of several jobs, the geometric mean."""
     contenders = [
-        Contender(label, peer, partial(_mean, [partial(_timed, job, way) for job in jobs])) for label, peer, way in ways
+        Contender(label, peer, partial(_mean, [partial(_timed, job, way) for job in jobs]))
+        for label, peer, way in ways
     ]
     if peak:
         mean = statistics.geometric_mean(job.multiplications for job in jobs)
@@ -221,7 +242,13 @@ def _layer_rows(ways, dtype: Any, targets: Sequence[Target], *, peak: bool) -> l
     return [
         _row("layers", f"mean of {len(LAYERS)}", [jobs[shape] for shape in LAYERS], ways, targets, peak=peak),
         *(
-            _row("layer" if shape in LAYERS else "other_layer", " x ".join(map(str, shape)), [job], ways, peak=peak)
+            _row(
+                "layer" if shape in LAYERS else "other_layer",
+                " x ".join(map(str, shape)),
+                [job],
+                ways,
+                peak=peak,
+            )
             for shape, job in jobs.items()
         ),
     ]
@@ -230,31 +257,85 @@ def _layer_rows(ways, dtype: Any, targets: Sequence[Target], *, peak: bool) -> l
 def _cpu_rows(width: int, is_quick: bool) -> list[Row]:
     own, numpy = ("polykern", "polykern", with_polykern), ("numpy", "numpy", with_numpy)
     eager, compiled = ("torch", "torch:cpu", with_torch), ("torch.compile", "inductor", with_compiled)
-    others = ("polykern, unpacked", "polykern", partial(with_polykern, packs=False)), ("polykern, tensors", "polykern:tensors", with_polykern)
+    others = (
+        ("polykern, unpacked", "polykern", partial(with_polykern, packs=False)),
+        ("polykern, tensors", "polykern:tensors", with_polykern),
+    )
     dnn = "torch, oneDNN prepacked", "torch:cpu", with_prepacked
-    layers = own, others[0], numpy, eager, dnn, ("torch, MKL prepacked", "torch:cpu", partial(with_prepacked, is_mkl=True))
+    layers = (
+        own,
+        others[0],
+        numpy,
+        eager,
+        dnn,
+        ("torch, MKL prepacked", "torch:cpu", partial(with_prepacked, is_mkl=True)),
+    )
     at_peak = Target("90% of peak", "FMA peak", 0.9), faster(1, "[nt]*")
     twice = faster(2, "torch"), faster(1, "torch.compile")
     heads, rows = [(width // 16, 8, 32, 64)] * 3, [(4 * width, width), *[(width,)] * 3]
-    attends = own, others[1], numpy, eager, ("torch, its own attention", "torch:cpu", partial(with_torch, function=_torch_own_attention))
+    attends = (
+        own,
+        others[1],
+        numpy,
+        eager,
+        ("torch, its own attention", "torch:cpu", partial(with_torch, function=_torch_own_attention)),
+    )
     slow = () if is_quick else (compiled,)
     return [
-        _row("mlp", "batch 256", [Job.of_layers(256, [width] * 4, np.float32)], (*layers, others[1], *slow), at_peak, peak=True),
+        _row(
+            "mlp",
+            "batch 256",
+            [Job.of_layers(256, [width] * 4, np.float32)],
+            (*layers, others[1], *slow),
+            at_peak,
+            peak=True,
+        ),
         _row("mlp", "batch 16", [Job.of_layers(16, [width] * 4, np.float32)], (*layers, *slow), twice),
-        _row("mlp_bfloat16", "batch 256", [Job.of_layers(256, [width] * 4, BFLOAT16)], (own, others[0], eager, dnn)[: 2 if is_quick else 4], [faster(1.2, "torch*")]),
+        _row(
+            "mlp_bfloat16",
+            "batch 256",
+            [Job.of_layers(256, [width] * 4, BFLOAT16)],
+            (own, others[0], eager, dnn)[: 2 if is_quick else 4],
+            [faster(1.2, "torch*")],
+        ),
         _row("attention", "64 x 8 x 32 x 64", [Job(attention, tuple(heads))], (*attends, *slow), twice),
-        _row("normalized", f"{4 * width} x {width}", [Job(normalized, tuple(rows))], (own, numpy, eager, *slow), [faster(5, "numpy"), twice[1]]),
+        _row(
+            "normalized",
+            f"{4 * width} x {width}",
+            [Job(normalized, tuple(rows))],
+            (own, numpy, eager, *slow),
+            [faster(5, "numpy"), twice[1]],
+        ),
         *([] if is_quick else _layer_rows(layers, np.float32, at_peak, peak=True)),
-        *([] if is_quick else [
-            _row("other_attention", "2 x 8 x 1000 x 80", [Job(attention, ((2, 8, 1000, 80),) * 3)], attends),
-            _row("other_normalized", "10000 x 10", [Job(normalized, ((10000, 10), *[(10,)] * 3))], (own, numpy, eager)),
-            _row("other_mlp", "8 x 32, 64, 10", [Job.of_layers(8, (32, 64, 10), np.float32)], (own, others[1], numpy, eager)),
-        ]),
+        *(
+            []
+            if is_quick
+            else [
+                _row(
+                    "other_attention", "2 x 8 x 1000 x 80", [Job(attention, ((2, 8, 1000, 80),) * 3)], attends
+                ),
+                _row(
+                    "other_normalized",
+                    "10000 x 10",
+                    [Job(normalized, ((10000, 10), *[(10,)] * 3))],
+                    (own, numpy, eager),
+                ),
+                _row(
+                    "other_mlp",
+                    "8 x 32, 64, 10",
+                    [Job.of_layers(8, (32, 64, 10), np.float32)],
+                    (own, others[1], numpy, eager),
+                ),
+            ]
+        ),
     ]
 
 
 def _cuda_rows(width: int, is_quick: bool) -> list[Row]:
-    called = ("polykern", "polykern:cuda", with_polykern), ("polykern, tensors", "polykern:cuda-tensors", with_polykern)
+    called = (
+        ("polykern", "polykern:cuda", with_polykern),
+        ("polykern, tensors", "polykern:cuda-tensors", with_polykern),
+    )
     eager = "torch", "torch", with_torch
     in_graphs = ("polykern", "polykern:cuda", in_polykerns_graph), ("cuBLASLt", "torch", in_cuda_graph)
     small, large = (Job.of_layers(batch, [width] * 4, BFLOAT16) for batch in (256, 8 * width))

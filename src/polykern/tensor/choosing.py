@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.native.tensor_maps import FEATURE
 from polykern.tensor.nodes import Op, is_narrow
 from polykern.tensor.stages import Limits
-from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage
+from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 
 if TYPE_CHECKING:
     from polykern.adapters.interface import DeviceInfo
@@ -33,10 +33,13 @@ class Profile(NamedTuple):
     product_rows: int  # where a product has whole rows or computes an operand
     products: tuple[tuple[int, int], ...]  # the tiles of other products
     narrow_products: tuple[tuple[int, int], ...] = ()  # for 16-bit floats, if they differ
+    packed_products: tuple[tuple[int, int], ...] = ()  # for a packed operand of wider floats, if they differ
     takes_steps: bool = False
 
 
-_CPU = Profile(Limits(1 << 15, 4096, 4096, 1 << 17), 4096, 1024, 32, ((256, 256),), takes_steps=True)
+_CPU = Profile(
+    Limits(1 << 15, 4096, 4096, 1 << 17), 4096, 1024, 32, ((256, 256),), (), ((64, 512),), takes_steps=True
+)
 _GPU = Profile(Limits(8192, 64, 64, 1 << 14), 8192, 1024, 16, ((64, 64),))
 _LARGE_GPU = Profile(Limits(8192, 256, 256, 1 << 16), 8192, 1024, 32, ((128, 128), (32, 64)))
 _HOPPER = _LARGE_GPU._replace(narrow_products=((128, 256), (64, 128), (64, 32)))
@@ -90,25 +93,27 @@ def choices(stage: Stage, info: DeviceInfo) -> list[Choice]:
         return [Choice(lengths | {axis: height for axis in axes if axis.side == ROWS}, {})]
     columns = columns or next(iter(lengths))  # The stage's own are reduced.
     assert rows
+    others = math.prod(axis.length for axis in stage.batch)
+    depth, units = sum(term.node.inputs[0].shape[-1] for term in products), info.compute_units
     if lengths:
-        tiles = [
-            (profile.product_rows, lengths.get(columns, profile.products[-1][1] * (1 + profile.takes_steps)))
-        ]
+        width = lengths.get(columns) or (profile.packed_products or profile.products)[-1][1]
+        return [Choice(lengths | {rows: profile.product_rows, columns: width}, {})]
+    is_packed = all(term.operands[1].is_packed for term in products)
+    found = [
+        Choice({rows: height, columns: width}, {}) for height, width in _tiles(profile, products, is_packed)
+    ]
+    if profile.takes_steps:
+        return _in_steps(found[0], rows, columns, others, depth, units, is_packed=is_packed)
+    return sorted(found, key=lambda each: _time_on_gpu(each, rows, columns, others, depth, units))
+
+
+def _tiles(profile: Profile, products: Sequence[Term], is_packed: bool) -> Sequence[tuple[int, int]]:
+    """The sums of float64, or of several products, fill the registers with the smallest."""
+    if all(is_narrow(term.node.dtype) for term in products):
+        tiles = profile.narrow_products or profile.products
     else:
-        is_on_tensor_cores = all(is_narrow(term.node.dtype) for term in products) and profile.narrow_products
-        tiles = list(profile.narrow_products if is_on_tensor_cores else profile.products)
-        tiles = tiles[-1:] if any(term.node.dtype.itemsize == 8 for term in products) else tiles
-    found = [Choice(lengths | {rows: height, columns: width}, {}) for height, width in tiles]
-    others, depth = (
-        math.prod(axis.length for axis in stage.batch),
-        sum(term.node.inputs[0].shape[-1] for term in products),
-    )
-    if profile.takes_steps and not lengths:
-        is_packed = all(term.operands[1].is_packed for term in products)
-        return _in_steps(found[0], rows, columns, others, depth, info.compute_units, is_packed=is_packed)
-    return sorted(
-        found, key=lambda each: _time_on_gpu(each, rows, columns, others, depth, info.compute_units)
-    )
+        tiles = profile.packed_products if is_packed and profile.packed_products else profile.products
+    return tiles[-1:] if products[1:] or products[0].node.dtype.itemsize == 8 else tiles
 
 
 def _in_steps(

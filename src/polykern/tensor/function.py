@@ -15,6 +15,7 @@ from polykern.tensor.inputs import identify
 from polykern.tensor.nodes import Node, in_order
 from polykern.tensor.plan import Plan
 from polykern.tensor.running import Runner
+from polykern.tensor.shortcuts import Shortcuts
 from polykern.tensor.traced import Call, Traced
 
 Parameters = ParamSpec("Parameters")
@@ -64,11 +65,20 @@ class Fused(Generic[Parameters, Result]):
         self._most_nodes = _MOST_NODES
         self._known: dict[Hashable, Node] = {}
         self._runners: dict[Hashable, Runner] = {}
+        self._shortcuts = Shortcuts(function)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if outer := Call.running.call:  # It is part of another fused function.
             return self.__wrapped__(*_mapped(args, outer.traced), **_mapped(kwargs, outer.traced))
+        shortcut, key, arguments = self._shortcuts.find(args, kwargs)
+        if shortcut:
+            arrays = shortcut.runner(arguments + shortcut.numbers)
+            return tuple(arrays) if shortcut.gives_tuple else arrays[0]  # type: ignore[return-value]
         returned, runner, given = self._trace(args, kwargs)
+        if key and all(
+            type(each) is Traced for each in (returned if type(returned) is tuple else [returned])
+        ):
+            self._shortcuts.note(key, arguments, given, runner, type(returned) is tuple)
         arrays = runner(given)
         if type(returned) is not Traced:
             return _mapped(returned, lambda each: arrays.pop(0) if type(each) is Traced else each)  # type: ignore[no-any-return]

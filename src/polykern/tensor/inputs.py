@@ -76,11 +76,11 @@ def identify(value: Any) -> tuple[Any, Any] | None:
     if kind is np.ndarray:
         return value, (value.dtype, value.shape, value.strides)
     if kind is Array:
-        return value, (value._layout, value._block.opened)
+        return value, (value._layout.dtype, value._layout.packed, value._block.opened)
     if kind in _PLAIN:
         return None
     if kind is Packed:
-        return value, (identify(value.blocks) or (0, None))[1:] + value[1:]
+        return value, ((identify(value.blocks) or (0, None))[1], value.rows, value.columns)
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
         if value.requires_grad and torch.is_grad_enabled():
             raise ArgumentValueError(

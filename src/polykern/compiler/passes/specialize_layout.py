@@ -11,7 +11,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
 from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero
 from polykern.compiler.ir.nodes import operands_of, word
-from polykern.compiler.ir.operations import ACCESSES
+from polykern.compiler.ir.operations import ACCESSES, TILE_OPERATIONS
 from polykern.compiler.ir.places import global_id, global_size, group_id, local_id
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
@@ -32,11 +32,13 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     buffers = list(
         dict.fromkeys(v.data for v in ir.instructions(kernel.body) if isinstance(v.data, ir.Buffer))
     )
+    windows = (value for value in ir.instructions(kernel.body) if value.op in TILE_OPERATIONS)
+    tiled = {arg.data.number for value in windows for arg in value.args if arg.op == "word"}
     new: dict[ir.Value, ir.Value] = {}
     for layout in filter(None, (buffer.words for buffer in buffers)):
-        ends = [
-            stride for stride in dict.fromkeys((*layout.strides[-1:], *layout.strides[:1])) if stride in words
-        ]
+        likely = [stride for stride in layout.strides[::-1] if stride in tiled]
+        likely += *layout.strides[-1:], *layout.strides[:1]
+        ends = [stride for stride in dict.fromkeys(likely) if stride in words]
         if unit := next((stride for stride in ends if assumptions.wish(_between(stride, 1, 1))), None):
             new[words[unit]] = ir.constant(ir.I64, 1)
         fields = (

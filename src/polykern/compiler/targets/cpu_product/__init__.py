@@ -24,8 +24,9 @@ from polykern.compiler.tiling.team import Multiplication
 from polykern.native.builder import FALSE, I32, I64, PTR, VOID, Function, Value, constant
 
 _BLOCK_WORDS = 256  # of depth
-_SHALLOW_WORDS = 32  # the same, where few rows go through a matrix that is not packed
-_FEW_ROWS = 24
+_PACKED_WORDS = 1024  # the same, where the right operand comes packed, and the left one has few rows
+_SHALLOW_WORDS = 8  # the same, where few rows go through a matrix that is not packed
+_FEW_ROWS = 6
 _CONFLICTING_STRIDE = 1024  # bytes. Rows at multiples of this fall into few sets of a cache
 _SUMS_FOR_A_TRIP = 256  # products that take about as long as a trip of a loop
 
@@ -47,7 +48,8 @@ class BlockProduct:
         strip = max(self._kernel.panels, amx.PANELS * self._has_amx) * self._form.line
         columns = b.length + -b.length % strip
         self.stride = (columns // self._form.line | 1) * self._form.line
-        self._words = _BLOCK_WORDS
+        is_packed = b.is_in_panels and (in_pairs or b.buffer.type is product.type)
+        self._words = _PACKED_WORDS // self._form.pair if is_packed else _BLOCK_WORDS
         if product.depth.op == "constant":
             words = -(-product.depth.data // self._form.pair)
             self._words = min(self._words, max(words + -words % self._form.line, self._form.line))
@@ -104,13 +106,7 @@ class BlockProduct:
             b.move_to(batch, start, count)
             blocks = Blocks(
                 self._left(a, a_room, words, b.limit, uses_amx),
-                self._right(
-                    b,
-                    b_room,
-                    words,
-                    stays,
-                    f.select(f.compare("slt", f.add(start, step), depth), step, 0),
-                ),
+                self._right(b, b_room, words, stays, f.compare("sge", f.add(start, step), depth)),
                 a.limit,
                 f.binary("udiv", f.add(b.limit, form.line - 1), form.line),
                 words,
@@ -153,8 +149,7 @@ class BlockProduct:
         )
         return f.and_(f.or_(is_near, is_brief), f.compare("eq", f.and_(b.limit, form.line - 1), 0))
 
-    def _right(self, b: Source, room: Value, words: Value, stays: Value, following: Value) -> Block:
-        """`following` is the depth from this block to the next, if there is one."""
+    def _right(self, b: Source, room: Value, words: Value, stays: Value, is_last: Value) -> Block:
         f, packed_stride = b.f, (self._words + 1) * LINE_BYTES
         with f.if_(f.not_(stays)):
             b.pack_panels(room, packed_stride, words)
@@ -163,7 +158,7 @@ class BlockProduct:
             f.select(stays, b.start, room),
             f.select(stays, panel_stride, packed_stride),
             f.select(stays, line_stride, LINE_BYTES),
-            b.ahead(following),
+            b.ahead(is_last, amx.PANELS if self._has_amx else self._kernel.panels),
         )
 
 

@@ -71,6 +71,6 @@ class Blocks(NamedTuple):
         return [f.offset(self.b.start, f.mul(number, self.b.stride)) for number in numbers]
 
 
-def prefetch(f: Function, address: Value) -> None:
-    """To read, into the second cache."""
-    f.call("llvm.prefetch.p0", VOID, address, *(constant(I32, number) for number in (0, 2, 1)))
+def prefetch(f: Function, address: Value, *, first_cache: bool = False) -> None:
+    """To read; by default into the second cache."""
+    f.call("llvm.prefetch.p0", VOID, address, *(constant(I32, number) for number in (0, 2 + first_cache, 1)))

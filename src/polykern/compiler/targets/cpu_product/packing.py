@@ -59,13 +59,20 @@ class Source:
             self.depth_stride, self.size * self._form.pair
         )
 
-    def ahead(self, following: Value) -> Ahead:
-        """The next block, at that distance in depth."""
-        f, zero = self.f, constant(I64, 0)
-        start, (panel_stride, line_stride) = self._address(zero, following), self.panel_strides()
-        if self.matrix.runs_along_depth:  # The processor follows these itself.
-            return Ahead(start, zero, zero)
-        return Ahead(start, panel_stride, f.select(f.compare("eq", following, 0), zero, line_stride))
+    def ahead(self, is_last: Value, strip: int) -> Ahead:
+        """Of panels that stay, the next strip of so many. Otherwise the next block; or after the last, what
+        lies behind a small matrix, which is likely to be the next work-item's."""
+        f, zero, line = self.f, constant(I64, 0), constant(I64, LINE_BYTES)
+        start, (panel_stride, line_stride) = self._address(zero, self.count), self.panel_strides()
+        if self.matrix.is_in_panels and self.is_in_form:
+            return Ahead(f.offset(self.start, f.mul(panel_stride, strip)), panel_stride, line_stride)
+        if not self.matrix.runs_along_depth:
+            is_idle = f.and_(is_last, f.compare("ne", self._depth, 0))
+            return Ahead(start, panel_stride, f.select(is_idle, zero, line_stride))
+        is_only = f.and_(is_last, f.compare("eq", self._depth, 0))
+        rows = f.select(is_last, zero, f.mul(self.outer_stride, self.size))
+        behind = self._address(self.limit, zero), panel_stride, line
+        return Ahead(*(f.select(is_only, *pair) for pair in zip(behind, (start, line, rows), strict=True)))
 
     # Reading words
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from polykern.compiler.targets.cpu_product.blocks import LINE_BYTES, Blocks, Form, prefetch
@@ -31,7 +32,10 @@ class RegisterKernel:
             strip, row = blocks.strip(f, panel, self.panels), f.variable(I64, 0)
             for height in heights:
                 with f.loop() as loop:
-                    f.jump_if(f.compare("sgt", f.add(row.get(), height), blocks.rows), loop.exit)
+                    left = f.sub(blocks.rows, row.get())
+                    f.jump_if(f.compare("slt", left, height), loop.exit)
+                    if height == 6:  # Two rows alone would wait for their own sums, so 8 are 4 and 4.
+                        f.jump_if(f.compare("eq", left, 8), loop.exit)
                     self._rows(f, blocks, strip, panel, row.get(), height)
                     row.set(f.add(row.get(), height))
 
@@ -43,7 +47,9 @@ class RegisterKernel:
         zero = constant(vector(form.sum, form.width), 0)
         sums = [[f.variable(zero.type, zero) for _ in range(self.panels * self._each)] for _ in range(height)]
         # An address can add a stride once or twice, so each pointer serves three rows.
-        left = [f.variable(PTR, f.offset(a.start, f.mul(f.add(row, r), a.stride))) for r in range(0, height, 3)]
+        left = [
+            f.variable(PTR, f.offset(a.start, f.mul(f.add(row, r), a.stride))) for r in range(0, height, 3)
+        ]
         down = f.variable(I64, 0)
 
         def steps(count: int) -> None:
@@ -56,6 +62,9 @@ class RegisterKernel:
             for pointer in left:
                 pointer.set(*tied(f, [f.offset(pointer.get(), count, form.word)], "r"))
 
+        corner = f.offset(blocks.sums, f.add(f.mul(row, blocks.stride), f.mul(panel, form.line)), form.sum)
+        for r, p in itertools.product(range(height), range(self.panels)):
+            prefetch(f, f.offset(corner, r * blocks.stride + p * form.line, form.sum), first_cache=True)
         unrolled = f.and_(blocks.words, -_UNROLLED) if height > 2 else constant(I64, 0)
         if height > 2:
             coming, stride = self._coming(f, blocks, panel, row)
@@ -66,7 +75,6 @@ class RegisterKernel:
                 steps(_UNROLLED)
         with f.for_range(unrolled, blocks.words):
             steps(1)
-        corner = f.offset(blocks.sums, f.add(f.mul(row, blocks.stride), f.mul(panel, form.line)), form.sum)
         for is_first in f.if_else(blocks.is_first):
             for r, variables in enumerate(sums):
                 for v, variable in enumerate(variables):
@@ -102,7 +110,9 @@ class RegisterKernel:
             factor = f.splat(f.load(form.word, address), form.width)
             totals = [self._add(f, v.get(), factor, other) for v, other in zip(variables, right, strict=True)]
             # LLVM would otherwise load far ahead, and spill the sums to make room.
-            for variable, total in zip(variables, tied(f, totals, form.unit.register_class, in_order=True), strict=True):
+            for variable, total in zip(
+                variables, tied(f, totals, form.unit.register_class, in_order=True), strict=True
+            ):
                 variable.set(total)
 
     def _add(self, f: Function, total: Value, a: Value, b: Value) -> Value:

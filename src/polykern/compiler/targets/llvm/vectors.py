@@ -40,8 +40,12 @@ def tied(f: Function, values: Wide, register_class: str, *, in_order: bool = Fal
     """The same values, through empty assembly that LLVM cannot see into. Nothing moves past it `in_order`."""
     type, count = values[0].type, len(values)
     whole = Type(f"{{{', '.join([type.text] * count)}}}", 0, "") if count > 1 else type
-    constraints = ",".join([*[f"={register_class}"] * count, *map(str, range(count)), *["~{memory}"] * in_order])
-    call = f'call {whole.text} asm {"sideeffect" * in_order} "", "{constraints}"({", ".join(map(str, values))})'
+    constraints = ",".join(
+        [*[f"={register_class}"] * count, *map(str, range(count)), *["~{memory}"] * in_order]
+    )
+    call = (
+        f'call {whole.text} asm {"sideeffect" * in_order} "", "{constraints}"({", ".join(map(str, values))})'
+    )
     made = f.emit(whole, f"{call} {'nounwind' if in_order else _PURE}")
     return [f.member(made, number, type) for number in range(count)] if count > 1 else [made]
 
