@@ -24,11 +24,11 @@ _BUILTINS = abs, all, any, bool, dict, divmod, enumerate, float, int, isinstance
 _MORE_BUILTINS = range, reversed, round, slice, sum, tuple, zip
 _ATTRIBUTES = {
     *(name for name, value in vars(np).items() if isinstance(value, np.ufunc | float)),
-    *(function.__name__ for function in functions.FUNCTIONS),
+    *(function.__name__ for function in functions.HANDLERS),
     *(name for name in vars(math) if not name.startswith("_")),
     *np.sctypeDict,
     *["T", "mT", "shape", "ndim", "size", "dtype", "type", "itemsize", "newaxis", "flatten", "split"],
-    *["items", "keys", "values", "append"],
+    *["linalg", "items", "keys", "values", "append"],
 }
 _CHANGING = "STORE_GLOBAL", "STORE_ATTR", "DELETE_", "IMPORT_", "LOAD_NAME", "LOAD_SUPER", "LOAD_BUILD_CLASS"
 CONSTANTS = {type(None), bool, int, float, str, type(...)}
