@@ -179,6 +179,21 @@ def count(x, amount):
     pk.atomic_add(x, pk.global_id(0), amount)
 
 
+def test_a_capture_that_another_thread_leaves_ends_on_its_own_thread(device):
+    def capturing():
+        with device.default_queue.capture() as graph:
+            increment.launch(N, x)
+            yield graph
+
+    x, steps = pk.zeros(N, np.float32, device=device), capturing()
+    graph = next(steps)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(list, steps).result()
+    increment.launch(N, x)
+    graph.replay(2)
+    assert (x.numpy() == 3).all()
+
+
 def test_threads_capture_update_and_replay_at_once(device):
     shared_count, barrier = pk.zeros(N, np.int32, device=device), threading.Barrier(6)
     shared = captured(device, lambda: [count.launch(n, shared_count, 1) for n in (N, N, 1)])

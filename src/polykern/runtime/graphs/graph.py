@@ -59,6 +59,7 @@ class Graph:
         self._swapped: _Swapped | None = None
         self._absence: str | None = "has not been captured: use `with queue.capture() as graph:`"
         self._was_entered = False
+        self._thread: dict[str, Any] = {}  # the variables of the one that is capturing it
 
     @property
     def device(self) -> Device:
@@ -73,10 +74,12 @@ class Graph:
         self._was_entered, self._absence = True, "is still being captured"
         launcher.divert(self, True)
         capturing.thread.capture = Capture(self._stream, self._keepers)
+        self._thread = vars(capturing.thread)  # A generator may leave the `with` on another.
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        capture, capturing.thread.capture = capturing.thread.capture, None
+        capture: Capture | None = self._thread.pop("capture", None)
+        self._thread = {}
         launcher.divert(self, False)
         if raised or not capture:
             self._absence = (
