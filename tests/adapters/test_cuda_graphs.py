@@ -203,6 +203,19 @@ def test_a_replay_in_a_pytorch_graph(gpu, torch, kind):
     assert (torch.from_dlpack(z) == 4 + 2 * 2004 + 20).all()
 
 
+def test_pytorch_captures_work_on_our_own_arrays_given_its_stream(gpu, torch):
+    x, y, z = (pk.zeros(LENGTH, np.float32, device=gpu) for _ in range(3))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        x.fill(1, queue=(queue := current_queue(torch, gpu)))
+        saxpy.launch(LENGTH, 2, x, y, queue=queue)
+        pk.copy(z, y, queue=queue)
+    assert not z.numpy().any()
+    graph.replay()
+    graph.replay()
+    torch.cuda.synchronize()
+    assert (z.numpy() == 4).all()
+
+
 def test_what_a_pytorch_graph_cannot_hold_is_refused(gpu, torch):
     x, y, z = (torch.full([LENGTH], value, device="cuda") for value in (1.0, 0.0, 0.0))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -1,10 +1,15 @@
 """Kernels through the runtime, the target, comgr and the adapter, run by the emulator."""
 
+from ctypes import byref, c_void_p
+
 import pytest
+from adapters.stand_in_graphs import GLOBAL
 from amdgpu.emulator import object_of
 
+import polykern as pk
 from polykern import conformance
 from polykern.conformance import programs
+from polykern.conformance.fixtures import LENGTH, full, increment
 from polykern.conformance.language import EXAMPLES, cooperation, faults
 
 # The suite's foreign program. It builds that with hipRTC, which gives the emulator no IR.
@@ -50,3 +55,15 @@ def test_waves_of_32(stand_in_gpu, name):
 def test_programs_bundles_and_graphs(stand_in_gpu, linker, monkeypatch, case):
     monkeypatch.setattr(programs, "_binary", lambda _: linker.link(object_of(ADD, "gfx942"), "gfx942", ""))
     assert conformance.run(case, stand_in_gpu) == (conformance.Outcome.PASSED, "")
+
+
+def test_another_library_captures_what_is_given_its_stream(stand_in_gpu, driver):
+    context, symbols, x = stand_in_gpu.open().context, driver.api.graphs, full(stand_in_gpu, 0)
+    context.call(symbols.begin_capture, stream := context.make_queue(), GLOBAL)
+    x.fill(5, queue=(queue := pk.Queue.from_native(stream, stand_in_gpu)))
+    for _ in range(3):
+        increment.launch(LENGTH, x, queue=queue)
+    context.call(symbols.end_capture, stream, byref(graph := c_void_p()))
+    assert not x.numpy().any()
+    assert not driver._run(driver.graphs[graph.value], stream)
+    assert (x.numpy() == 8).all()

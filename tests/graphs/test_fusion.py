@@ -32,6 +32,11 @@ def test_a_chain_with_fills_and_copies_is_one_pass_over_memory(device, shape):
     assert accesses(captured(device, step, *arrays(device, 2, shape))) == (1, 1)
 
 
+@pytest.mark.parametrize(("shape", "steps"), [((12, 8), 1), ((12, 7), 2), (7, 1)])
+def test_a_fill_is_fused_unless_its_rows_are_short(device, shape, steps):
+    assert f"in {steps} step" in checked(device, lambda x: (x.fill(2), increment.launch(shape, x)), shape)
+
+
 def test_a_chain_in_place_stores_once(device):
     graph = captured(device, lambda x: [increment.launch(N, x) for _ in range(8)], *arrays(device, 1))
     assert accesses(graph) == (1, 1)
