@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import toolkit
 from graphs.capturing import N, add, arrays, captured, increment, rotate
 
 import polykern as pk
@@ -124,8 +125,9 @@ def test_dot_has_every_edge(cpu):
     assert dot.count(" -> ") == 2 + 2 * len(NAMES) and "step0 -> step2;" in dot
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 def test_graphviz_draws_it(cpu):
+    if not shutil.which("dot"):
+        toolkit.missing("Graphviz is not installed: apt install graphviz")
     run = subprocess.run(
         ["dot", "-Tsvg"], input=diamond(cpu).to_dot().encode(), capture_output=True, check=True
     )

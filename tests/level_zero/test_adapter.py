@@ -35,14 +35,26 @@ except pk.DeviceNotFoundError as error:
 """
 
 
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_conformance(on_the_driver, driver):
-    printed = on_the_driver("-m", "polykern", "conform", "level_zero", **DRIVERS[driver]).stdout
+def test_conformance(on_the_driver):
+    printed = on_the_driver("-m", "polykern", "conform", "level_zero").stdout
     assert ", 0 failed\n" in printed
     assert {line.partition("skipped: ")[2] for line in printed.splitlines()} == {
         "",
         "needs a source language",
     }
+
+
+def test_conformance_of_the_runtime_on_an_older_driver(on_the_driver):
+    """It gets the same modules, so the cases that test only generated code are not repeated."""
+    script = """
+import polykern as pk
+from polykern import conformance
+for case in conformance.cases():
+    if not case.name.startswith(("language.", "tensor.")):
+        outcome, detail = conformance.run(case, pk.device("level_zero"))
+        assert outcome is conformance.Outcome.PASSED or detail == "needs a source language", detail
+"""
+    on_the_driver("-c", script, **OLDER)
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

@@ -16,7 +16,10 @@ PLATFORMS = {"pocl": "Portable Computing Language", "intel": "Intel(R) OpenCL'",
 HAS_NVIDIA = any("NVIDIA" in device.name for device in pk.devices("opencl:gpu"))
 
 USUAL = ["pocl", "intel", *["nvidia"] * HAS_NVIDIA]
-FORCED = ["pocl-buffers", "pocl-coarse", "intel-buffers", "intel-usm", *["nvidia-svm"] * HAS_NVIDIA]
+# Each other kind of memory once. PoCL takes several times as long as Intel's runtime to compile.
+HAS_INTEL = platform.machine() == "x86_64"
+BUFFERS = "intel-buffers" if HAS_INTEL else "pocl-buffers"
+FORCED = [BUFFERS, "pocl-coarse", "intel-usm", *["nvidia-svm"] * HAS_NVIDIA]
 
 
 @cache
@@ -36,7 +39,7 @@ def hardware_of(device):
 
 
 def find(driver, memory=""):
-    if driver == "intel" and platform.machine() != "x86_64":
+    if driver == "intel" and not HAS_INTEL:
         pytest.skip("Intel's CPU runtime exists only for x86-64")
     for device in backend(memory).devices:
         if PLATFORMS[driver] in hardware_of(device).identity:

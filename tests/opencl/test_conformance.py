@@ -6,7 +6,7 @@ from opencl import drivers
 from polykern import conformance
 from polykern.conformance import Outcome
 
-RUNTIME_AREAS = [area for area in conformance.AREAS if area not in ("language", "bundles")]
+RUNTIME_AREAS = [area for area in conformance.AREAS if area not in ("language", "bundles", "tensor")]
 SHARES = 6
 
 
