@@ -37,9 +37,8 @@ def start(f: Function, rows: Value) -> Value:
 
 
 def _request(f: Function) -> Value:
-    given = ", ".join(str(constant(I64, number)) for number in (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
-    registers = "={ax},{ax},{di},{si},~{cx},~{r11},~{memory}"
-    return f.emit(I64, f'call i64 asm sideeffect "syscall", "{registers}"({given})')
+    """Through libc, since LLVM can assemble only for the machine that it runs on."""
+    return f.call("syscall", I64, *(constant(I64, n) for n in (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA)))
 
 
 def finish(f: Function, is_used: Value) -> None:
