@@ -47,7 +47,7 @@ HANDLERS: dict[Any, Handler] = {
     np.concatenate: Handler(views.concatenate, takes_sequence=True),
     np.stack: Handler(views.stack, takes_sequence=True),
     np.reshape: Handler(views.reshape),
-    np.ravel: Handler(partial(views.reshape, shape=-1)),
+    np.ravel: Handler(views.ravel),
     np.transpose: Handler(views.transpose),
     np.matrix_transpose: Handler(partial(views.swapaxes, axis1=-1, axis2=-2)),
     np.swapaxes: Handler(views.swapaxes),

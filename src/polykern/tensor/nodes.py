@@ -239,8 +239,10 @@ def arranged(operand: Node, axes: Sequence[int | None]) -> Node:
 
 
 def reshaped(operand: Node, shape: Shape) -> Node:
-    """One that only adds or drops axes of length 1 can be fused."""
-    if [n for n in shape if n != 1] != [n for n in operand.shape if n != 1]:
+    """One that only adds or drops axes of length 1 can be fused, but a batch of 1 is to go as others do."""
+    is_batch = min(len(shape), len(operand.shape)) > 1 and (shape[0] == 1) != (operand.shape[0] == 1)
+    is_batch = is_batch and base_of(operand).op is not Op.ARRAY
+    if is_batch or [n for n in shape if n != 1] != [n for n in operand.shape if n != 1]:
         return Node(
             Op.RESHAPE, [operand if has_view(operand, shape) else copied(operand)], shape, operand.dtype
         )

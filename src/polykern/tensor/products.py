@@ -79,7 +79,7 @@ def dot(a: Node, b: Node) -> Node:
 
 
 def outer(a: Node, b: Node) -> Node:
-    return ufunc(np.multiply, views.reshape(a, (a.size, 1)), views.reshape(b, b.size))
+    return ufunc(np.multiply, views.reshape(a, (a.size, 1)), views.ravel(b))
 
 
 def einsum(subscripts: str, /, *operands: Node, optimize: object = None) -> Node:

@@ -292,21 +292,24 @@ class Traced:
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.shape}>"
 
-    def reshape(self, *shape: Any) -> Any:
-        return self.__array_function__(np.reshape, (), (self, shape[0] if len(shape) == 1 else shape), {})
+    def reshape(self, *shape: Any, **keywords: Any) -> Any:
+        return self.__array_function__(
+            np.reshape, (), (self, shape[0] if len(shape) == 1 else shape), keywords
+        )
 
     def transpose(self, *axes: Any) -> Any:
         return self.__array_function__(
             np.transpose, (), (self, axes[0] if len(axes) == 1 else axes or None), {}
         )
 
-    def flatten(self) -> Any:
-        return Traced(self.call, self.copy().ravel().node)
+    def flatten(self, *given: Any, **keywords: Any) -> Any:
+        return Traced(self.call, self.copy().ravel(*given, **keywords).node)
 
     __bool__ = _no_data("this condition")
     __int__ = __float__ = __index__ = __complex__ = item = _no_data("this number")
     __array__ = tolist = _no_data("this conversion")
     __neg__, __pos__, __abs__, __invert__ = map(_operator, (np.negative, np.positive, np.absolute, np.invert))
+    __divmod__ = __rdivmod__ = _operator(np.divmod)
     __eq__, __ne__, __lt__ = map(_operator, (np.equal, np.not_equal, np.less))  # type: ignore[assignment]
     __le__, __gt__, __ge__ = map(_operator, (np.less_equal, np.greater, np.greater_equal))
     astype, clip, copy, dot, ravel = map(_method, (np.astype, np.clip, np.copy, np.dot, np.ravel))

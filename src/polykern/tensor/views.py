@@ -18,6 +18,10 @@ def reshape(a: Node, /, shape: Any) -> Node:
     return nodes.reshaped(a, contiguous(a.dtype, a.shape).reshaped(integers(shape, "shape")).shape)
 
 
+def ravel(a: Node) -> Node:
+    return reshape(a, -1)
+
+
 def transpose(a: Node, axes: Any = None) -> Node:
     order = axes_of(axes, len(a.shape))[:: -1 if axes is None else 1]
     if len(order) != len(a.shape):
@@ -81,7 +85,7 @@ def parts_of_split(shape: nodes.Shape, indices_or_sections: Any, axis: Any = 0) 
 
 def concatenate(arrays: Sequence[Node], /, axis: Any = 0) -> Node:
     if axis is None:
-        arrays, axis = [reshape(each, -1) for each in arrays], 0
+        arrays, axis = list(map(ravel, arrays)), 0
     shape, dtype = list(arrays[0].shape), nodes.promoted(arrays)
     if not shape:
         raise ArgumentValueError("zero-dimensional arrays cannot be concatenated")

@@ -39,7 +39,7 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         likely = [stride for stride in layout.strides[::-1] if stride in tiled]
         likely += *layout.strides[-1:], *layout.strides[:1]
         ends = [stride for stride in dict.fromkeys(likely) if stride in words]
-        if unit := next((stride for stride in ends if assumptions.wish(_between(stride, 1, 1))), None):
+        if unit := next((stride for stride in ends if assumptions.wish(_is_unit(stride, layout))), None):
             new[words[unit]] = ir.constant(ir.I64, 1)
         fields = (
             _fields(layout, accesses) if unit and layout.strides[1:] and unit == layout.strides[-1] else ()
@@ -88,6 +88,13 @@ def _fields(layout: ArrayWords, accesses: Sequence[ir.Value]) -> range:
                     highest, last.args[1].data if last.args[1].op == "constant" else LONGEST_SHUFFLED_STEP
                 )
     return range(highest + 1, LONGEST_SHUFFLED_STEP + 1) if highest else range(0)
+
+
+def _is_unit(stride: int, layout: ArrayWords) -> Condition:
+    """A stack of one matrix has a first stride of 1 too, and is to share the variant of longer stacks."""
+    if layout.strides[2:] and stride == layout.strides[0]:
+        return all_of([_between(stride, 1, 1), at_least_zero([(-2, ()), (1, (layout.shape[0],))])])
+    return _between(stride, 1, 1)
 
 
 def _is_word(value: ir.Value, index: int) -> bool:
