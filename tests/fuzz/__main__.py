@@ -19,11 +19,18 @@ import polykern as pk
 from tests.fuzz import emulation
 from tests.fuzz.graph_search import GraphTrial
 from tests.fuzz.search import Trial
+from tests.fuzz.tensor_search import FunctionTrial
+from tests.fuzz.tile_search import TileTrial
 
 _ORACLE_SECONDS = 10
 _HANG_SECONDS = 60
 _MOST_CRASHES = 5
-_WORDS = ("kernels", "launches", "fault"), ("graphs", "commands", "fused")
+_SUBJECTS = {
+    "tiles": (TileTrial, "kernels with tiles", "launches", "too large for the device"),
+    "functions": (FunctionTrial, "functions", "kernels", "with products"),
+    "graphs": (GraphTrial, "graphs", "commands", "fused"),
+    "kernels": (Trial, "kernels", "launches", "fault"),
+}
 _FORK = multiprocessing.get_context("fork")  # only the workers open a driver
 
 
@@ -36,6 +43,8 @@ class Run:
 
     def __init__(self, options, folder):
         self.options, self.folder, self.start = options, Path(folder), time.monotonic()
+        subject = next(name for name in _SUBJECTS if getattr(options, name) is not None)
+        self.count, (self.trial, *self.words) = getattr(options, subject), _SUBJECTS[subject]
         self.lock = _FORK.Lock()
         self.taken, self.kernels, self.launches, self.faults, self.failures = (
             _FORK.RawValue("q") for _ in range(5)
@@ -49,7 +58,7 @@ class Run:
             with self.lock:
                 number = self.taken.value
                 self.taken.value += 1
-            if number >= (self.options.graphs or self.options.kernels):
+            if number >= self.count:
                 return
             yield self.options.seed + number
 
@@ -70,7 +79,7 @@ class Run:
         for seed in self.seeds():
             signal.setitimer(signal.ITIMER_REAL, _ORACLE_SECONDS, 0.1)
             try:
-                trial = (GraphTrial if self.options.graphs else Trial)(device, seed, before)
+                trial = self.trial(device, seed, before)
             except _SlowOracle:
                 continue
             finally:
@@ -109,7 +118,7 @@ class Run:
                 script = note.read_text(encoding="utf-8") if note.exists() else ""
                 print(f"# a worker died with status {worker.exitcode}\n{script}", flush=True)
             wanted = int(bool(worker.exitcode) and crashes < _MOST_CRASHES)
-        made, parts, marked = _WORDS[bool(self.options.graphs)]
+        made, parts, marked = self.words
         print(
             f"# {self.kernels.value} {made} from seed {self.options.seed} in {self.launches.value} {parts} "
             f"({self.faults.value} {marked}) and {time.monotonic() - self.start:.0f} s: "
@@ -124,6 +133,8 @@ def main(arguments=None):
     )
     parser.add_argument("--kernels", type=int, default=1000)
     parser.add_argument("--graphs", type=int, help="compare so many graphs with eager launches instead")
+    parser.add_argument("--tiles", type=int, help="compare so many kernels with tiles with NumPy instead")
+    parser.add_argument("--functions", type=int, help="compare so many fused functions with NumPy instead")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no kernel after so long")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="that of the first kernel")

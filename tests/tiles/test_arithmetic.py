@@ -92,7 +92,7 @@ def reduce(out, x, shape: pk.Const):
     out[4, 4] = (t > 0).sum(1).max()
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 300), (70, 1), (3, 5), (32, 32), (50, 70), (4, 1024)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1), (1, 300), (70, 1), (3, 5), (32, 32), (50, 70), (4, 512)], ids=str)
 def test_reductions(device, shape):
     check(device, reduce, 1, np.zeros((5, 80), np.float32), numbers((45, 1000)), shape)
 
@@ -129,3 +129,39 @@ def test_softmax_and_layer_norm(device):
         pk.tile_store(out, (first, 0), e / np.sqrt((e * e).mean(1, keepdims=True) + 1e-5))
 
     check(device, kernel, 3, np.zeros((10, 100), np.float32), numbers((10, 100)), tolerance=1e-5)
+
+
+def test_tests_of_all_elements(device):
+    def kernel(out, x):
+        t = pk.tile_load(x, (0, 0), (5, 33))
+        pk.tile_store(out[0], 0, (t > -3).all(axis=1))
+        pk.tile_store(out[1], 0, np.any(t * (t > 2), 0))
+        out[2, 0], out[2, 1], out[2, 2] = t.any(), np.all(t), len(t)
+
+    check(device, kernel, 1, np.full((3, 33), 9, np.int8), numbers((5, 33)))
+
+
+def test_keywords_and_pairs_of_results(device):
+    def function(a, b):
+        return np.clip(a, a_min=-1, a_max=abs(b)), *divmod(a, b * b + 1), *np.modf(a / 2), pow(a, 2)
+
+    check(device, apply, 1, np.zeros((6, 6, 20)), numbers((6, 20)), numbers((6, 20), seed=1), function)
+
+
+def test_random_numbers_are_those_of_scalars(device):
+    @pk.kernel
+    def kernel(out):
+        pk.tile_store(out, 0, pk.random(7, counter=pk.tile_arange(40) + 100))
+
+    kernel.launch(1, out := pk.zeros(40, np.float32, device=device))
+    assert out.numpy().tolist() == [pk.random(7, 100 + n) for n in range(40)]
+
+
+@pytest.mark.compiled_only("it takes too long")
+def test_a_long_row_needs_no_local_memory(device):
+    def kernel(x):
+        row = x[pk.global_id(0)]
+        e = np.exp(pk.tile_load(row, 0, 20_000))
+        pk.tile_store(row, 0, e / e.max())
+
+    check(device, kernel, 2, numbers((2, 20_000)), tolerance=1e-6)

@@ -1,6 +1,7 @@
 """Tiles through branches, loops and calls, beside a work-item's scalars and faults."""
 
 import inspect
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ class Moments(NamedTuple):
     total: Any
     squares: Any
 
-    def add(self, t):
+    def __add__(self, t):
         return Moments(self.total + t, self.squares + t * t)
 
 
@@ -75,7 +76,7 @@ def test_helpers_and_tuples(device):
         zeros = pk.tile_full((2, 24), 0, x.dtype)
         moments = Moments(zeros, zeros)
         for row in range(0, len(x), 2):
-            moments = moments.add(clipped(pk.tile_load(x, (row, 0), zeros.shape), limit=row - 3))
+            moments += clipped(pk.tile_load(x, (row, 0), zeros.shape), limit=row - 3)
         for n in range(2):
             pk.tile_store(out[n], (0, 0), moments[n])
 
@@ -159,12 +160,19 @@ def faulty(x, kind):
         t = 100 // t
     elif kind == 2:
         t += x[4 * i, 64 * j * t.min() + t.min() - 1]
-    pk.tile_store(x, (4 * i, 64 * j), t + t.sum() + 7)
+    elif kind == 3:
+        t += math.floor(np.float32(1) / t).astype(np.int32)
+    pk.tile_store(x, (4 * i, 64 * j), t + 7)
 
 
 @pytest.mark.parametrize(
     ("kind", "error", "text"),
-    [(0, AssertionError, "assert t.min()"), (1, ZeroDivisionError, "100 // t"), (2, IndexError, "t += x")],
+    [
+        (0, AssertionError, "assert t.min()"),
+        (1, ZeroDivisionError, "100 // t"),
+        (2, IndexError, "t += x"),
+        (3, OverflowError, "math.floor"),
+    ],
 )
 def test_a_fault_names_its_work_item_and_line(device, kind, error, text):
     x = np.ones((12, 128), np.int32)

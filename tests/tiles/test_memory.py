@@ -128,3 +128,24 @@ def test_a_field_of_records(device):
     x = np.zeros(9, np.dtype([("a", "i2"), ("b", "f4")], align=True))
     x["a"] = range(9)
     check(device, kernel, 1, np.zeros_like(x), x)
+
+
+def test_a_store_wraps_integers_as_an_array_does(device):
+    def kernel(out):
+        pk.tile_store(out, 0, pk.tile_arange(16) * 50)
+
+    check(device, kernel, 1, np.zeros(5, np.int8))
+
+
+def test_host_arrays_come_back_and_read_only_ones_are_refused(device):
+    x, out = numbers((5, 9)), np.full((6, 20), 9, np.float32)
+    x.flags.writeable = False
+    pk.kernel(copy).launch((1, 1), out[:5, :18:2], x, (8, 16), queue=device.default_queue)
+    assert (out[:5, :18:2] == x).all() and (out[:, 1::2] == 9).all()
+    with pytest.raises(ValueError, match=r"out.*read-only"):
+        pk.kernel(copy).launch((1, 1), x, out, (8, 16), queue=device.default_queue)
+
+
+@pytest.mark.compiled_only("it takes too long")
+def test_the_largest_tile(device):
+    check(device, copy, (1, 1), np.zeros((260, 500), np.int16), numbers((250, 520), np.int16), (256, 512))

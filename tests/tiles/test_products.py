@@ -156,6 +156,11 @@ def test_batches_and_stacks(device, dtype):
     check(device, kernel, (2, 3), np.ones((2, 3, 128, 64), dtype), a, b, c)
 
 
+@pytest.mark.parametrize("sizes", [(3, 0, 5), (3, 5, 0), (0, 5, 3)], ids=str)
+def test_an_empty_packed_product(device, sizes):
+    check_product(device, (4, 8), sizes, [np.float32], (plain, packed))
+
+
 @large
 def test_an_empty_stack(device):
     a, b = np.zeros((0, 8, 8), np.float16), np.zeros((0, 8, 8), np.float16)

@@ -56,7 +56,7 @@ class Storage:
     def read(self, builder: ir.Builder, place: Place) -> ir.Value:
         inside, offset = self.holds(builder, place), self.offset(builder, place)
         zero = ir.constant(self.buffer.type, 0)
-        if inside is ir.TRUE or self.buffer.space == "private":
+        if inside is ir.TRUE or isinstance(self, Registers):
             return builder.select(inside, load(builder, self.buffer, offset), zero)
         end = ir.Scope()
         with builder.nested() as body:

@@ -8,14 +8,14 @@ from io import StringIO
 
 import polykern as pk
 from polykern.conformance.harness import case, cases_for, equal
-from polykern.conformance.language import arithmetic, arrays, control, cooperation, faults
+from polykern.conformance.language import arithmetic, arrays, control, cooperation, faults, tiles
 from polykern.conformance.language.example import Example
 
 __all__ = ["EXAMPLES", "Example"]
 
 EXAMPLES: dict[str, Callable[[], Example]] = {
     name: make
-    for module in (arithmetic, control, arrays, cooperation, faults)
+    for module in (arithmetic, control, arrays, cooperation, faults, tiles)
     for name, make in module.EXAMPLES.items()
 }
 """Each makes its kernel, its NumPy arguments and what is expected of them."""

@@ -236,8 +236,9 @@ def _packed(context: Context, packed: Tuple, first: ir.Value) -> _Operand:
         lines = builder.binary("mul", array.shape[1], rows)
         room = builder.and_(lines, -language.PACKED_DEPTH), builder.binary("mul", array.shape[0], columns)
         expected = (columns, rows), (columns * rows, rows, 1)
+        is_empty = builder.compare("eq", builder.binary("min", *array.shape[:2]), 0)  # and so has no strides
         for value, number in zip((*array.shape[2:], *array.strides[1:]), sum(expected, ()), strict=True):
-            is_sound = builder.and_(is_sound, builder.compare("eq", value, number))
+            is_sound = builder.and_(is_sound, builder.or_(builder.compare("eq", value, number), is_empty))
         factor = factor._replace(outer_stride=array.strides[0], depth_stride=_ZERO, is_in_panels=_ONE)
     for length, most in zip((depth, extent), room, strict=True):
         is_sound = builder.and_(is_sound, builder.compare("le", length, most))
