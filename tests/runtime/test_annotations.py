@@ -121,6 +121,10 @@ def test_a_users_program_passes_mypy(tmp_path):
         "scale.launch(y.shape, 2.0, np.ones(4, np.float32), y, 3, queue=y.device.queue())\n"
         "text: str = scale.explain(2.0, y, y, 3, target='cpu')\n"
         "scale.launch(1.5)  # type: ignore[arg-type]\n"
+        "@pk.fuse\ndef layer(x: npt.NDArray[np.float32], n: int) -> npt.NDArray[np.float32]: return x\n"
+        "class Model:\n    @pk.fuse(tune=True)\n    def forward(self, n: int) -> str: return ''\n"
+        "text = layer(np.ones(4, np.float32), 'n')  # type: ignore[arg-type, assignment]\n"
+        "number: int = Model().forward('n')  # type: ignore[arg-type, assignment]\n"
     )
     options = ["--strict", "--follow-imports=silent", "--ignore-missing-imports"]
     result = subprocess.run(

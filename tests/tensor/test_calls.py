@@ -83,6 +83,8 @@ def test_containers_keywords_and_plain_values(device):
     assert (result["key"][0].second, result["key"][1], result["rows"]) == (None, 6, 2)
     assert pk.fuse(lambda: None)() is None
     assert doubled(4) == 8
+    copies = pk.fuse(lambda x, a, b: (a, b, copy.copy(a), copy.copy(b), x + a))(x, [1, 2], {3: 4})
+    assert list(map(type, copies)) == [list, dict, list, dict, pk.Array]
 
 
 def test_a_fused_function_within_another_is_part_of_it(device):

@@ -79,8 +79,8 @@ REFUSED = [
     ("condition depends on data", lambda x: max(x.sum(), 1)),
     ("number depends on data", lambda x: x / math.sqrt(x.sum())),
     ("number depends on data", lambda x: x.max().item()),
-    ("conversion depends on data", lambda x: np.asarray(x)),
-    ("conversion depends on data", lambda x: x + [x[0, 0], 1, 2]),
+    ("asarray, depends on data", lambda x: np.asarray(x)),
+    ("asarray, depends on data", lambda x: x + [x[0, 0], 1, 2]),
     ("depends on data", lambda x: X[x > 0]),
     ("depends on data", lambda x: np.vectorize(math.erf)(x)),
     ("cannot depend on data", lambda x: x.reshape(x.sum(), -1)),
@@ -174,6 +174,15 @@ def test_what_cannot_be_packed_or_fused():
         pk.pack(pk.pack(X))
     with pytest.raises(TypeError, match="takes a function"):
         pk.fuse(True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda c: c["keys"].append(1), lambda c: c.update(n=1), lambda c: update(c["keys"], c["keys"])],
+)
+def test_a_change_to_a_container_is_not_lost(function):
+    with pytest.raises(pk.CompileError, match="cannot change a list or dict"):
+        pk.fuse(function)({"keys": [X]})
 
 
 def test_arrays_of_two_devices():

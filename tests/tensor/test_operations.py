@@ -102,6 +102,8 @@ FORMS = {
         (70, 9),
         (9, 9),
     ),
+    "a long sum in a product": (lambda x, w: x.sum(-1, keepdims=True) @ w, (3, 40_000), (1, 5)),
+    "many short rows": (lambda x: (x.max(-1), models.softmax(x), x.sum(0)), (9000, 2)),
     "reductions": (lambda x: (x.sum((0, 2)), x.min(), x.std(1, ddof=1), x.sum(())), (3, 5, 7)),
     "long sums": (lambda x: (x.mean(), x.reshape(-1, 2).max(0)), 200_002),
     "norms": (lambda x: (np.linalg.norm(x), x / np.linalg.norm(x, axis=1, keepdims=True)), (5, 9)),

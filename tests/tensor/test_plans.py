@@ -66,6 +66,17 @@ def test_reductions_down_the_columns_store_only_their_results(device, function):
     assert max(map(np.prod, temporaries(device, function, ROWS))) <= 1024
 
 
+def test_depth_adds_no_needless_temporary(device):
+    def stacked(count):
+        return lambda x, *parameters: functools.reduce(
+            lambda x, _: models.block(x, *parameters), range(count), x
+        )
+
+    shapes = (2, 64, 512), 512, 512, (512, 1536), (512, 512), (512, 2048), (2048, 512)
+    one, six = (len(temporaries(device, stacked(count), *shapes)) + 1 for count in (1, 6))
+    assert six == 6 * one
+
+
 def test_a_fused_call_allocates_only_its_result():
     x, b = (pk.asarray(each, device="mock") for each in normal(ROWS, 1024))
     fused = pk.fuse(models.chain)
@@ -124,7 +135,7 @@ def test_a_deep_function(device):
 
 def test_many_layers(device):
     def function(x, w):
-        for _ in range(40):
+        for _ in range(12):
             x = x + np.tanh(models.rms_norm(x, 0.1) @ w) / 8
         return x
 

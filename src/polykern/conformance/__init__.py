@@ -31,6 +31,7 @@ AREAS = (
     "bundles",
     "graphs",
     "language",
+    "tensor",
 )
 
 

@@ -53,7 +53,8 @@ class Program:
         self.opened = opened
         self.plan = variant.plan
         limit = opened.device.info.local_memory_bytes
-        if not opened.is_host and variant.plan.scratch_bytes > limit:
+        is_on_heap = opened.is_host or opened.device.info.target.name == "cpu"
+        if not is_on_heap and variant.plan.scratch_bytes > limit:
             raise CompileError(
                 f"kernel {self.plan.kernel_name} needs {self.plan.scratch_bytes} bytes of local memory, "
                 f"and the limit of {opened.device.name} is {limit}"

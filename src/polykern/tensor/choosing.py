@@ -90,6 +90,8 @@ def choices(stage: Stage, info: DeviceInfo) -> list[Choice]:
                 is_alone = not any(other.side == ROWS for other in axes)
                 lengths[axis] = profile.elements if is_alone else min(_rounded(axis.length), profile.widest)
         height = 1 << max(profile.elements // max(lengths.values(), default=1), 1).bit_length() - 1
+        if stage.has(Op.REDUCE):  # A GPU's threads exchange each row's result through local memory.
+            height = min(height, profile.widest // 4)
         return [Choice(lengths | {axis: height for axis in axes if axis.side == ROWS}, {})]
     columns = columns or next(iter(lengths))  # The stage's own are reduced.
     assert rows
@@ -97,7 +99,10 @@ def choices(stage: Stage, info: DeviceInfo) -> list[Choice]:
     depth, units = sum(term.node.inputs[0].shape[-1] for term in products), info.compute_units
     if lengths:
         width = lengths.get(columns) or (profile.packed_products or profile.products)[-1][1]
-        return [Choice(lengths | {rows: profile.product_rows, columns: width}, {})]
+        loops = {
+            axis: min(profile.limits.product_row, profile.widest) for axis in axes if axis.span is Span.LOOP
+        }
+        return [Choice(lengths | loops | {rows: profile.product_rows, columns: width}, {})]
     is_packed = all(term.operands[1].is_packed for term in products)
     found = [
         Choice({rows: height, columns: width}, {}) for height, width in _tiles(profile, products, is_packed)

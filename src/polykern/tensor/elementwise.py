@@ -26,12 +26,17 @@ _DIVISIONS = np.floor_divide, np.remainder, np.fmod
 BOOL = np.dtype(bool)
 
 
+def is_supported(function: np.ufunc) -> bool:
+    """Anyone can make a ufunc of any name."""
+    of_scipy = (getattr(sys.modules.get("scipy.special"), name, None) for name in _OF_SCIPY)
+    return function in _IN_KERNELS or function in of_scipy
+
+
 def ufunc(function: np.ufunc, *operands: Node) -> Node:
-    name = function.__name__
-    if name in _OF_SCIPY and function is getattr(sys.modules.get("scipy.special"), name, None):
-        return _special(function, *operands)
+    if not is_supported(function):
+        raise CompileError(f"{function.__name__}() is not supported in a fused function")
     if function not in _IN_KERNELS:
-        raise CompileError(f"{name}() is not supported in a fused function")
+        return _special(function, *operands)
     dtypes = nodes.resolved(function, operands)
     if dtypes[-1] == BOOL:
         operands = tuple(map(_as_numpy_has_it, operands, dtypes))

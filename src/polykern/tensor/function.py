@@ -5,13 +5,10 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, ParamSpec, TypeVar, overload
-
-import numpy as np
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from polykern.errors import ArgumentTypeError
-from polykern.language.tiles import Packed
-from polykern.tensor.inputs import identify
+from polykern.tensor.containers import as_arguments, mapped, traced_in
 from polykern.tensor.nodes import Node, in_order
 from polykern.tensor.plan import Plan
 from polykern.tensor.running import Runner
@@ -19,37 +16,11 @@ from polykern.tensor.shortcuts import Shortcuts
 from polykern.tensor.traced import Call, Traced
 
 Parameters = ParamSpec("Parameters")
+Others = ParamSpec("Others")
 Result = TypeVar("Result")
 
-_NESTED = tuple, list, dict
-_RETURNABLE = Traced, type(None), int, float, complex, str, bytes, np.generic, np.dtype, type
 _MOST_NODES = 1 << 14  # remembered for one function, with the plans that they lead to
 _LEAST_CALLS = 16  # that are remembered, however large the function
-
-
-def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Change each item within any tuples, lists and dicts."""
-    kind = type(value)
-    if kind is tuple or kind is list:
-        return kind([_mapped(item, change) if isinstance(item, _NESTED) else change(item) for item in value])
-    if kind is dict:
-        return {key: _mapped(item, change) for key, item in value.items()}
-    if kind is not Packed and isinstance(value, tuple) and hasattr(kind, "_make"):
-        return kind._make(_mapped(item, change) for item in value)
-    return change(value)
-
-
-def _traced_in(returned: Any) -> list[Traced]:
-    """In any other object a stand-in could not be replaced by its array."""
-    items: list[Any] = []
-    _mapped(returned, items.append)
-    for item in items:
-        if not (isinstance(item, _RETURNABLE) or identify(item)):
-            raise ArgumentTypeError(
-                f"a fused function cannot return a {type(item).__name__}: "
-                "return arrays, numbers and strings, in tuples, NamedTuples, lists or dicts"
-            )
-    return [item for item in items if type(item) is Traced]
 
 
 class Fused(Generic[Parameters, Result]):
@@ -69,19 +40,19 @@ class Fused(Generic[Parameters, Result]):
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if outer := Call.running.call:  # It is part of another fused function.
-            return self.__wrapped__(*_mapped(args, outer.traced), **_mapped(kwargs, outer.traced))
-        shortcut, key, arguments = self._shortcuts.find(args, kwargs)
+            return self.__wrapped__(*as_arguments(args, outer.traced), **as_arguments(kwargs, outer.traced))
+        shortcut, place, arguments = self._shortcuts.find(args, kwargs)
         if shortcut:
             arrays = shortcut.runner(arguments + shortcut.numbers)
             return tuple(arrays) if shortcut.gives_tuple else arrays[0]  # type: ignore[return-value]
         returned, runner, given = self._trace(args, kwargs)
-        if key and all(
+        if place and all(
             type(each) is Traced for each in (returned if type(returned) is tuple else [returned])
         ):
-            self._shortcuts.note(key, arguments, given, runner, type(returned) is tuple)
+            self._shortcuts.note(place, arguments, given, runner, type(returned) is tuple)
         arrays = runner(given)
         if type(returned) is not Traced:
-            return _mapped(returned, lambda each: arrays.pop(0) if type(each) is Traced else each)  # type: ignore[no-any-return]
+            return mapped(returned, lambda each: arrays.pop(0) if type(each) is Traced else each)  # type: ignore[no-any-return]
         return arrays[0]  # type: ignore[no-any-return]
 
     def explain(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> str:
@@ -94,10 +65,10 @@ class Fused(Generic[Parameters, Result]):
             self._known, self._runners = {}, {}
         with Call(self._known) as call:
             returned: Any = self.__wrapped__(
-                *_mapped(args, call.traced), **(kwargs and _mapped(kwargs, call.traced))
+                *as_arguments(args, call.traced), **(kwargs and as_arguments(kwargs, call.traced))
             )
             results = (
-                [call.operand(returned)] if type(returned) is Traced else call.results(_traced_in(returned))
+                [call.operand(returned)] if type(returned) is Traced else call.results(traced_in(returned))
             )
         if not (runner := self._runners.get(key := (len(call.inputs), *results))):
             from polykern.tensor import tuning
@@ -107,6 +78,12 @@ class Fused(Generic[Parameters, Result]):
             self._most_nodes = max(self._most_nodes, _LEAST_CALLS * len(in_order(results)))
         return returned, runner, call.inputs
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Fused[Concatenate[Any, Others], Result], instance: object, owner: type | None = None
+    ) -> Callable[Others, Result]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from polykern.tensor import functions
+from polykern.tensor.elementwise import is_supported
 
 Watch = tuple[Any, str, object]
 """A namespace, or else an object; a name in it; and the value that it had."""
@@ -59,9 +60,17 @@ def _watches(value: Any, seen: set[int]) -> Iterator[Watch]:
     is_type = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
     is_known = value is np or value is math or any(value is each for each in _BUILTINS + _MORE_BUILTINS)
     is_number = type(value) in CONSTANTS or isinstance(value, np.number)
-    if is_type or is_known or is_number or isinstance(value, np.ufunc) or id(value) in seen:
+    if (
+        is_type
+        or is_known
+        or is_number
+        or (isinstance(value, np.ufunc) and is_supported(value))
+        or id(value) in seen
+    ):
         return
     seen.add(id(value))
+    if not _ATTRIBUTES.isdisjoint(getattr(value, "__dict__", ())):  # A function may have its own `gamma`.
+        raise _ImpureError
     if type(value).__module__ == "polykern.tensor.function":
         yield from _watches(value.__wrapped__, seen)
     elif type(value) is tuple:
@@ -70,7 +79,9 @@ def _watches(value: Any, seen: set[int]) -> Iterator[Watch]:
     elif type(value) is FunctionType:
         for watch in _read_by(value):
             yield watch
-            if watch[2] is not _ABSENT and type(watch[2]) is not CodeType:
+            if watch[2] is not _ABSENT and not (
+                watch[0] is value and watch[1] in ("__code__", "__kwdefaults__")
+            ):
                 yield from _watches(watch[2], seen)
     else:
         raise _ImpureError
@@ -79,6 +90,8 @@ def _watches(value: Any, seen: set[int]) -> Iterator[Watch]:
 def _read_by(function: FunctionType) -> Iterator[Watch]:
     yield function, "__code__", function.__code__
     yield function, "__defaults__", function.__defaults__
+    if function.__code__.co_kwonlyargcount:
+        yield function, "__kwdefaults__", function.__kwdefaults__
     yield from ((function.__kwdefaults__, *item) for item in (function.__kwdefaults__ or {}).items())
     yield from ((cell, "cell_contents", cell.cell_contents) for cell in function.__closure__ or ())
     for name in set(_globals_of(function.__code__, function.__code__.co_freevars)):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from polykern.tensor.running import Runner
 
 _MOST_REMEMBERED = 256
+_MOST_READINGS = 16  # of a function whose globals keep changing, which is cheaper to run than to read
 
 
 class Shortcut(NamedTuple):
@@ -26,28 +27,33 @@ class Shortcut(NamedTuple):
 class Shortcuts:
     def __init__(self, function: object) -> None:
         self._function = function
-        self._watches: list[purity.Watch] | None = None
-        self._is_pure = True  # until it is shown not to be
-        self._known: dict[tuple[Any, ...], Shortcut] = {}
+        self._readings_left = _MOST_READINGS
+        self._watched: tuple[list[purity.Watch], dict[tuple[Any, ...], Shortcut]] | None = None
 
     def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Shortcut | None, Any, list[Any]]:
-        """With the call's key, which is None if it can have no shortcut, and its arrays."""
-        if self._is_pure and (self._watches is None or not purity.hold(self._watches)):
-            self._known, self._watches = {}, purity.watches_of(self._function)
-            self._is_pure = self._watches is not None
+        """With where to note one, which is None if the call can have none, and the call's arrays."""
+        if not ((watched := self._watched) and purity.hold(watched[0])):
+            watched = self._watched = self._read() if self._readings_left > 0 else None
         parts: list[Any] = []
         arrays: dict[int, Any] = {}
-        if not (self._is_pure and _describe((*args, kwargs) if kwargs else args, parts, arrays)):
+        if not (watched and _describe((*args, kwargs) if kwargs else args, parts, arrays)):
             return None, None, []
-        return self._known.get(key := (len(args), *parts)), key, [*arrays.values()]
+        return watched[1].get(key := (len(args), *parts)), (watched[1], key), [*arrays.values()]
 
-    def note(self, key: Any, arrays: list[Any], given: list[Any], runner: Runner, gives_tuple: bool) -> None:
+    def _read(self) -> tuple[list[purity.Watch], dict[tuple[Any, ...], Shortcut]] | None:
+        watches = purity.watches_of(self._function)
+        self._readings_left = 0 if watches is None else self._readings_left - 1
+        return None if watches is None else (watches, {})
+
+    def note(
+        self, place: Any, arrays: list[Any], given: list[Any], runner: Runner, gives_tuple: bool
+    ) -> None:
         """`given` are the inputs that the function met when it ran."""
-        numbers = given[len(arrays) :]
+        (known, key), numbers = place, given[len(arrays) :]
         if all(type(each) in purity.CONSTANTS or isinstance(each, np.number) for each in numbers):
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known = {}
-            self._known[key] = Shortcut(runner, numbers, gives_tuple)
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            known[key] = Shortcut(runner, numbers, gives_tuple)
 
 
 def _describe(values: Iterable[Any], parts: list[Any], arrays: dict[int, Any]) -> bool:
@@ -56,7 +62,9 @@ def _describe(values: Iterable[Any], parts: list[Any], arrays: dict[int, Any]) -
         kind = type(value)
         if kind is list or kind is tuple or kind is dict:
             parts += kind, len(value)
-            if not _describe(value.items() if kind is dict else value, parts, arrays):
+            if kind is dict and not purity.CONSTANTS.issuperset(map(type, value)):
+                return False
+            if not _describe((*value, *value.values()) if kind is dict else value, parts, arrays):
                 return False
         elif kind in purity.CONSTANTS:
             parts += kind, repr(value)

@@ -3,38 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import chain
 
+from polykern.tensor.building import HEAVY, place_to_store, stage_of
+from polykern.tensor.building import Limits as Limits
 from polykern.tensor.nodes import VIEWS, Node, Op, base_of, in_order
-from polykern.tensor.terms import COLUMNS, ROWS, Axes, Axis, Span, Stage, Term
+from polykern.tensor.terms import Stage
 
 _NUMBERS = Op.NUMBER, Op.LITERAL, Op.LENGTH
-_ELEMENT_WISE = Op.MAP, Op.CAST, Op.REPEAT, Op.ARRANGE
 _WITHOUT_KERNEL = Op.ARRAY, Op.JOIN
-_HEAVY = Op.PRODUCT, Op.REDUCE
 _MOST_OPERATIONS, _MOST_INPUT_WORDS = 120, 100  # of each operand of one node
-
-
-class Limits(NamedTuple):
-    """The longest axes that a device's tiles hold whole."""
-
-    row: int  # for reductions
-    product_row: int  # the same, where a product gives the row or takes it
-    producer_depth: int  # where an element-wise function gives a product's left operand
-    small_matrix: int  # the elements of a right operand that each few rows may read again
-
-
-class _Cut(Exception):
-    """This node must be stored."""
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-
-
-class _NeedsWholeRows(Exception):
-    pass
 
 
 def divide(results: Sequence[Node], limits: Limits) -> list[Stage]:
@@ -43,20 +23,49 @@ def divide(results: Sequence[Node], limits: Limits) -> list[Stage]:
     bases = [*results, *(node for node in nodes if node.op in (Op.RESHAPE, Op.INDEX))]
     stored = {base_of(node) for node in bases} | {node for node in nodes if node.op in _WITHOUT_KERNEL}
     stored.update(part for node in nodes if node.op is Op.JOIN for part in node.inputs)
+    required = set(stored)
     _bound_sizes(nodes, stored)
+    stages = _rejoined(_settled(nodes, stored, limits), stored, required, limits)
+    bounded = {_source(node.inputs[0]) for node in nodes if node.op is Op.REDUCE and node.data[0] != "sum"}
+    return [replace(stage, bounded=bounded) for stage in stages]
+
+
+def _settled(nodes: Sequence[Node], stored: set[Node], limits: Limits) -> list[Stage]:
+    """Stores more nodes until every stage can be built, and none repeats another's heavy work."""
+    built: dict[Node, tuple[Stage, list[Node]]] = {}  # each with what it computes, once for each term
     while True:
-        before = len(stored)
-        stages = [
-            _stage(node, stored, limits)
-            for node in reversed(nodes)
-            if node in stored and node.op not in _WITHOUT_KERNEL
-        ]
-        _store_what_repeats(stages, stored)
-        if len(stored) == before:
-            bounded = {
-                _source(node.inputs[0]) for node in nodes if node.op is Op.REDUCE and node.data[0] != "sum"
-            }
-            return [replace(stage, bounded=bounded) for stage in reversed(stages)]
+        before = set(stored)
+        for node in reversed(nodes):
+            if node in stored and node not in built and node.op not in _WITHOUT_KERNEL:
+                stage = stage_of(node, stored, limits)
+                built[node] = stage, [term.node for term in stage.value.walk() if not term.is_stored]
+        _store_what_repeats(Counter(chain.from_iterable(own for _, own in built.values())), stored)
+        if not (new := stored - before):
+            return [built[node][0] for node in nodes if node in built]
+        built = {node: pair for node, pair in built.items() if new.isdisjoint(pair[1][1:])}
+
+
+def _rejoined(stages: Sequence[Stage], stored: set[Node], required: set[Node], limits: Limits) -> list[Stage]:
+    """Puts a stage into its only reader, where later cuts have made an earlier one needless."""
+    readers = Counter(
+        node for stage in stages for node in {term.node for term in stage.value.walk()} - {stage.node}
+    )
+    kept: dict[Node, Stage] = {}
+    for stage in stages:
+        for term in list(stage.value.walk()):
+            if term.node in kept and readers[term.node] == 1 and term.node not in required:
+                both = [each.node for own in (stage, kept[term.node]) for each in own.value.walk()]
+                if not _is_too_large(both, stored):
+                    fewer = stored - {term.node}
+                    joined = stage_of(stage.node, fewer, limits)
+                    heavy = [each.node for each in joined.value.walk() if each.inner]
+                    if len(fewer) < len(stored) and len(heavy) == len(set(heavy)):
+                        stage = joined
+                        stored.remove(kept.pop(term.node).node)
+        kept[stage.node] = stage
+    return (
+        _rejoined([*kept.values()], stored, required, limits) if len(kept) < len(stages) else [*kept.values()]
+    )
 
 
 def _source(node: Node) -> Node:
@@ -66,226 +75,26 @@ def _source(node: Node) -> Node:
     return node
 
 
+def _is_read(node: Node, stored: Collection[Node]) -> bool:
+    return node in stored or node.op in (Op.RESHAPE, Op.INDEX)
+
+
+def _is_too_large(nodes: Collection[Node], stored: Collection[Node]) -> bool:
+    """Whether one kernel would have too many operations or arguments."""
+    words = sum(3 + 2 * len(n.shape) if _is_read(n, stored) else 2 * (n.op in _NUMBERS) for n in nodes)
+    return len(nodes) > _MOST_OPERATIONS or words > _MOST_INPUT_WORDS
+
+
 def _bound_sizes(nodes: Sequence[Node], stored: set[Node]) -> None:
-    """So that no kernel has too many operations or arguments."""
-
-    def is_read(node: Node) -> bool:
-        return node in stored or node.op in (Op.RESHAPE, Op.INDEX)
-
     cones: dict[Node, set[Node]] = {}
     for node in nodes:
         cone = {node}.union(*(cones[each] for each in node.inputs))
-        words = sum(3 + 2 * len(each.shape) if is_read(each) else 2 * (each.op in _NUMBERS) for each in cone)
-        if node.op not in VIEWS and (len(cone) > _MOST_OPERATIONS or words > _MOST_INPUT_WORDS):
+        if node.op not in VIEWS and _is_too_large(cone, stored):
             stored.add(node)
-        cones[node] = {node} if is_read(node) else cone
+        cones[node] = {node} if _is_read(node, stored) else cone
 
 
-def _nearest(node: Node, stored: Collection[Node]) -> list[Node]:
-    """The products and reductions that give a node through element-wise functions alone."""
-    found, seen, pending = [], {node}, [node]
-    while pending:
-        if (each := pending.pop()).op in _HEAVY:
-            found.append(each)
-        elif each.op in _ELEMENT_WISE:
-            pending += (input for input in each.inputs if input not in seen and input not in stored)
-            seen.update(each.inputs)
-    return found
-
-
-def _givers(root: Node, stored: Collection[Node]) -> Iterator[tuple[Node, Sequence[int | None]]]:
-    """The products and reductions that give a node one for one, with its dimension for each of theirs."""
-    pending: list[tuple[Node, Sequence[int | None]]] = [(root, range(len(root.shape)))]
-    seen = {root}
-    while pending:
-        node, dimensions = pending.pop()
-        if node.op in _HEAVY:
-            yield node, dimensions
-        for each in node.inputs if node.op in _ELEMENT_WISE else ():
-            start, rank = len(dimensions) - len(each.shape), len(each.shape)
-            if each in seen or each in stored:
-                continue
-            if node.op is Op.ARRANGE:
-                own = dict(zip(node.data, dimensions, strict=True))
-                pending.append((each, [*map(own.get, range(rank))]))
-            elif each.shape == node.shape[start:] and each.size == root.size:
-                pending.append((each, dimensions[start:]))
-            else:
-                continue
-            seen.add(each)
-
-
-def _place_to_store(heavy: Node, candidates: Sequence[Node], stored: Collection[Node]) -> Node:
-    """The first candidate that ends a product's or reduction's epilogue, which then stays fused with it."""
-    for node in candidates:
-        if node.op not in VIEWS and node not in stored and node.size == heavy.size:
-            nearest = _nearest(node, stored)
-            if heavy in nearest and all(each.op is heavy.op and each.shape == node.shape for each in nearest):
-                return node
-    return heavy
-
-
-def _store_what_repeats(stages: Sequence[Stage], stored: set[Node]) -> None:
-    counts = Counter(term.node for stage in stages for term in stage.value.walk() if not term.is_stored)
+def _store_what_repeats(counts: Counter[Node], stored: set[Node]) -> None:
     repeated = sorted((node for node, count in counts.items() if count > 1), key=lambda node: -node.serial)
-    if heavy := next((node for node in repeated if node.op in _HEAVY), None):
-        stored.add(_place_to_store(heavy, repeated, stored))
-
-
-def _stage(root: Node, stored: set[Node], limits: Limits) -> Stage:
-    is_whole = False
-    while True:
-        try:
-            return _Builder(root, stored, limits, is_whole).stage
-        except _NeedsWholeRows:
-            is_whole = True
-        except _Cut as cut:
-            assert cut.node not in stored
-            stored.add(cut.node)
-            is_whole = False
-
-
-class _Builder:
-    def __init__(self, root: Node, stored: set[Node], limits: Limits, is_whole: bool) -> None:
-        self._root, self._stored, self._limits = root, stored, limits
-        self._terms: dict[tuple[Node, Axes], Term] = {}
-        self._wholes: dict[tuple[int, int], Axis] = {}
-        self._path: list[Node] = []
-        self._sides: list[Axis | None] = [None, None]
-        axes = self._root_axes(is_whole)
-        self._batch = [axis for axis in axes if axis and axis.span is Span.ONE]
-        self.stage = Stage(self._term(root, axes), Term(root, axes, is_stored=True), self._batch, self._sides)
-
-    def _root_axes(self, is_whole: bool) -> Axes:
-        """A tile lies in the last two dimensions, unless one of its sides goes to a reduction."""
-        shape, last = self._root.shape, len(self._root.shape) - 1
-        axes: list[Axis | None] = [Axis(Span.ONE, length) for length in shape]
-        sides = {last - 1: ROWS, last: COLUMNS}
-        givers = list(_givers(self._root, self._stored))
-        for node, dimensions in reversed(givers):
-            if node.op is Op.PRODUCT and dimensions[-2] is not None and dimensions[-1] is not None:
-                sides = {dimensions[-2]: ROWS, dimensions[-1]: COLUMNS}
-        if reduction := next((pair for pair in givers if pair[0].op is Op.REDUCE), None):
-            (_, own, is_split), dimensions = reduction[0].data, [None, *reduction[1]]
-            kept, side = (dimensions[-2], ROWS) if own == len(dimensions) - 2 else (dimensions[-1], COLUMNS)
-            sides = {} if kept is None else {kept: side}
-            if (gone := dimensions[own + 1]) is not None and not is_split:
-                axes[gone] = None
-        for dimension, side in sides.items():
-            if dimension >= 0:
-                tiled = Axis(Span.TILE, shape[dimension], side)
-                axes[dimension] = self._sides[side] = (
-                    self._whole(tiled.length, side) if is_whole and side else tiled
-                )
-        return tuple(axes)
-
-    def _whole(self, length: int, side: int) -> Axis:
-        return self._wholes.setdefault((length, side), Axis(Span.WHOLE, length, side))
-
-    def _within(self, sides: Sequence[Axis | None], build: Callable[[], Term]) -> Term:
-        outer, self._sides = self._sides, list(sides)
-        term = build()
-        self._sides = outer
-        return term
-
-    def _term(self, node: Node, axes: Axes) -> Term:
-        if node.op is Op.ARRANGE:
-            own = dict(zip(node.data, axes, strict=True))
-            return self._term(node.inputs[0], tuple(map(own.get, range(len(node.inputs[0].shape)))))
-        if (node, axes) not in self._terms:
-            self._path.append(node)
-            self._terms[node, axes] = self._new_term(node, axes)
-            self._path.pop()
-        return self._terms[node, axes]
-
-    def _new_term(self, node: Node, axes: Axes) -> Term:
-        if self._is_stored(node):
-            return Term(node, axes, is_stored=True)
-        if node.op is Op.REDUCE:
-            return self._reduction(node, axes)
-        if node.op is Op.PRODUCT:
-            return self._product(node, axes)
-        return Term(
-            node, axes, tuple(self._term(each, _along(each.shape, node.shape, axes)) for each in node.inputs)
-        )
-
-    def _is_stored(self, node: Node) -> bool:
-        node = node.inputs[0] if node.op is Op.ARRANGE else node
-        return node.op in VIEWS or (node in self._stored and node is not self._root)
-
-    def _store(self, heavy: Node) -> _Cut:
-        return _Cut(_place_to_store(heavy, self._path, self._stored))
-
-    def _require_whole_rows(self, limit: int, otherwise: _Cut) -> None:
-        """Else each tile of a row would compute the same again."""
-        columns = self._sides[COLUMNS]
-        if columns and columns.span is Span.TILE:
-            raise _NeedsWholeRows if 0 < columns.length <= limit and len(self._root.shape) > 1 else otherwise
-
-    def _is_once_for_each_batch(self, axes: Axes) -> bool:
-        return all(axis in axes for axis in self._batch if axis.length > 1)
-
-    def _reduction(self, node: Node, axes: Axes) -> Term:
-        (operand,), (_, dimension, is_split) = node.inputs, node.data
-        side, length = COLUMNS if dimension == len(axes) - 1 else ROWS, operand.shape[dimension]
-        part, others = axes[dimension] if is_split else None, [*axes[:dimension], *axes[dimension + 1 :]]
-        kept, along = self._sides[1 - side], self._sides[side]
-        fits = all(not axis or axis.span is Span.ONE or axis is kept for axis in others) and (
-            not kept or kept in others
-        )
-        if not (fits and self._is_once_for_each_batch(axes)) or (is_split and node is not self._root):
-            raise _Cut(node) if is_split else self._store(node)
-        is_whole = side == COLUMNS and dimension > 0 and not is_split and 0 < length <= self._limits.row
-        if along and along.span is Span.TILE and not is_whole:
-            raise self._store(node)
-        if is_whole:
-            self._require_whole_rows(self._limits.row, self._store(node))
-        inner = self._whole(length, side) if is_whole else Axis(Span.LOOP, length, side, part)
-        sides = (kept, inner) if side == COLUMNS else (inner, kept)
-        term = self._within(
-            sides, lambda: self._term(operand, (*axes[:dimension], inner, *axes[dimension + 1 :]))
-        )
-        return Term(node, (*axes[:dimension], part, *axes[dimension + 1 :]), (term,), inner=inner)
-
-    def _product(self, node: Node, axes: Axes) -> Term:
-        (a, b), limits, (rows, columns) = node.inputs, self._limits, self._sides
-        depth, is_small = a.shape[-1], b.shape[-1] * b.shape[-2] <= limits.small_matrix
-        if not (rows and columns and axes[-2:] == (rows, columns) and self._is_once_for_each_batch(axes)):
-            raise self._store(node)
-        is_too_wide = columns.span is Span.WHOLE and (columns.length > limits.product_row or not is_small)
-        if is_too_wide or rows.span is not Span.TILE or columns.span is Span.LOOP:
-            raise _Cut(base_of(a)) if node is self._root and not self._is_stored(a) else self._store(node)
-        batches = [_along(operand.shape[:-2], node.shape[:-2], axes[:-2]) for operand in (a, b)]
-        operands = []
-        for side, operand in enumerate((a, b)):
-            own, sides = Axis(Span.DEPTH, depth, 1 - side), [rows, columns]
-            if not self._is_stored(operand):
-                self._require_fusable(operand, side, depth, is_small)
-                own = sides[1 - side] = self._whole(depth, 1 - side)
-            along = (*batches[side], *((own, columns) if side else (rows, own)))
-            operands.append(self._within(sides, lambda: self._term(operand, along)))  # noqa: B023
-        return Term(node, axes, tuple(operands), inner=Axis(Span.DEPTH, depth))
-
-    def _require_fusable(self, operand: Node, side: int, depth: int, is_small: bool) -> None:
-        """Of what computes a product's operand. One of the two must be an array, which tells the depth."""
-        cut, limits = _Cut(base_of(operand)), self._limits
-        is_heavy = bool(_nearest(operand, self._stored))
-        if side and (is_heavy or not is_small or not self._is_stored(self._path[-1].inputs[0])):
-            raise cut
-        if not 0 < depth <= (limits.product_row if is_heavy or side else limits.producer_depth):
-            raise cut
-        if side and depth * limits.product_row > limits.small_matrix * 4:
-            raise cut
-        if is_heavy:
-            if not is_small or (self._sides[COLUMNS] or Axis(Span.ONE, 0)).length > limits.product_row:
-                raise cut
-            self._require_whole_rows(limits.product_row, cut)
-
-
-def _along(own: Sequence[int], shape: Sequence[int], axes: Axes) -> Axes:
-    """An operand's axes, where it is broadcast to a shape."""
-    start = len(shape) - len(own)
-    return tuple(
-        axis if n == length else None
-        for n, length, axis in zip(own, shape[start:], axes[start:], strict=True)
-    )
+    if heavy := next((node for node in repeated if node.op in HEAVY), None):
+        stored.add(place_to_store(heavy, repeated, stored))

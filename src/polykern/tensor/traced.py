@@ -102,7 +102,7 @@ class Call:
                 node = self.known[key] = Node(Op.NUMBER, (), (), dtype, data)
             self.inputs.append(value)
             return node
-        if node := self.array(np.asarray(value) if kind is list or kind is tuple else value):
+        if node := self.array(np.asarray(value) if isinstance(value, list) or kind is tuple else value):
             return node
         raise ArgumentTypeError(f"a fused function cannot compute with {value!r:.80}")
 
@@ -306,8 +306,8 @@ class Traced:
         return Traced(self.call, self.copy().ravel(*given, **keywords).node)
 
     __bool__ = _no_data("this condition")
-    __int__ = __float__ = __index__ = __complex__ = item = _no_data("this number")
-    __array__ = tolist = _no_data("this conversion")
+    __int__ = __round__ = __float__ = __index__ = __complex__ = item = _no_data("this number")
+    __array__ = tolist = _no_data("a conversion, as by np.asarray,")
     __neg__, __pos__, __abs__, __invert__ = map(_operator, (np.negative, np.positive, np.absolute, np.invert))
     __divmod__ = __rdivmod__ = _operator(np.divmod)
     __eq__, __ne__, __lt__ = map(_operator, (np.equal, np.not_equal, np.less))  # type: ignore[assignment]
