@@ -54,6 +54,10 @@ class BuildError(CompileError):
         self.log = log
 
 
+class LocalMemoryError(CompileError):
+    """A kernel needs more local memory than its device has."""
+
+
 class InternalError(Error):
     """A bug in polykern, never in the user's program."""
 

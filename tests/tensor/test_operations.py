@@ -103,6 +103,7 @@ FORMS = {
         (9, 9),
     ),
     "a long sum in a product": (lambda x, w: x.sum(-1, keepdims=True) @ w, (3, 40_000), (1, 5)),
+    "many long columns": (lambda x: x.sum(1) + x.max(1) * x.min(1) + (x * x).sum(1), (2, 20, 1100)),
     "many short rows": (lambda x: (x.max(-1), models.softmax(x), x.sum(0)), (9000, 2)),
     "reductions": (lambda x: (x.sum((0, 2)), x.min(), x.std(1, ddof=1), x.sum(())), (3, 5, 7)),
     "long sums": (lambda x: (x.mean(), x.reshape(-1, 2).max(0)), 200_002),

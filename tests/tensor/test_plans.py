@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import polykern as pk
+from polykern.errors import LocalMemoryError
 from tests.tensor import models
 from tests.tensor.checking import agree, bfloat16, calls_of, check, normal, on
 
@@ -147,6 +148,26 @@ def test_many_arguments_views_and_results(device):
     check(device, lambda *arrays: functools.reduce(np.add, arrays), *arrays)
     check(device, sum, np.stack(arrays))
     check(device, lambda *arrays: [each * 2 for each in arrays], *arrays)
+
+
+def test_tiles_that_overflow_local_memory_give_way_to_smaller_ones():
+    def refuse_once(call):
+        if not refused:
+            refused.append(call)
+            raise LocalMemoryError("too much")
+
+    refused, fused, given = [], pk.fuse(models.attention), normal(*[(2, 40, 8)] * 3)
+    before = fused.explain(*given)
+    with pk.layers.Hook("launch", before=refuse_once):
+        for _ in range(2):
+            agree(fused(*given), models.attention, *given)
+    assert "(32, 64)" in before
+    assert "(16, 64)" in fused.explain(*given)
+    with (
+        pk.layers.Failure("launch", LocalMemoryError("too much")),
+        pytest.raises(pk.CompileError, match="too much"),
+    ):
+        fused(*given)
 
 
 def test_tuning_shows_progress_and_is_remembered(device, capsys):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from polykern.adapters.interface import Image, Submit
-from polykern.errors import CaptureError, CompileError, InternalError
+from polykern.errors import CaptureError, InternalError, LocalMemoryError
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
 from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
@@ -55,7 +55,7 @@ class Program:
         limit = opened.device.info.local_memory_bytes
         is_on_heap = opened.is_host or opened.device.info.target.name == "cpu"
         if not is_on_heap and variant.plan.scratch_bytes > limit:
-            raise CompileError(
+            raise LocalMemoryError(
                 f"kernel {self.plan.kernel_name} needs {self.plan.scratch_bytes} bytes of local memory, "
                 f"and the limit of {opened.device.name} is {limit}"
             )

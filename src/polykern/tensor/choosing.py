@@ -36,6 +36,17 @@ class Profile(NamedTuple):
     packed_products: tuple[tuple[int, int], ...] = ()  # for a packed operand of wider floats, if they differ
     takes_steps: bool = False
 
+    def halved(self) -> Profile:
+        """For a function whose kernels have proved to need too much local memory."""
+        tiles = min(self.products)
+        return Profile(
+            Limits(*(limit // 2 for limit in self.limits)),
+            self.elements // 2,
+            max(self.widest // 2, 4),
+            max(self.product_rows // 2, 1),
+            ((max(tiles[0] // 2, 1), max(tiles[1] // 2, 1)),),
+        )
+
 
 _CPU = Profile(
     Limits(1 << 15, 4096, 4096, 1 << 17), 4096, 1024, 32, ((256, 256),), (), ((64, 512),), takes_steps=True
@@ -76,19 +87,22 @@ def _rounded(length: int) -> int:
     return length + -length % max(1 << length.bit_length() - 3, 32)
 
 
-def choices(stage: Stage, info: DeviceInfo) -> list[Choice]:
+def choices(stage: Stage, info: DeviceInfo, profile: Profile) -> list[Choice]:
     """Those worth trying, the likely best first."""
-    profile, (rows, columns) = profile_of(info), stage.sides
+    rows, columns = stage.sides
     terms = list(stage.value.walk())
     used = (axis for term in terms for axis in (*term.axes, term.inner))
     axes = dict.fromkeys(axis for axis in used if axis and axis.side is not None)
     lengths = {axis: _rounded(axis.length) for axis in axes if axis.span is Span.WHOLE}
     products = [term for term in terms if term.does(Op.PRODUCT)]
     if not products:
+        # A GPU's threads exchange a whole row of partial results for each reduction down the columns.
+        goes_down = not profile.takes_steps and any(term.inner and term.inner.side == ROWS for term in terms)
+        widest = max(profile.widest // 8, 4) if goes_down else profile.widest
         for axis in axes:
             if axis.side == COLUMNS and axis not in lengths:
                 is_alone = not any(other.side == ROWS for other in axes)
-                lengths[axis] = profile.elements if is_alone else min(_rounded(axis.length), profile.widest)
+                lengths[axis] = profile.elements if is_alone else min(_rounded(axis.length), widest)
         height = 1 << max(profile.elements // max(lengths.values(), default=1), 1).bit_length() - 1
         if stage.has(Op.REDUCE):  # A GPU's threads exchange each row's result through local memory.
             height = min(height, profile.widest // 4)

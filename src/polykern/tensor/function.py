@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from polykern.errors import ArgumentTypeError
+from polykern.errors import ArgumentTypeError, LocalMemoryError
 from polykern.tensor.containers import as_arguments, mapped, traced_in
 from polykern.tensor.nodes import Node, in_order
 from polykern.tensor.plan import Plan
@@ -43,17 +43,30 @@ class Fused(Generic[Parameters, Result]):
             return self.__wrapped__(*as_arguments(args, outer.traced), **as_arguments(kwargs, outer.traced))
         shortcut, place, arguments = self._shortcuts.find(args, kwargs)
         if shortcut:
-            arrays = shortcut.runner(arguments + shortcut.numbers)
-            return tuple(arrays) if shortcut.gives_tuple else arrays[0]  # type: ignore[return-value]
+            try:
+                arrays = shortcut.runner(arguments + shortcut.numbers)
+                return tuple(arrays) if shortcut.gives_tuple else arrays[0]  # type: ignore[return-value]
+            except LocalMemoryError:  # in a variant that earlier calls did not need
+                pass
         returned, runner, given = self._trace(args, kwargs)
-        if place and all(
-            type(each) is Traced for each in (returned if type(returned) is tuple else [returned])
-        ):
-            self._shortcuts.note(place, arguments, given, runner, type(returned) is tuple)
-        arrays = runner(given)
+        runner, arrays = self._run(runner, given)
+        is_tuple = type(returned) is tuple
+        if place and all(type(each) is Traced for each in (returned if is_tuple else [returned])):
+            self._shortcuts.note(place, arguments, given, runner, is_tuple)
         if type(returned) is not Traced:
             return mapped(returned, lambda each: arrays.pop(0) if type(each) is Traced else each)  # type: ignore[no-any-return]
         return arrays[0]  # type: ignore[no-any-return]
+
+    def _run(self, runner: Runner, given: list[Any]) -> tuple[Runner, list[Any]]:
+        """Only the compiler can tell whether tiles fit in local memory. If not, smaller ones replace them."""
+        try:
+            return runner, runner(given[:])
+        except LocalMemoryError:
+            if not (plan := runner.plan.smaller()):
+                raise
+        smaller = Runner(plan, len(given))
+        self._runners.update({key: smaller for key, each in self._runners.copy().items() if each is runner})
+        return self._run(smaller, given)
 
     def explain(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> str:
         """The kernels that a call with these arguments launches, in the kernel language."""

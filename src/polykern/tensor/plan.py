@@ -15,6 +15,8 @@ from polykern.tensor.rewriting import rewritten
 from polykern.tensor.source import Source
 from polykern.tensor.terms import Stage, Term
 
+_MOST_HALVINGS = 4
+
 
 class Launch(NamedTuple):
     """An argument is a view, the node of a number of the call, or a number."""
@@ -37,17 +39,26 @@ Choose = Callable[["Plan", Stage, Sequence[Choice]], Choice]
 
 
 class Plan:
-    def __init__(self, results: Sequence[Node], choose: Choose | None = None) -> None:
+    def __init__(self, results: Sequence[Node], choose: Choose | None = None, halvings: int = 0) -> None:
+        self._given = results, choose, halvings
         self.device, self.library = inputs.home_of(arrays_of(results))
         results = rewritten(results)
-        divided = stages.divide(results, profile_of(self.device.info).limits)
+        self._profile = profile_of(self.device.info)
+        for _ in range(halvings):
+            self._profile = self._profile.halved()
+        divided = stages.divide(results, self._profile.limits)
         self._places = Places(results, divided)
         self.steps = [self._step(stage, choose) for stage in divided]
         self.results = [self._places.of(node) for node in results]
 
+    def smaller(self) -> Plan | None:
+        """The same with smaller tiles, unless that has been tried often enough."""
+        results, choose, halvings = self._given
+        return Plan(results, choose, halvings + 1) if halvings < _MOST_HALVINGS else None
+
     def _step(self, stage: Stage, choose: Choose | None) -> Step:
         self._places.merge_axes(stage)
-        candidates = choices(stage, self.device.info)
+        candidates = choices(stage, self.device.info, self._profile)
         best = choose(self, stage, candidates) if choose and candidates[1:] else candidates[0]
         others = [self.launch(stage, choice) for choice in candidates if choice.lengths != best.lengths]
         whole = self._places.of(stage.node).base

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from polykern import store
+from polykern.errors import LocalMemoryError
 from polykern.runtime import capturing, creation
 from polykern.runtime.devices import Device
 from polykern.tensor.choosing import Choice
@@ -76,6 +77,10 @@ def _seconds(launch: Launch, arrays: dict[Placed, Any], device: Device) -> float
         for each in launch.arguments
     ]
     queue, count = device.default_queue, 1
+    try:
+        launch.kernel.launch(launch.source.global_size, *arguments)
+    except LocalMemoryError:
+        return math.inf
     with queue.capture(fuse=False) as graph:
         launch.kernel.launch(launch.source.global_size, *arguments)
     graph.replay()
