@@ -183,3 +183,36 @@ def test_a_fault_names_its_work_item_and_line(device, kind, error, text):
     lines, first = inspect.getsourcelines(faulty)
     assert f"line {first + next(n for n, line in enumerate(lines) if text in line)}" in str(raised.value)
     assert (given.numpy()[8:, 64:] == x[8:, 64:]).all()
+
+
+def test_masks_through_a_loop(device):
+    def kernel(out, x, trips):
+        mask, flags = pk.tile_load(x, (0, 0), (20, 20)) > 0, pk.tile_load(out, (0, 0), (20, 20))
+        for _ in range(trips):
+            mask, flags = mask.T ^ flags, (mask & flags.any(0)) | (~mask.all(1)[:, None] & mask.T)
+        pk.tile_store(out, (0, 0), mask ^ flags.T)
+
+    check(device, kernel, 1, numbers((19, 19), bool), numbers((20, 18)), 3)
+
+
+def test_a_product_sees_each_scalar_store(device):
+    def kernel(x, total, trips):
+        own = x[pk.global_id(0)]
+        for _ in range(trips):
+            own[0, 0] += pk.tile_matmul(own, own, (0, 0), (1, 1)).sum() % 3
+        pk.atomic_add(total, 0, int(pk.tile_load(own, (0, 0), (1, 1)).sum()))
+
+    check(device, kernel, 20, numbers((20, 3, 3)), np.zeros(1, np.int32), 3)
+
+
+@pytest.mark.compiled_only("it takes too long")
+def test_more_work_items_than_a_grid_has_blocks(device):
+    @pk.kernel
+    def kernel(x):
+        i, j, k = pk.global_id()
+        pk.tile_store(x[i, j, k], 0, pk.tile_arange(3) + i + 10 * j + 100 * k)
+
+    for size in (70_001, 1, 2), (1, 70_001, 2), (2, 1, 70_001):
+        kernel.launch(size, x := pk.zeros((*size, 3), np.int32, device=device))
+        i, j, k, n = np.indices(x.shape)
+        assert (x.numpy() == n + i + 10 * j + 100 * k).all()

@@ -83,9 +83,28 @@ def test_attention_assembles(tmp_path):
 
 
 def test_attention_fits_in_the_least_local_memory_of_opencl():
-    arrays = re.findall(r"local (\w+) \w+\[(\d+)\]", attention_for("opencl", np.float32, 32))
-    assert {type for type, _ in arrays} == {"float"}
-    assert 4 * sum(int(length) for _, length in arrays) <= 32 << 10
+    text = attention_for("opencl", np.float32, 32)
+    assert 0 < int(re.search(r"bytes of local memory: (\d+)", text)[1]) <= 32 << 10
+
+
+def test_explain_tells_how_a_product_is_made():
+    code = r"Code:\s+threads or lanes for each work-item: 128\s+bytes of local memory: \d+\s+wgmma of a and b"
+    assert re.search(code, explained("sm_90a", (64, 64)))
+
+
+def test_tiles_cannot_overflow_the_stack_of_a_drivers_thread():
+    @pk.kernel
+    def kernel(x, trips, shape: pk.Const):
+        a = pk.tile_load(x, (0, 0), shape)
+        for step in 1, 2, 3, 4:  # These take turns in the same memory.
+            b = a * step
+            for _ in range(trips):
+                a, b = b, a + b
+        pk.tile_store(x, (0, 0), a)
+
+    assert kernel.explain(np.ones((4, 4)), 3, (128, 256), target="opencl_cpu")
+    with pytest.raises(pk.CompileError, match="of a thread's stack"):
+        kernel.explain(np.ones((4, 4)), 3, (256, 512), target="opencl_cpu")
 
 
 def test_a_team_of_threads(on_the_driver):  # noqa: F811

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import polykern as pk
+from tests.language.test_arrays import large
 from tests.tiles.tiling import BFLOAT16, Part, check, grid, numbers
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIqQefd"] + [BFLOAT16]
@@ -149,3 +150,19 @@ def test_host_arrays_come_back_and_read_only_ones_are_refused(device):
 @pytest.mark.compiled_only("it takes too long")
 def test_the_largest_tile(device):
     check(device, copy, (1, 1), np.zeros((260, 500), np.int16), numbers((250, 520), np.int16), (256, 512))
+
+
+@pytest.mark.compiled_only("it takes too long")
+def test_the_corner_of_a_matrix_of_over_two_gibibytes(device):
+    @pk.kernel
+    def kernel(out, x):
+        last = len(x) - 8
+        pk.tile_store(x, (last + 4, last + 3), pk.tile_full((8, 8), 2, x.dtype))
+        product = pk.tile_matmul(x[:, last:], x.T[last:], (last, last), (8, 8))
+        pk.tile_store(out, (0, 0), pk.tile_load(x.T, (last, last), (8, 8)) + product)
+
+    corner = np.pad(np.full((4, 5), 2), ((4, 0), (3, 0)))
+    for length in 100, 47_000 if device.info.is_host else 33_000:
+        x = large(device, (length, length), np.float16)
+        kernel.launch(1, out := pk.zeros((8, 8), np.float32, device=device), x)
+        assert (out.numpy() == corner.T + corner @ corner.T).all()

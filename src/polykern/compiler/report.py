@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 from polykern.compiler import ir
@@ -39,7 +40,7 @@ def report(trace: Trace, target: Target, compiled: Compiled, guard: Condition) -
     )
     sections = {
         "Types": [f"{name}: {describe(type)}" for name, (type, _) in arguments],
-        "Code": compiled.notes,
+        "Code": _about_team(compiled) if compiled.kernel.is_team else compiled.notes,
         "Checks kept": _lines(
             (site.location, site.kind.name.lower().replace("_", " ") + ", ") for site in compiled.sites
         ),
@@ -53,6 +54,15 @@ def report(trace: Trace, target: Target, compiled: Compiled, guard: Condition) -
     parts = [f"{trace.kernel.name} for {target.name} {target.processor}"]
     parts += ("\n  ".join([f"{title}:", *(lines or ["none"])]) for title, lines in sections.items())
     return "\n\n".join(parts) + "\n"
+
+
+def _about_team(compiled: Compiled) -> list[str]:
+    kernel = compiled.kernel
+    return [
+        f"threads or lanes for each work-item: {math.prod(kernel.local_size or ())}",
+        f"bytes of local memory: {compiled.reserved_bytes}",
+        *(repr(value.data) for value in ir.instructions(kernel.body) if value.op == "machine"),
+    ]
 
 
 def _lines(places: Iterable[tuple[Location, str]]) -> list[str]:

@@ -23,7 +23,9 @@ from polykern.compiler.tiling.shapes import Shapes, results_of
 from polykern.compiler.tiling.storage import ZERO, Matrix, Place, Storage, Window, number
 from polykern.compiler.tiling.team import Loop, Multiplication, Team, Tiling
 from polykern.compiler.tiling.threads import Alone, Threads
+from polykern.errors import CompileError
 
+_MOST_PRIVATE_BYTES = 3 << 19  # A driver's threads may have stacks of only 2 MiB.
 _FIRST = Place(ZERO, ZERO, False)
 _Turned = tuple[ir.Value, bool]
 
@@ -41,6 +43,11 @@ def lower_tiles(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         for value in ir.instructions(lowered.body)
         if value.op in ("load", "store") and not value.data.words
     }
+    if (size := sum(buffer.bytes for buffer in own if buffer.space == "private")) > _MOST_PRIVATE_BYTES:
+        raise CompileError(
+            f"the tiles of kernel {kernel.name} take {size} bytes of a thread's stack, and the limit is "
+            f"{_MOST_PRIVATE_BYTES}: choose smaller ones"
+        )
     return lowered._replace(
         local_size=local_size, is_team=True, aligned=frozenset(team.aligned), small=kernel.small | own
     )

@@ -76,7 +76,7 @@ class Team(ABC):
         self.tiling = tiling
         self.builder = tiling.builder
         self.aligned: set[ir.Buffer] = set()
-        self.taken: set[ir.Buffer] = set()  # the shared memory that holds something
+        self.taken: set[ir.Buffer] = set()  # those of the pool that hold something
         self._pool: list[ir.Buffer] = []
 
     @property
@@ -100,19 +100,22 @@ class Team(ABC):
         """Memory for a tile. A buffer that is given grows to hold it."""
         rows, columns = shape
         stride = columns if min(shape) == 1 else self.row_stride(type, columns)
-        buffer = buffer or self._take(type, rows * stride)
+        buffer = buffer or self.take(type, rows * stride, self.shared_space)
         buffer.length = max(buffer.length, rows * stride)
         return Window(buffer, shape, (None, None), ZERO, (number(stride), ONE), self.is_aligned(buffer))
 
-    def _take(self, type: ir.Type, length: int) -> ir.Buffer:
+    def take(self, type: ir.Type, length: int, space: str) -> ir.Buffer:
         """The free buffer that is nearest in size. All that read it have met since."""
-        free = [each for each in self._pool if each.type is type and each not in self.taken]
+        free = [
+            each for each in self._pool if (each.type, each.space) == (type, space) and each not in self.taken
+        ]
         free = [each for each in free if each.length <= _MOST_WASTE * length or each.bytes <= _SMALL_BYTES]
         if not free:
-            self._pool += (free := [ir.Buffer("tile", type, space=self.shared_space)])
+            self._pool += (free := [ir.Buffer("tile", type, space=space)])
         self.taken.add(
             buffer := min(free, key=lambda each: (each.length < length, abs(each.length - length)))
         )
+        buffer.length = max(buffer.length, length)
         return buffer
 
     def storage(self, type: ir.Type, shape: Shape, *, is_used_in_place: bool) -> Storage:

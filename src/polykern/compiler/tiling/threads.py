@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 
 from polykern.compiler import ir
@@ -203,3 +204,8 @@ class Alone(Threads):
 
     def __init__(self, tiling: Tiling) -> None:
         super().__init__(tiling, 1)
+
+    def registers(self, type: ir.Type, shape: Shape, layout: Layout) -> Registers:
+        """They are whole tiles on its stack, so they are reused."""
+        buffer = self.take(type, math.prod(layout.shape), "private")
+        return replace(super().registers(type, shape, layout), buffer=buffer)
