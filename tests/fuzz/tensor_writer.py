@@ -181,6 +181,8 @@ class Writer:
         a, template = self._float(a), choice(_CURVES)
         low, high = a.exact - a.error, a.exact + a.error
         exact, *others = (_evaluate(template, [at]) for at in (a.exact, low, high, np.clip(0, low, high)))
+        if not np.isfinite(others).all():
+            raise _Unfit
         return self._add(template, [a], np.max([np.abs(other - exact) for other in others], 0), roundings=12)
 
     def _binary(self, a):

@@ -97,6 +97,8 @@ def test_mixed_products(device):
 FORMS = {
     "vectors": (lambda a, v: (a @ v, v @ a.T, v @ v, np.dot(a, v), np.outer(v, v[:3])), (7, 40), 40),
     "broadcast products": (lambda a, b: a @ b, (2, 1, 5, 9), (3, 9, 4)),
+    "one row for a batch": (lambda v, x: v @ np.ones_like(x), 1, (17, 1, 2)),
+    "a sum as one row": (lambda x, w: x[:, None].sum(-1, keepdims=True) @ w, (3, 6), (1, 6)),
     "a reduced product": (
         lambda x, w: ((x @ w).max(-1), np.tanh(x @ w.T).sum(1, keepdims=True)),
         (70, 9),

@@ -86,7 +86,8 @@ class Places:
     def _merge(self, stage: Stage, terms: Sequence[Term], outer: Axis, inner: Axis) -> bool:
         for term in stage.value.walk():
             is_counted = term.does(Op.INDICES) and term.axes[0] in (outer, inner)
-            if is_counted or (term.inner and term.inner.part is outer):
+            has_one_row = term.does(Op.PRODUCT) and inner not in term.operands[0].axes
+            if is_counted or has_one_row or (term.inner and term.inner.part is outer):
                 return False
         for term in terms:
             if (outer in term.axes) != (inner in term.axes):

@@ -138,6 +138,12 @@ class _Writer:
     def _shape(self, term: Term) -> tuple[int, ...]:
         return tuple(self._choice.lengths[axis] if axis else 1 for axis in term.sides)
 
+    def _unreduced(self, term: Term) -> tuple[int, ...]:
+        """The shape of the tile that a reduction takes."""
+        assert term.inner
+        (rows, columns), length = self._shape(term), self._choice.lengths[term.inner]
+        return (length, columns) if term.inner.side == ROWS else (rows, length)
+
     # Values
 
     def _value(self, term: Term) -> str:
@@ -218,7 +224,7 @@ class _Writer:
         if inner.span is Span.LOOP:
             value = self._loop(term, inner, indices, identity)
         else:
-            value = self._filled(operand, self._value(operand), self._shape(operand))
+            value = self._filled(operand, self._value(operand), self._unreduced(term))
             if length != inner.length:
                 end = self._parameter("length", inner.length)
                 value = f"np.where({indices} < {end}, {value}, {identity})"
@@ -234,9 +240,7 @@ class _Writer:
             each = part_length(is_last=inner.side == COLUMNS)
             start = self._assign(f"{self._starts[inner.part]} * {each}", "i")
             stop = self._assign(f"min({start} + {each}, {stop})", "end")
-        shape = list(self._shape(term))
-        shape[inner.side or 0] = length
-        totals = self._assign(f"pk.tile_full({tuple(shape)}, {identity}, {_type(term.node.dtype)})")
+        totals = self._assign(f"pk.tile_full({self._unreduced(term)}, {identity}, {_type(term.node.dtype)})")
         counter = self._starts[inner] = f"k{self._count}"
         self._line(f"for {counter} in range({start}, {stop}, {length}):")
         self._names, self._indent = self._names.new_child(), self._indent + 1
