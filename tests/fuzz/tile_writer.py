@@ -60,7 +60,7 @@ class Writer:
         arrays["a"] = self._array((2, self._extent(), self.depth), self.factors[0])
         arrays["b"] = self._array((2, self.depth, self._extent()), self.factors[1])
         arrays["w"] = f"packed(numbers({self.depth, self._extent()}, {self.factors[1]}))"
-        return arrays | {"counts": "np.zeros(2, np.int32)"} | ({"z": "x"} if self._chance(0.3) else {})
+        return arrays | {"counts": "np.zeros(3, np.int32)"} | ({"z": "x"} if self._chance(0.3) else {})
 
     def _chance(self, probability):
         return self.random.random() < probability
@@ -180,6 +180,8 @@ class Writer:
         """A Python int from 0 to 4."""
         if self._chance(0.3):
             return f"int({self.random.choice('xyz')}[i, 0, 0]) % 5"
+        if self._chance(0.2):
+            return f"int(pk.atomic_add(counts, i + 1, {self.random.choice(self.numbers)})) % 5"
         tile, how = self._small(self._shape(), "np.float32", 1).text, self.random.choice(("sum", "max"))
         return f"int({tile}.{how}()) % 5"
 

@@ -216,3 +216,13 @@ def test_more_work_items_than_a_grid_has_blocks(device):
         kernel.launch(size, x := pk.zeros((*size, 3), np.int32, device=device))
         i, j, k, n = np.indices(x.shape)
         assert (x.numpy() == n + i + 10 * j + 100 * k).all()
+
+
+def test_an_atomics_result_beside_tiles_of_its_type(device):
+    def kernel(x, count):
+        for _ in range(2):
+            first = pk.atomic_add(count, 0, 3)
+            t = pk.tile_load(x, (0, 0), (8, 8))
+            pk.tile_store(x, (0, 0), t.T + first + pk.tile_load(x, (1, 1), (1, 1)))
+
+    check(device, kernel, 1, numbers((8, 8), np.int32), np.ones(1, np.int32))

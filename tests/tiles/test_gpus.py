@@ -107,6 +107,19 @@ def test_tiles_cannot_overflow_the_stack_of_a_drivers_thread():
         kernel.explain(np.ones((4, 4)), 3, (256, 512), target="opencl_cpu")
 
 
+def test_one_thread_loads_a_scalar_that_others_may_change():
+    @pk.kernel
+    def kernel(x, least, limit):
+        found = pk.tile_load(x[pk.global_id(0)], 0, 256).min()
+        if limit[0] < found < least[0]:
+            pk.atomic_min(least, 0, found)
+
+    text = kernel.explain(np.ones((4, 256), "i4"), np.ones(1, "i4"), np.ones(1, "i4"), target="cuda")
+    for name, is_guarded in ("least", True), ("limit", False):
+        buffer = re.search(rf"(@\d+) = argument.*{name}", text)[1]
+        assert bool(re.search(rf"if %\d+:\n.* = load {buffer} .*\n.*store", text)) == is_guarded
+
+
 def test_a_team_of_threads(on_the_driver):  # noqa: F811
     chosen = "control or pads or loaded or largest or long_row or test_reductions or operands or padding"
     arguments = (
@@ -127,6 +140,9 @@ def test_a_team_of_threads_has_no_races(script):  # noqa: F811
         import sys
         sys.path.insert(0, {str(ROOT)!r})
         from tests.fuzz.tile_search import TileTrial
+        from tests.tiles import test_control
+        test_control.test_a_work_item_stores_and_counts_once(pk.device("opencl"))
+        test_control.test_an_atomics_result_beside_tiles_of_its_type(pk.device("opencl"))
         for seed in 1, 2, 3:
             trial = TileTrial(pk.device("opencl"), seed)
             assert trial.outcomes == [False], trial.report()

@@ -1,6 +1,7 @@
 """Makes a kernel with tiles into one with groups: each work-item becomes a team that shares its loops.
 
-The whole team computes the work-item's scalars, and its first thread makes the stores and atomics.
+The whole team computes the work-item's scalars, and its first thread makes the stores, the atomics, and
+the loads of what may change.
 """
 
 from __future__ import annotations
@@ -65,13 +66,19 @@ class Lowering(InPlace):
         self.team = team(
             Tiling(kernel, self.builder, assumptions, shapes | set(map(self.shapes.of, values)), written)
         )
+        self._aliasing = Aliasing(assumptions)
         self._keeping = Keeping(
-            kernel.body, self.shapes, Aliasing(assumptions), written, keeps_loads=self.team.has_registers
+            kernel.body, self.shapes, self._aliasing, written, keeps_loads=self.team.has_registers
         )
         self._lifetimes = Lifetimes(kernel.body, self.shapes, self._keeping)
         self._order = {step: position for position, step in enumerate(self.shapes.steps)}
-        self._reads_scalars = any(value.op == "load" and value.data.words for value in values)
         self.tiles: dict[ir.Value, Storage] = {}
+
+    def may_disagree_on(self, buffer: ir.Buffer) -> bool:
+        """Whether a store may come between two threads' loads of one element. They would then part ways."""
+        if not buffer.words or self.team.size == 1 or self.team.runs_in_step:
+            return False
+        return not self._aliasing.apart(buffer, self.team.tiling.written)
 
     # Loops over tiles
 
@@ -178,13 +185,14 @@ class Lowering(InPlace):
 
     def _tile_operation(self, old: ir.Value) -> None:
         match old.op:
+            case "tile_load" if self.may_disagree_on(old.data):
+                self._copy(shared := self.team.shared(old.type, SINGLE), self._window(old))
+                self._define(old, shared)
             case "tile_load":
                 self._define(old, self._window(old))
             case "tile_index" | "tile_transpose":
                 self.replacements[old] = ZERO if old.op == "tile_index" else self.value(old.args[0])
             case "tile_store":
-                if self._reads_scalars:
-                    self.team.meet()
                 self._fill([self._window(old)], old.args[:1])
             case "tile_reduce":
                 self._reduce(old)
@@ -303,13 +311,18 @@ class _InGroups(Lowering):
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         builder, team = self.builder, self.team
-        if team.size == 1 or not (old.op in ATOMICS or (old.op == "store" and old.data.space != "private")):
+        writes = old.op in ATOMICS or (old.op == "store" and old.data.space != "private")
+        if team.size == 1 or not (writes or (old.op == "load" and self.may_disagree_on(old.data))):
             return super().instruction(old, args)
         result = team.shared(old.type, SINGLE) if old.type is not ir.VOID else None
-        team.meet()
+        if writes:  # Every thread has passed the fence that may stand before it.
+            team.meet()
         with when(builder, builder.compare("eq", team.thread, 0)):
             done = super().instruction(old, args)
             if result:
                 result.write(builder, _FIRST, done)
         team.meet()
-        return result.read(builder, _FIRST) if result else done
+        if result:
+            done = result.read(builder, _FIRST)
+            team.meet()
+        return done

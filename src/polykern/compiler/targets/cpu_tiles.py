@@ -22,6 +22,8 @@ _LINE_BYTES = 64
 
 
 class Lanes(Team):
+    runs_in_step = True
+
     def __init__(self, target: Target, unit: VectorUnit, tiling: Tiling) -> None:
         super().__init__(tiling)
         self._target, self._unit = target, unit

@@ -70,6 +70,7 @@ class Team(ABC):
 
     size: int
     has_registers = False  # so that a tile is better kept than loaded twice
+    runs_in_step = False  # so that it loads a scalar once for all
     shared_space = "local"
 
     def __init__(self, tiling: Tiling) -> None:

@@ -16,7 +16,7 @@ from polykern.conformance.language.example import Example
 
 
 def _small(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    return (numbers(*shape) * 37 % 11 - 5).astype(dtype)
+    return np.asarray(numbers(*shape) * 37 % 11 - 5, dtype)
 
 
 @pk.kernel
