@@ -36,7 +36,7 @@ OTHER_LAYERS = [
     (3000, 48, 2000),
     (2048, 2048, 2048),
 ]
-_IN_A_GRAPH = 10  # calls, where one is over sooner than the host can launch a graph
+_IN_A_GRAPH = 64  # calls, one after another, where one is over sooner than the host can launch a graph
 
 
 def mlp(x, layers):
@@ -151,9 +151,8 @@ def in_polykerns_graph(library, job, arguments) -> Run:
     call = with_polykern(library, job, arguments)
     call()
     with library.device.default_queue.capture() as graph:
-        for _ in range(_IN_A_GRAPH):
-            result = call()
-    return lambda: graph.replay() or result
+        result = call()
+    return lambda: graph.replay(_IN_A_GRAPH) or result
 
 
 def with_numpy(library, job, arguments) -> Run:

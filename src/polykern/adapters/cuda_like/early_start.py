@@ -18,7 +18,14 @@ PROGRAMMATIC_PORT = PROGRAMMATIC_TYPE = 1
 
 _SMALL_THREADS, _TINY_THREADS, _TINY_COST = 1 << 17, 1 << 14, 400
 _OLDEST_PROCESSOR, _OLDEST_VERSION = 90, 7.8
-_PROLOGUE = rb"\g<0> griddepcontrol.wait; griddepcontrol.launch_dependents;"
+_WAIT = b"griddepcontrol.wait; griddepcontrol.launch_dependents;"
+_TENSOR_MAP = rb"\.param \.align 64 \.b8 (\w+)"
+_ARITHMETIC = (
+    rb"(?:ld\.param|mov|cvta?|add|sub|mul|mad|sh[lr]|and|or|xor|min|max|setp|selp|shfl|\.reg)\b[^;]*;"
+)
+_BARRIERS = rb"\{ @%p\d+ bra done;(?: (?:mbarrier\.init|fence)[^;]*;)+ done: \}"
+_SETUP = rb"(?:\s*(?://.*\n|%b|%b))*" % (_ARITHMETIC, _BARRIERS)
+"""What a product does before it touches the device's memory, and so may do before the wait."""
 
 
 class Edge(Structure):
@@ -54,7 +61,9 @@ def is_tiny(command: Command) -> bool:
 def twin(ptx: bytes) -> bytes | None:
     """What the kernel only reads may now be written after it starts, so no load may say otherwise: the
     assembler would be free to move it ahead of the wait."""
-    ptx, entries = re.subn(rb"\.entry\b[^{]*\{", _PROLOGUE, ptx)
+    maps = b"".join(b"prefetch.param.tensormap [%b]; " % name for name in re.findall(_TENSOR_MAP, ptx))
+    start = rb"\.entry\b[^{]*\{" + _SETUP * bool(maps)
+    ptx, entries = re.subn(start, rb"\g<0>\n" + maps + _WAIT, ptx)
     ptx = re.sub(rb"(?<=\.version )[\d.]+", lambda v: max(v[0], b"%g" % _OLDEST_VERSION, key=float), ptx)
     ptx = re.sub(rb"(?<=\.target sm_)\d+", lambda n: max(n[0], b"%d" % _OLDEST_PROCESSOR, key=int), ptx)
     ptx = re.sub(rb"\bldu\b", b"ld", ptx.replace(b"ld.global.nc", b"ld.global"))

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 
 from polykern.compiler.ir.builder import Builder, Operand
 from polykern.compiler.ir.nodes import FALSE, TRUE, Buffer, Scope, Value, constant
+from polykern.compiler.ir.operations import WRAPPING
 from polykern.compiler.ir.types import UNSIGNED, VOID, Type
 
 _LARGEST_DISPLACEMENT = 1 << 20  # less than the room that a small buffer leaves
+_LARGEST_FACTOR = 256
 
 
 @contextmanager
@@ -47,6 +49,23 @@ def displaced(offset: Value) -> tuple[Value, int] | None:
     if is_sum and abs(offset.args[1].data) < _LARGEST_DISPLACEMENT:
         return offset.args[0], offset.args[1].data
     return None
+
+
+def known_factor(value: Value, depth: int = 8) -> int:
+    """A power of two that an integer is a multiple of, as its low bits show."""
+    factors = (known_factor(arg, depth - 1) for arg in value.args)
+    match WRAPPING.get(value.op, value.op) if depth else "":
+        case "constant":
+            return math.gcd(value.data, _LARGEST_FACTOR)
+        case "mul":
+            return min(math.prod(factors), _LARGEST_FACTOR)
+        case "add" | "sub":
+            return min(factors)
+        case "and":
+            return max(factors)
+        case "cast" if value.args[0].type.is_integer:
+            return next(factors)
+    return 1
 
 
 def load(builder: Builder, buffer: Buffer, offset: Value) -> Value:

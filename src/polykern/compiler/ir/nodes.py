@@ -143,6 +143,9 @@ class Buffer:
         return self.length * self.type.bytes
 
 
+ALIGNMENT = 16
+
+
 class Kernel(NamedTuple):
     """A work-item's code, with what is known about the launches that run it."""
 
@@ -159,7 +162,7 @@ class Kernel(NamedTuple):
     epilogue: Sequence[Statement] = ()
     is_relaxed: bool = False  # every check for overflow in it counts, whatever uses the result
     is_team: bool = False  # it had tiles, and each of its groups is one work-item of the launch
-    aligned: frozenset[Buffer] = frozenset()  # these start at a multiple of 16 bytes
+    aligned: frozenset[Buffer] = frozenset()  # these start at a multiple of `ALIGNMENT` bytes
 
 
 class Leaf(NamedTuple):

@@ -53,6 +53,8 @@ class NvidiaGpu(Gpu):
     def special(self, value: ir.Value, args: Sequence[Value]) -> Value | None:
         if value.op == "to_bfloat16":
             return self._to_bfloat16(args[0])
+        if value.op == "select" and self._multiplies and _is_maximum(value):
+            return self.function.intrinsic("maximum", *args[1:])
         if value.op in ("bitcast", "to_half") and self._stores_integers and value.args[0].type.is_float:
             return self.each_lane(self._as_integer, operations.emit(self.function, value, list(args)))
         if value.op in _APPROXIMATIONS and value.type is ir.F32 and (value.data or value.op == "rsqrt"):
@@ -60,6 +62,11 @@ class NvidiaGpu(Gpu):
                 partial(self.function.call, f"llvm.nvvm.{_APPROXIMATIONS[value.op]}", F32), *args
             )
         return super().special(value, args)
+
+    @cached_property
+    def _multiplies(self) -> bool:
+        """On the tensor cores, whose results have no promise about the sign of a zero."""
+        return bool(tensor_maps(self.kernel))
 
     @cached_property
     def _can_fault(self) -> bool:
@@ -89,6 +96,13 @@ class NvidiaGpu(Gpu):
         return f.resize(
             self.each_lane(convert, f.cast("bitcast", value, value.type.of(I32))), I16, signed=False
         )
+
+
+def _is_maximum(select: ir.Value) -> bool:
+    """Whether it is NumPy's, which takes three instructions to give its second operand for two zeros."""
+    test, a, b = select.args
+    parts = {(part.op, *part.args) for part in test.args}
+    return select.type is ir.F32 and test.op == "or" and parts == {("lt", b, a), ("ne", a, a)}
 
 
 def tensor_maps(kernel: ir.Kernel) -> list[TensorMap]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,12 +13,14 @@ from polykern.compiler.targets import ptx_wgmma
 from polykern.compiler.targets.ptx_mma import FRAGMENT, Fragments
 from polykern.compiler.tiling.layouts import Layout, Spread
 from polykern.compiler.tiling.staging import Staged, multiply_in_steps
-from polykern.compiler.tiling.storage import Registers, Storage, Window
+from polykern.compiler.tiling.storage import ZERO, Place, Registers, Storage, Window
 from polykern.compiler.tiling.team import Loop, Multiplication, Tiling
 from polykern.compiler.tiling.threads import VectorThreads
 from polykern.language.groups import SUBGROUP_SIZE
 
 _U16 = UNSIGNED[16]
+_SECTOR_BYTES = 32
+PREFETCH = True
 
 
 class Warps(VectorThreads):
@@ -34,6 +36,7 @@ class Warps(VectorThreads):
             self._grouped = [shape for shape in self._grouped if shape[0] == self._grouped[0][0]]
         self._workspace = ir.Buffer("workspace", _U16, space="local")
         self._maps = 0
+        self._rows: list[tuple[ir.Block, Window]] = []
 
     def _warps_down(self, shape: Shape) -> int:
         """Squarer parts load fewer fragments."""
@@ -72,6 +75,19 @@ class Warps(VectorThreads):
             )
         )
 
+    def foresee(self, window: Window) -> None:
+        if PREFETCH and window.buffer.words and window.shape[0] == 1:
+            self._rows.append((self.builder.block, window))
+
+    def _wanted(self) -> Iterator[tuple[ir.Buffer, ir.Value]]:
+        """A row such as a bias can come while the tensor cores work: one sector for each thread."""
+        builder = self.builder
+        for window in (window for block, window in self._rows if block is builder.block):
+            column = builder.binary("mul", self.thread, _SECTOR_BYTES // window.buffer.type.bytes)
+            place, is_within = Place(ZERO, column, False), builder.compare("lt", column, window.shape[1])
+            is_within = builder.and_(is_within, window.holds(builder, place))
+            yield window.buffer, builder.select(is_within, window.offset(builder, place), ZERO)
+
     def multiply(self, product: Multiplication) -> Storage:
         if product.a.encoding is not product.b.encoding or product.a.encoding is Encoding.PLAIN:
             return super().multiply(product)
@@ -80,7 +96,9 @@ class Warps(VectorThreads):
             fetches := ptx_wgmma.fetches(product, self.tiling, self._maps)
         ):
             sums = self.registers(product.type, product.shape, layout)
-            code = ptx_wgmma.GroupProduct(product, fetches, sums.buffer, self._workspace, self._maps)
+            code = ptx_wgmma.GroupProduct(
+                product, fetches, sums.buffer, self._workspace, self._maps, list(self._wanted())
+            )
             self._maps += len(fetches)
             self.builder.emit("machine", ir.VOID, code.operands, code)
             self.meet()

@@ -4,13 +4,14 @@ warps multiplies 64 rows from there (`wgmma`), one step behind which the first w
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero, is_multiple
-from polykern.compiler.ir.operations import WRAPPING
+from polykern.compiler.ir.idioms import known_factor
 from polykern.compiler.ir.tiles import Shape
 from polykern.compiler.targets.ptx_assembly import assemble, listed, shared_address
 from polykern.compiler.targets.ptx_mma import TYPE_NAMES
@@ -27,6 +28,7 @@ _STEP, _INSTRUCTION_DEPTH = 64, 16
 _RING_ALIGNMENT = 1024  # bytes: eight swizzled rows
 _ALIGNMENT = 16  # bytes, of all that the copy engine reads
 _MOST_STAGES = 8
+_SMALL_STEP = 12 << 10  # bytes. Two such share a stage, since its barriers would take longer than one
 # The ring's bytes. The widest tiles fill a multiprocessor's registers, and of the others two share it.
 _WHOLE_RING, _HALF_RING, _WIDEST = 192 << 10, 96 << 10, 128 * 256
 _SWIZZLES = {128: 1, 64: 2}  # a descriptor's code for rows of so many bytes
@@ -81,9 +83,7 @@ def _fetch(matrix: Matrix, depth: ir.Value) -> Fetch | None:
     if len(set(strides)) < len(strides) or not set(strides) <= set(words.strides):
         return None
     width = _STEP if along_depth or matrix.length % _STEP == 0 else _STEP // 2
-    if not along_depth and (
-        matrix.length % width or not _is_multiple(matrix.first, _ALIGNMENT // ELEMENT_BYTES)
-    ):
+    if not along_depth and (matrix.length % width or known_factor(matrix.first) * ELEMENT_BYTES < _ALIGNMENT):
         return None
     lengths = (
         *(extent.data.number for extent in extents),
@@ -113,17 +113,6 @@ def _terms(offset: ir.Value) -> dict[ir.Value, ir.Value] | None:
     return None if first is None or second is None or first.keys() & second.keys() else first | second
 
 
-def _is_multiple(value: ir.Value, factor: int) -> bool:
-    match WRAPPING.get(value.op, value.op):
-        case "constant":
-            return bool(value.data % factor == 0)
-        case "mul":
-            return any(_is_multiple(arg, factor) for arg in value.args)
-        case "add" | "sub":
-            return all(_is_multiple(arg, factor) for arg in value.args)
-    return False
-
-
 def _is_fit(described: TensorMap) -> Condition:
     def between(word: int, low: int, high: int) -> Condition:
         return all_of([at_least_zero([(1, (word,)), (-low, ())]), at_least_zero([(-1, (word,)), (high, ())])])
@@ -146,17 +135,23 @@ class GroupProduct:
         sums: ir.Buffer,
         ring: ir.Buffer,
         first_map: int,
+        wanted: Sequence[tuple[ir.Buffer, ir.Value]],
     ) -> None:
+        """Meanwhile each thread brings the `wanted` elements into the first cache."""
+        self.wanted = [buffer for buffer, _ in wanted]
         self.product, self.fetches, self.ring = product, fetches, ring
         self.written = (sums,)
         self.maps = {first_map + n: fetch.map for n, fetch in enumerate(fetches)}
-        self.stage_bytes = sum(fetch.bytes for fetch in fetches)
+        self.step_bytes = sum(fetch.bytes for fetch in fetches)
+        self.depth = _STEP * (2 if self.step_bytes <= _SMALL_STEP else 1)  # of a stage
+        self.stage_bytes = self.step_bytes * self.depth // _STEP
         room = _WHOLE_RING if product.a.length * product.b.length == _WIDEST else _HALF_RING
         self.stages = max(min(room // self.stage_bytes, _MOST_STAGES), 3)
         ring.length = max(ring.length, (self.stages * self.stage_bytes + _RING_ALIGNMENT) // ELEMENT_BYTES)
         self.barriers = ir.Buffer("barriers", ir.I64, space="local", length=2 * self.stages)
         places = ((m.first, m.extent, *fetch.others) for m, fetch in zip(product[1:3], fetches, strict=True))
         self.operands = (product.batches, product.depth, *(value for place in places for value in place))
+        self.operands += tuple(offset for _, offset in wanted)
 
     def __repr__(self) -> str:
         a, b = self.product.a.buffer.name, self.product.b.buffer.name
@@ -188,13 +183,14 @@ class _Ring:
         self._code, self._machine = code, machine
         batches, depth, *rest = args
         self._depth = f.resize(depth, I32, signed=False)
-        self._steps = f.mul(batches, f.binary("udiv", f.add(depth, _STEP - 1), _STEP))
+        self._steps = f.mul(batches, f.binary("udiv", f.add(depth, code.depth - 1), code.depth))
         self._places = []
         for fetch in code.fetches:
             first, extent, *others = (rest.pop(0) for _ in range(2 + len(fetch.others)))
             # Past the end, any start that stays aligned will do.
             first = f.select(f.compare("ult", first, extent), first, f.and_(f.add(extent, _STEP), -_STEP))
             self._places.append([f.resize(value, I32, signed=False) for value in (first, *others)])
+        self._wanted = list(zip(code.wanted, rest, strict=True))
         start = shared_address(f, machine.base(code.ring))
         self._start = f.and_(f.add(start, _RING_ALIGNMENT - 1), -_RING_ALIGNMENT)
         self._barriers = shared_address(f, machine.base(code.barriers))
@@ -239,25 +235,30 @@ class _Ring:
             slot = n // 2 % 2 * sums.length // 2 + n // 4 * 2 + n % 2
             f.store(value, f.offset(self._machine.base(sums), slot, F32))
         self._machine.barrier()
-        with f.if_(f.compare("ult", self._thread, 2 * code.stages)):
-            self._do("mbarrier.inval.shared::cta.b64 [$0];", f.add(self._barriers, f.mul(self._thread, 8)))
+        self._by_first_thread(
+            [f"mbarrier.inval.shared::cta.b64 [$1+{8 * n}];" for n in range(2 * code.stages)]
+        )
+
+    def _by_first_thread(self, statements: Sequence[str]) -> None:
+        """`$1` is the first barrier. If each thread took one, the assembler would make a slow loop of it."""
+        is_other = self._f.compare("ne", self._thread, 0)
+        self._do(f"{{ @$0 bra done; {' '.join(statements)} done: }}", is_other, self._barriers)
 
     def _start_ring(self, is_first_warp: Value) -> None:
         """The fence parts earlier uses of the ring's memory from the engine's."""
         f, code = self._f, self._code
+        counts = enumerate([1, code.product.a.length // 16] * code.stages)
+        starts = [f"mbarrier.init.shared::cta.b64 [$1+{8 * n}], {count};" for n, count in counts]
+        self._by_first_thread([*starts, "fence.proxy.async.shared::cta;"])
         with f.if_(is_first_warp):
-            warps = code.product.a.length // 16
-            count = f.select(f.compare("eq", f.and_(self._thread, 1), 0), constant(I32, 1), warps)
-            is_own, own = (
-                f.compare("ult", self._thread, 2 * code.stages),
-                f.add(self._barriers, f.mul(self._thread, 8)),
-            )
-            self._do("@$0 mbarrier.init.shared::cta.b64 [$1], $2;", is_own, own, count)
-            self._do("fence.proxy.async.shared::cta; bar.warp.sync -1;")
+            self._do("bar.warp.sync -1;")
             with f.for_range(
                 0, f.resize(f.intrinsic("smin", self._steps, code.stages), I32, signed=False)
             ) as stage:
                 self._fetch(stage)
+        for buffer, offset in self._wanted:
+            distance = f.mul(f.resize(offset, I64, signed=True), buffer.type.bytes)
+            self._do("prefetch.global.L1 [$0];", f.offset(self._machine.base(buffer), distance))
         self._machine.barrier()
 
     def _fetch(self, stage: Value) -> None:
@@ -265,14 +266,24 @@ class _Ring:
         f = self._f
         with f.if_(*assemble(f, "elect.sync _|$0, -1;", [I1])):
             self._copy(stage)
-        wraps = f.compare("sge", following := f.add(self._k.get(), _STEP), self._depth)
+        wraps = f.compare("sge", following := f.add(self._k.get(), self._code.depth), self._depth)
         self._k.set(f.select(wraps, constant(I32, 0), following))
         self._batch.set(f.add(self._batch.get(), f.resize(wraps, I32, signed=False)))
 
     def _copy(self, stage: Value) -> None:
-        f, code, k = self._f, self._code, self._k.get()
-        is_full, target = self._barrier(stage, 0), f.add(self._start, f.mul(stage, code.stage_bytes))
+        f, code = self._f, self._code
+        is_full = self._barrier(stage, 0)
         self._do(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {code.stage_bytes};", is_full)
+        for step, target in enumerate(self._steps_of(stage)):
+            self._copy_step(target, f.add(self._k.get(), step * _STEP), is_full)
+
+    def _steps_of(self, stage: Value) -> list[Value]:
+        f, code = self._f, self._code
+        start = f.add(self._start, f.mul(stage, code.stage_bytes))
+        return [f.add(start, skipped) for skipped in range(0, code.stage_bytes, code.step_bytes)]
+
+    def _copy_step(self, target: Value, k: Value, is_full: Value) -> None:
+        f, code = self._f, self._code
         for number, fetch, (first, *others) in zip(code.maps, code.fetches, self._places, strict=True):
             if fetch.batch_axis is not None:
                 others[fetch.batch_axis] = f.add(others[fetch.batch_axis], self._batch.get())
@@ -289,16 +300,19 @@ class _Ring:
     def _multiply(self, stage: Value, totals: list[Value]) -> list[Value]:
         f, code, count = self._f, self._code, len(totals)
         a, b = code.fetches
-        start, name = f.add(self._start, f.mul(stage, code.stage_bytes)), TYPE_NAMES[code.product.a.encoding]
-        rows = f.add(start, f.mul(f.binary("lshr", self._warp, 2), _GROUP_ROWS * _STEP * ELEMENT_BYTES))
+        name = TYPE_NAMES[code.product.a.encoding]
+        rows = f.mul(f.binary("lshr", self._warp, 2), _GROUP_ROWS * _STEP * ELEMENT_BYTES)
         instruction = (
             f"wgmma.mma_async.sync.aligned.m64n{b.length}k16.f32.{name}.{name} {listed(0, count)}, "
             f"${2 * count}, ${2 * count + 1}, 1, 1, 1, "
             f"{not a.runs_along_depth:d}, {not b.runs_along_depth:d};"
         )
         self._do("wgmma.fence.sync.aligned;")
-        for k in range(0, _STEP, _INSTRUCTION_DEPTH):
-            matrices = self._descriptor(a, rows, k), self._descriptor(b, f.add(start, a.bytes), k)
+        for start, k in itertools.product(self._steps_of(stage), range(0, _STEP, _INSTRUCTION_DEPTH)):
+            matrices = (
+                self._descriptor(a, f.add(start, rows), k),
+                self._descriptor(b, f.add(start, a.bytes), k),
+            )
             totals = assemble(
                 f, instruction, [F32] * count, [*totals, *matrices], uses_memory=True, updates=True
             )

@@ -18,7 +18,6 @@ from polykern.compiler.tiling.storage import ZERO, Place, Registers, Storage, Wi
 from polykern.compiler.tiling.team import LONGEST_RUN, Body, Loop, Multiplication, Team, Tiling
 from polykern.language.groups import SUBGROUP_SIZE
 
-VECTOR_BYTES = 16
 MOST_THREADS = 256
 _ELEMENTS_EACH = 16
 _PRODUCT_WIDTH = 16  # threads. A square of them loads least for each sum
@@ -77,17 +76,23 @@ class Threads(Team):
     def each_in(
         self, layout: Layout, shape: Shape, used: Sequence[Storage], body: Body, within: Storage | None = None
     ) -> None:
-        """A tile that lies wholly within all that it uses has a copy of the loop without tests."""
+        """A tile that lies wholly within all that it uses has a copy of the loop without tests. If only what
+        it is stored `within` can end early, that copy tests each run."""
         builder, run = self.builder, layout.columns.run
-        is_whole = ir.constant(ir.BOOL, layout.shape == shape)
-        for part, length in zip(self.whole_part(shape, used), shape, strict=True):
-            is_whole = builder.and_(is_whole, builder.compare("eq", part, length))
+        is_whole, run_body = ir.constant(ir.BOOL, layout.shape == shape), body
+        if within and [storage for storage in used if any(storage.limits)] == [within]:
+            rest = builder.and_(within.limits[1] or ZERO, run - 1)
+            is_whole = builder.and_(is_whole, builder.compare("eq", rest, 0))
+            run_body = partial(self._if_inside, within, body)
+        else:
+            for part, length in zip(self.whole_part(shape, used), shape, strict=True):
+                is_whole = builder.and_(is_whole, builder.compare("eq", part, length))
         for window in used:
             if isinstance(window, Window) and window.takes_runs(run):
                 rest = builder.or_(window.start, window.strides[0] if window.shape[0] > 1 else ZERO)
                 is_whole = builder.and_(is_whole, builder.compare("eq", builder.and_(rest, run - 1), 0))
         whole, ragged = (
-            partial(self.each_run, layout, body),
+            partial(self.each_run, layout, run_body),
             partial(self._each_inside, layout, shape, body, within),
         )
         if is_whole.op == "constant":
@@ -98,6 +103,10 @@ class Threads(Team):
                 build()
             arms.append(arm)
         return builder.branch(is_whole, *arms)
+
+    def _if_inside(self, within: Storage, body: Body, run: Sequence[Place]) -> None:
+        with when(self.builder, within.holds(self.builder, run[0]._replace(is_whole=False))):
+            body(run)
 
     def each_run(self, layout: Layout, body: Body) -> None:
         builder, (rows, columns) = self.builder, layout
@@ -188,12 +197,12 @@ class VectorThreads(Threads):
             if v.op in ("tile_load", "tile_store", "tile_factor")
         )
         self.longest_run = min(
-            VECTOR_BYTES // min((v.data.type.bytes for v in accesses), default=4), LONGEST_RUN
+            ir.nodes.ALIGNMENT // min((v.data.type.bytes for v in accesses), default=4), LONGEST_RUN
         )
 
     def is_aligned(self, buffer: ir.Buffer) -> bool:
         if buffer.words and self.tiling.assumptions.wish(
-            is_multiple([(1, (buffer.words.address,))], VECTOR_BYTES)
+            is_multiple([(1, (buffer.words.address,))], ir.nodes.ALIGNMENT)
         ):
             self.aligned.add(buffer)
         return buffer.space == "local" or buffer in self.aligned

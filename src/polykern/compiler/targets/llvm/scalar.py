@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.ir.idioms import displaced
+from polykern.compiler.ir.idioms import displaced, known_factor
 from polykern.compiler.ir.nodes import expectation
 from polykern.compiler.ir.operations import ATOMICS
 from polykern.compiler.targets.llvm import atomics, operations
@@ -48,6 +48,7 @@ class Emitter:
             loaded = f.load(
                 stored_type(value.type),
                 self._address(value),
+                align=self._alignment(value),
                 extra=machine.access_notes(value.data, is_load=True),
             )
             self.values[value] = self.from_memory(loaded, value.type)
@@ -76,7 +77,7 @@ class Emitter:
 
     def store(self, store: ir.Value, element: Value) -> None:
         notes = self.machine.access_notes(store.data, is_load=False)
-        self.f.store(self.to_memory(element), self._address(store), extra=notes)
+        self.f.store(self.to_memory(element), self._address(store), align=self._alignment(store), extra=notes)
 
     def fault(self, check: ir.Value) -> None:
         shown = [self.widened(self.scalar(arg), arg.type) for arg in check.args[1:]]
@@ -102,6 +103,12 @@ class Emitter:
             start = self.element_address(buffer, self.scalar(parts[0]))
             return self.f.offset(start, parts[1], stored_type(buffer.type))
         return self.element_address(buffer, self.scalar(offset))
+
+    def _alignment(self, access: ir.Value) -> int:
+        """Stated, since LLVM may simplify away what shows it before it joins neighbours."""
+        if access.data not in self.machine.kernel.aligned:
+            return 0
+        return int(min(known_factor(access.args[0]) * access.data.type.bytes, ir.nodes.ALIGNMENT))
 
     # Control flow
 
