@@ -57,7 +57,8 @@ def describe(tensor: Any, name: str) -> tuple[Layout, int, tuple[int, int] | Non
 
 
 def current_stream(tensor: Any) -> int:
-    return int(_torch().cuda.current_stream(tensor.get_device()).cuda_stream)
+    """As PyTorch's own compiled code finds it. `torch.cuda.current_stream` takes as long as a launch."""
+    return int(_torch()._C._cuda_getCurrentRawStream(tensor.get_device()))
 
 
 def mark_written(tensors: Sequence[Any]) -> None:

@@ -56,6 +56,7 @@ def vector(element: Type, lanes: int) -> Type:
 VOID = Type("void", 0, "void")
 I1, I8, I16, I32, I64 = map(integer, (1, 8, 16, 32, 64))
 F16, F32, F64 = Type("half", 16, "f16"), Type("float", 32, "f32"), Type("double", 64, "f64")
+BF16 = Type("bfloat", 16, "bf16")
 PTR = pointer()
 
 

@@ -51,9 +51,9 @@ class Profile(NamedTuple):
 _CPU = Profile(
     Limits(1 << 15, 4096, 4096, 1 << 17), 4096, 1024, 32, ((256, 256),), (), ((64, 512),), takes_steps=True
 )
-_GPU = Profile(Limits(8192, 64, 64, 1 << 14), 8192, 1024, 16, ((64, 64),))
-_LARGE_GPU = Profile(Limits(8192, 256, 256, 1 << 16), 8192, 1024, 32, ((128, 128), (32, 64)))
-_HOPPER = _LARGE_GPU._replace(narrow_products=((128, 256), (64, 128), (64, 32)))
+_GPU = Profile(Limits(8192, 64, 64, 1 << 14), 2048, 1024, 16, ((64, 64),))
+_LARGE_GPU = Profile(Limits(8192, 256, 256, 1 << 16), 2048, 1024, 32, ((128, 128), (32, 64)))
+_HOPPER = _LARGE_GPU._replace(narrow_products=((128, 128), (128, 64), (64, 64), (64, 32)))
 _ONE_THREAD = Profile(Limits(1024, 64, 64, 1 << 14), 1024, 256, 16, ((32, 64),))
 _INTERPRETED = Profile(Limits(64, 16, 16, 256), 32, 8, 4, ((4, 8),))
 

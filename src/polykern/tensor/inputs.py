@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,10 @@ def _numpy_view(array: Any, layout: Layout, offset: int) -> Any:
 def _tensor_maker(layout: Layout, device: Device) -> Callable[[], Any]:
     torch = sys.modules["torch"]
     place = torch.device("cpu") if device.info.is_host else torch.device("cuda", device.index)
-    return partial(torch.empty, layout.shape, dtype=getattr(torch, layout.dtype.name), device=place)
+    strides = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
+    return partial(
+        torch.empty_strided, layout.shape, strides, dtype=getattr(torch, layout.dtype.name), device=place
+    )
 
 
 def _tensor_view(tensor: Any, layout: Layout, offset: int) -> Any:
@@ -70,17 +74,24 @@ POLYKERN = Library(
 PYTORCH = Library(2, _tensor_maker, _tensor_view)
 
 
+TRAITS = {
+    np.ndarray: attrgetter("dtype", "shape", "strides"),
+    Array: attrgetter("_layout.dtype", "_layout.packed", "_block.opened"),
+}
+"""For the arrays that launches get as they are, all that their `Input` depends on."""
+
+
 def identify(value: Any) -> tuple[Any, Any] | None:
     """If a value is an array: it as launches are to get it, and all that its `Input` depends on."""
     kind: Any = type(value)
-    if kind is np.ndarray:
-        return value, (value.dtype, value.shape, value.strides)
-    if kind is Array:
-        return value, (value._layout.dtype, value._layout.packed, value._block.opened)
+    if traits := TRAITS.get(kind):
+        return value, traits(value)
+    if kind is Packed:
+        blocks, rows, columns = value
+        traits = TRAITS.get(type(blocks))
+        return value, (traits(blocks) if traits else (identify(blocks) or (0, None))[1], rows, columns)
     if kind in _PLAIN:
         return None
-    if kind is Packed:
-        return value, ((identify(value.blocks) or (0, None))[1], value.rows, value.columns)
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
         if value.requires_grad and torch.is_grad_enabled():
             raise ArgumentValueError(

@@ -179,9 +179,6 @@ class _Writer:
                 return widened.format(self._parameter("s", term if node.op is Op.NUMBER else node.data))
             case Op.MAP:
                 name, dtypes = node.data
-                for operand in term.operands:  # A row that is loaded ahead of a product arrives during it.
-                    if not operand.sides[ROWS] and not any(each.inner for each in operand.walk()):
-                        self._value(operand)
                 operands = (
                     self._as(*pair) for pair in zip(term.operands, map(computed, dtypes), strict=True)
                 )

@@ -166,8 +166,7 @@ class Lowering(InPlace):
 
     def _step(self, step: ir.Statement) -> None:
         if isinstance(step, ir.Value) and step.op == "tile_load":
-            self.tiles[step] = window = self._window(step)
-            self.team.foresee(window)
+            self.tiles[step] = self._window(step)
         if step not in self._keeping.kept:
             return None
         results, shape = [r for r in results_of(step) if r.type is not ir.VOID], self.shapes.of_step(step)

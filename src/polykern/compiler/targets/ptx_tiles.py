@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.ir.tiles import Encoding, Product, Shape, stated_shape
@@ -13,14 +14,16 @@ from polykern.compiler.targets import ptx_wgmma
 from polykern.compiler.targets.ptx_mma import FRAGMENT, Fragments
 from polykern.compiler.tiling.layouts import Layout, Spread
 from polykern.compiler.tiling.staging import Staged, multiply_in_steps
-from polykern.compiler.tiling.storage import ZERO, Place, Registers, Storage, Window
+from polykern.compiler.tiling.storage import Place, Registers, Storage, Window
 from polykern.compiler.tiling.team import Loop, Multiplication, Tiling
 from polykern.compiler.tiling.threads import VectorThreads
 from polykern.language.groups import SUBGROUP_SIZE
+from polykern.native.builder import BF16, F32, I64, Value, vector
+
+if TYPE_CHECKING:
+    from polykern.compiler.targets.ptx_machine import NvidiaGpu
 
 _U16 = UNSIGNED[16]
-_SECTOR_BYTES = 32
-PREFETCH = True
 
 
 class Warps(VectorThreads):
@@ -36,7 +39,6 @@ class Warps(VectorThreads):
             self._grouped = [shape for shape in self._grouped if shape[0] == self._grouped[0][0]]
         self._workspace = ir.Buffer("workspace", _U16, space="local")
         self._maps = 0
-        self._rows: list[tuple[ir.Block, Window]] = []
 
     def _warps_down(self, shape: Shape) -> int:
         """Squarer parts load fewer fragments."""
@@ -75,19 +77,6 @@ class Warps(VectorThreads):
             )
         )
 
-    def foresee(self, window: Window) -> None:
-        if PREFETCH and window.buffer.words and window.shape[0] == 1:
-            self._rows.append((self.builder.block, window))
-
-    def _wanted(self) -> Iterator[tuple[ir.Buffer, ir.Value]]:
-        """A row such as a bias can come while the tensor cores work: one sector for each thread."""
-        builder = self.builder
-        for window in (window for block, window in self._rows if block is builder.block):
-            column = builder.binary("mul", self.thread, _SECTOR_BYTES // window.buffer.type.bytes)
-            place, is_within = Place(ZERO, column, False), builder.compare("lt", column, window.shape[1])
-            is_within = builder.and_(is_within, window.holds(builder, place))
-            yield window.buffer, builder.select(is_within, window.offset(builder, place), ZERO)
-
     def multiply(self, product: Multiplication) -> Storage:
         if product.a.encoding is not product.b.encoding or product.a.encoding is Encoding.PLAIN:
             return super().multiply(product)
@@ -96,12 +85,14 @@ class Warps(VectorThreads):
             fetches := ptx_wgmma.fetches(product, self.tiling, self._maps)
         ):
             sums = self.registers(product.type, product.shape, layout)
+            may_repeat = ir.nodes.has_loops(self.tiling.kernel.body)
             code = ptx_wgmma.GroupProduct(
-                product, fetches, sums.buffer, self._workspace, self._maps, list(self._wanted())
+                product, fetches, sums.buffer, self._workspace, self._maps, may_repeat
             )
             self._maps += len(fetches)
             self.builder.emit("machine", ir.VOID, code.operands, code)
-            self.meet()
+            if may_repeat:
+                self.meet()
             return replace(sums, limits=(product.a.limit, product.b.limit))
         return multiply_in_steps(self, product, partial(self._step, product.a.encoding, layout), _U16)
 
@@ -119,10 +110,35 @@ class Warps(VectorThreads):
             return super().fill(targets, loop)
         assert isinstance(target, Window)
         gathered = self.shared(_U16, target.shape, self._workspace)
-        super().fill([gathered], loop)
+        self.each(target.shape, [*loop.sources, gathered], partial(self._gather, gathered, loop), gathered)
+        self.meet()
         copy = self.writing([target], Loop([gathered], lambda place: [gathered.read(self.builder, place)]))
         self.each_in(self.plain_layout(target.shape), target.shape, [gathered, target], copy, target)
         return self.meet()
+
+    def _gather(self, gathered: Window, loop: Loop, run: Sequence[Place]) -> None:
+        elements = [loop.elements(place)[0] for place in run]
+        if [element.op for element in elements] == ["to_bfloat16"] * 2:
+            bits = (self.builder.emit("bitcast", ir.U32, element.args) for element in elements)
+            operands = gathered.offset(self.builder, run[0]), *bits
+            self.builder.emit("machine", ir.VOID, operands, _RoundedPair((gathered.buffer,)))
+        else:
+            for place, element in zip(run, elements, strict=True):
+                gathered.write(self.builder, place, element)
+
+
+class _RoundedPair(NamedTuple):
+    """A `MachineCode` that stores two floats as neighbours in bfloat16, which one instruction makes."""
+
+    written: tuple[ir.Buffer]
+
+    def emit(self, machine: NvidiaGpu, args: Sequence[Value]) -> None:
+        f, (offset, *bits) = machine.function, args
+        low, high = (f.cast("bitcast", each, F32) for each in bits)
+        pair = f.call("llvm.nvvm.ff2bf16x2.rn", vector(BF16, 2), high, low)
+        f.store(
+            pair, f.offset(machine.base(self.written[0]), f.resize(offset, I64, signed=True), BF16), align=4
+        )
 
 
 def _is_narrow(product: Product) -> bool:

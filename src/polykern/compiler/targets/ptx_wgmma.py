@@ -135,10 +135,9 @@ class GroupProduct:
         sums: ir.Buffer,
         ring: ir.Buffer,
         first_map: int,
-        wanted: Sequence[tuple[ir.Buffer, ir.Value]],
+        may_repeat: bool,
     ) -> None:
-        """Meanwhile each thread brings the `wanted` elements into the first cache."""
-        self.wanted = [buffer for buffer, _ in wanted]
+        self.may_repeat = may_repeat
         self.product, self.fetches, self.ring = product, fetches, ring
         self.written = (sums,)
         self.maps = {first_map + n: fetch.map for n, fetch in enumerate(fetches)}
@@ -151,7 +150,6 @@ class GroupProduct:
         self.barriers = ir.Buffer("barriers", ir.I64, space="local", length=2 * self.stages)
         places = ((m.first, m.extent, *fetch.others) for m, fetch in zip(product[1:3], fetches, strict=True))
         self.operands = (product.batches, product.depth, *(value for place in places for value in place))
-        self.operands += tuple(offset for _, offset in wanted)
 
     def __repr__(self) -> str:
         a, b = self.product.a.buffer.name, self.product.b.buffer.name
@@ -190,7 +188,6 @@ class _Ring:
             # Past the end, any start that stays aligned will do.
             first = f.select(f.compare("ult", first, extent), first, f.and_(f.add(extent, _STEP), -_STEP))
             self._places.append([f.resize(value, I32, signed=False) for value in (first, *others)])
-        self._wanted = list(zip(code.wanted, rest, strict=True))
         start = shared_address(f, machine.base(code.ring))
         self._start = f.and_(f.add(start, _RING_ALIGNMENT - 1), -_RING_ALIGNMENT)
         self._barriers = shared_address(f, machine.base(code.barriers))
@@ -235,9 +232,9 @@ class _Ring:
             slot = n // 2 % 2 * sums.length // 2 + n // 4 * 2 + n % 2
             f.store(value, f.offset(self._machine.base(sums), slot, F32))
         self._machine.barrier()
-        self._by_first_thread(
-            [f"mbarrier.inval.shared::cta.b64 [$1+{8 * n}];" for n in range(2 * code.stages)]
-        )
+        if code.may_repeat:
+            ends = [f"mbarrier.inval.shared::cta.b64 [$1+{8 * n}];" for n in range(2 * code.stages)]
+            self._by_first_thread(ends)
 
     def _by_first_thread(self, statements: Sequence[str]) -> None:
         """`$1` is the first barrier. If each thread took one, the assembler would make a slow loop of it."""
@@ -256,9 +253,6 @@ class _Ring:
                 0, f.resize(f.intrinsic("smin", self._steps, code.stages), I32, signed=False)
             ) as stage:
                 self._fetch(stage)
-        for buffer, offset in self._wanted:
-            distance = f.mul(f.resize(offset, I64, signed=True), buffer.type.bytes)
-            self._do("prefetch.global.L1 [$0];", f.offset(self._machine.base(buffer), distance))
         self._machine.barrier()
 
     def _fetch(self, stage: Value) -> None:

@@ -92,9 +92,6 @@ class Team(ABC):
         """Whether runs of its elements may be moved as vectors."""
         return False
 
-    def foresee(self, window: Window) -> None:  # noqa: B027
-        """Hears of a load where it stands, which may be long before the loop that reads it."""
-
     def row_stride(self, type: ir.Type, columns: int) -> int:
         """Whole runs, and not so many that rows meet in one bank of memory."""
         stride = columns + -columns % LONGEST_RUN

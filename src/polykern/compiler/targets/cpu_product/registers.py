@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 from polykern.compiler.targets.cpu_product.blocks import LINE_BYTES, Blocks, Form, prefetch
 from polykern.compiler.targets.llvm.vectors import tied
-from polykern.native.builder import I64, PTR, Function, Type, Value, Variable, constant, vector
+from polykern.native.builder import BF16, I64, PTR, Function, Value, Variable, constant, vector
 
 _MOST_ROWS = 8
 _MOST_VECTORS = 4
 _UNROLLED = 4
-_BFLOAT16 = Type("bfloat", 16, "bf16")
 
 
 class RegisterKernel:
@@ -118,5 +117,5 @@ class RegisterKernel:
     def _add(self, f: Function, total: Value, a: Value, b: Value) -> Value:
         if self._form.pair == 1:
             return f.intrinsic("fmuladd", a, b, total)
-        pairs = (f.cast("bitcast", each, vector(_BFLOAT16, 2 * self._form.width)) for each in (b, a))
+        pairs = (f.cast("bitcast", each, vector(BF16, 2 * self._form.width)) for each in (b, a))
         return f.call("llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *pairs)
