@@ -8,7 +8,7 @@ import pytest
 
 import polykern as pk
 from polykern.tensor import function as fused_module
-from polykern.tensor import purity
+from polykern.tensor import purity, shortcuts
 from tests.tensor import models
 from tests.tensor.checking import agree, normal
 
@@ -104,7 +104,7 @@ def test_a_global_that_always_changes_is_not_read_for_ever(monkeypatch):
     assert len(readings) < 20
 
 
-def test_arguments_that_only_look_alike():
+def test_arguments_that_only_look_alike(monkeypatch):
     def function(a, b=1, *rest, c=2, d=3):
         return (a * c - d) / (b[0] if isinstance(b, list) else b), a + len(rest)
 
@@ -120,10 +120,23 @@ def test_arguments_that_only_look_alike():
             for keywords in ({"c": 5}, {"d": 5}, {"c": X, "d": y}, {"d": X, "c": y}, {"c": y})
         ),
     ]
-    for given, keywords in calls * 2:
+    monkeypatch.setattr(shortcuts, "_REPEATS_OF_THE_USUAL", 2)
+    after_each_became_the_usual = [
+        call for usual in calls for other in calls for call in [usual] * 2 + [other]
+    ]
+    for given, keywords in calls * 2 + after_each_became_the_usual:
         with np.errstate(all="ignore"):
             for result, right in zip(fused(*given, **keywords), function(*given, **keywords), strict=True):
                 np.testing.assert_allclose(result, right, rtol=1e-6, strict=True)
+
+
+def test_the_usual_call_is_recognized_without_a_walk(monkeypatch):
+    fused, w = pk.fuse(lambda x, parts: x @ parts["w"] + parts["b"][0]), normal((3, 5))
+    parts = {"w": pk.pack(w), "b": [pk.asarray(normal(5))]}
+    for _ in range(shortcuts._REPEATS_OF_THE_USUAL + 1):
+        fused(X, parts)
+    monkeypatch.setattr(shortcuts, "_describe", None)
+    np.testing.assert_allclose(fused(X + 1, parts), (X + 1) @ w + parts["b"][0].numpy(), rtol=1e-5)
 
 
 def test_a_tensor_as_a_key():

@@ -74,31 +74,47 @@ POLYKERN = Library(
 PYTORCH = Library(2, _tensor_maker, _tensor_view)
 
 
-TRAITS = {
+def _packed_traits(value: Packed) -> tuple[Any, ...]:
+    blocks, rows, columns = value
+    return (
+        _array_traits(blocks) if type(blocks) is Array else (identify(blocks) or (0, None))[1],
+        rows,
+        columns,
+    )
+
+
+def _tensor_traits(value: Any) -> tuple[Any, ...] | None:
+    torch = sys.modules["torch"]
+    if value.requires_grad and torch.is_grad_enabled():
+        raise ArgumentValueError(
+            "a fused function computes no gradients: call it under torch.no_grad(), or with .detach()"
+        )
+    if value.layout is not torch.strided or value.is_nested or value.is_neg():
+        return None
+    return type(value), value.dtype, value.shape, value.stride(), value.device
+
+
+_array_traits = attrgetter("_layout.dtype", "_layout.packed", "_block.opened")
+_TRAITS: dict[type, Callable[[Any], Any]] = {
     np.ndarray: attrgetter("dtype", "shape", "strides"),
-    Array: attrgetter("_layout.dtype", "_layout.packed", "_block.opened"),
+    Array: _array_traits,
+    Packed: _packed_traits,
 }
-"""For the arrays that launches get as they are, all that their `Input` depends on."""
+
+
+def traits_of(kind: type) -> Callable[[Any], Any] | None:
+    """What gives all that such an array's `Input` depends on, or None unless launches get it as it is."""
+    if kind in _TRAITS:
+        return _TRAITS[kind]
+    return _tensor_traits if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor) else None
 
 
 def identify(value: Any) -> tuple[Any, Any] | None:
-    """If a value is an array: it as launches are to get it, and all that its `Input` depends on."""
-    kind: Any = type(value)
-    if traits := TRAITS.get(kind):
-        return value, traits(value)
-    if kind is Packed:
-        blocks, rows, columns = value
-        traits = TRAITS.get(type(blocks))
-        return value, (traits(blocks) if traits else (identify(blocks) or (0, None))[1], rows, columns)
-    if kind in _PLAIN:
+    """If a value is an array: it as launches are to get it, and its traits."""
+    if type(value) in _PLAIN:
         return None
-    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
-        if value.requires_grad and torch.is_grad_enabled():
-            raise ArgumentValueError(
-                "a fused function computes no gradients: call it under torch.no_grad(), or with .detach()"
-            )
-        if value.layout is torch.strided and not (value.is_nested or value.is_neg()):
-            return value, (kind, value.dtype, value.shape, value.stride(), value.device)
+    if (find := traits_of(type(value))) and (traits := find(value)):
+        return value, traits
     if isinstance(value, bytes | bytearray) or not (view := view_of(value, "an argument")):
         return None
     return identify(view.numpy() if view.device is None else creation.asarray(value))

@@ -20,6 +20,7 @@ from polykern.tensor.nodes import Node, Op
 if TYPE_CHECKING:
     from polykern.compiler.trace import Trace
     from polykern.runtime.layout import Layout
+    from polykern.runtime.pool import Block
     from polykern.runtime.streams import Stream
     from polykern.tensor.plan import Plan
 
@@ -30,17 +31,18 @@ _MOST_REMEMBERED = 32
 class Replays:
     def __init__(self, plan: Plan, slots: Mapping[Node, tuple[int, Layout, inputs.Library]]) -> None:
         self._opened = plan.device.open()
-        found = {slot: (library, node.op is Op.ARRAY) for node, (slot, _, library) in slots.items()}
-        self._packed = [node.data[0] for node in slots if node.op is Op.ARRAY and node.data[1].is_packed]
-        self._tensors = [slot for slot, (library, _) in found.items() if library is inputs.PYTORCH]
-        self._read = [slot for slot, own in found.items() if own == (inputs.POLYKERN, True)]
-        self._written = [slot for slot, own in found.items() if own == (inputs.POLYKERN, False)]
-        self._numbers = [
-            a.data[0] for step in plan.steps for a in step.launch.arguments if isinstance(a, Node)
-        ]
-        self._is_complete = len(found) == sum(
-            map(len, (self._packed, self._tensors, self._read, self._written))
-        )
+        self._tensors: list[int] = []
+        self._arrays: list[tuple[int, bool, bool]] = []  # with whether each is packed, and only read
+        found = {slot: (node, library) for node, (slot, _, library) in slots.items()}
+        for slot, (node, library) in found.items():
+            is_packed = node.op is Op.ARRAY and node.data[1].is_packed
+            if is_packed or library is inputs.POLYKERN:
+                self._arrays.append((slot, is_packed, node.op is Op.ARRAY))
+            elif library is inputs.PYTORCH:
+                self._tensors.append(slot)
+        given = (argument for step in plan.steps for argument in step.launch.arguments)
+        self._numbers = list({argument.data[0] for argument in given if isinstance(argument, Node)})
+        self._is_complete = len(found) == len(self._tensors) + len(self._arrays)
         self._lock = threading.Lock()
         self._seen: OrderedDict[Hashable, int | tuple[Stretch, bool]] = OrderedDict()
 
@@ -62,20 +64,22 @@ class Replays:
         stream = opened.streams.default
         if self._tensors and not opened.is_host:
             stream = opened.streams.borrow(pytorch.current_stream(values[self._tensors[0]]), transient=False)
-        read = [values[slot] for slot in self._read] + [values[slot].blocks for slot in self._packed]
-        written = [values[slot] for slot in self._written]
-        key = (
-            stream,
-            repr([values[slot] for slot in self._numbers]),
-            *[values[slot].data_ptr() for slot in self._tensors],
-            *[array._address for array in read + written],
-        )
+        parts: list[Any] = [stream]
+        read: list[Block] = []
+        written: list[Block] = []
+        for slot in self._tensors:  # In Python 3.11 a comprehension is a call.
+            parts.append(values[slot].data_ptr())
+        for slot, is_packed, is_read in self._arrays:
+            array = values[slot].blocks if is_packed else values[slot]
+            parts.append(array._address)
+            (read if is_read else written).append(array._block)
+        for slot in self._numbers:
+            parts.append(repr(values[slot]))
         with self._lock:
-            if isinstance(known := self._seen.get(key, 0), int):
+            if isinstance(known := self._seen.get(key := tuple(parts), 0), int):
                 self._note(key, known + 1 if known + 1 < _SIGHTINGS else _recorded(stream, calls(values)))
                 return False
-            blocks = [array._block for array in read], [array._block for array in written]
-            return ordering.run_if_in_order(stream, *blocks, _replay, stream, *known)
+            return ordering.run_if_in_order(stream, read, written, _replay, stream, *known)
 
     def _note(self, key: Hashable, entry: int | tuple[Stretch, bool]) -> None:
         self._seen[key] = entry
