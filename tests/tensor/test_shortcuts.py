@@ -131,8 +131,8 @@ def test_arguments_that_only_look_alike(monkeypatch):
 
 
 def test_the_usual_call_is_recognized_without_a_walk(monkeypatch):
-    fused, w = pk.fuse(lambda x, parts: x @ parts["w"] + parts["b"][0]), normal((3, 5))
-    parts = {"w": pk.pack(w), "b": [pk.asarray(normal(5))]}
+    fused, w = pk.fuse(lambda x, parts: x @ parts["w"] + parts["b"][0]), normal((3, 5))[0]
+    parts = {"w": pk.pack(w), "b": [pk.asarray(w[0])]}
     for _ in range(shortcuts._REPEATS_OF_THE_USUAL + 1):
         fused(X, parts)
     monkeypatch.setattr(shortcuts, "_describe", None)
