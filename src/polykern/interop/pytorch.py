@@ -1,4 +1,4 @@
-"""PyTorch tensors as arguments. Everything here is called with a tensor, so PyTorch is already imported."""
+"""PyTorch tensors as arguments. Nothing here imports PyTorch."""
 
 from __future__ import annotations
 
@@ -59,6 +59,12 @@ def describe(tensor: Any, name: str) -> tuple[Layout, int, tuple[int, int] | Non
 def current_stream(tensor: Any) -> int:
     """As PyTorch's own compiled code finds it. `torch.cuda.current_stream` takes as long as a launch."""
     return int(_torch()._C._cuda_getCurrentRawStream(tensor.get_device()))
+
+
+def is_capturing() -> bool:
+    """Whether PyTorch is capturing a graph, in which nothing runs and asking about an event is an error."""
+    cuda = sys.modules.get("torch.cuda")
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 def mark_written(tensors: Sequence[Any]) -> None:

@@ -77,7 +77,8 @@ class Replays:
             parts.append(repr(values[slot]))
         with self._lock:
             if isinstance(known := self._seen.get(key := tuple(parts), 0), int):
-                self._note(key, known + 1 if known + 1 < _SIGHTINGS else _recorded(stream, calls(values)))
+                is_due = known + 1 >= _SIGHTINGS and not pytorch.is_capturing()
+                self._note(key, _recorded(stream, calls(values)) if is_due else known + 1)
                 return False
             return ordering.run_if_in_order(stream, read, written, _replay, stream, *known)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from polykern.interop import pytorch
 from polykern.runtime import capturing
 from polykern.runtime.layout import Layout
 from polykern.tensor import inputs
@@ -13,28 +14,33 @@ from polykern.tensor.placing import Placed
 from polykern.tensor.plan import Launch, Plan
 from polykern.tensor.replays import Replays
 
+_SMALL_BYTES = 4 << 20  # Larger temporaries take their memory from the pool that the user's arrays do.
+
 
 class Runner:
     """A call's *values* are its inputs and then the arrays that it makes. Temporaries take turns in those."""
 
-    def __init__(self, plan: Plan, count: int) -> None:
+    def __init__(self, plan: Plan, count: int, *, is_for_capture: bool = False) -> None:
         """`count` is that of the inputs."""
         self.plan = plan
         self._count = count
         self._makers: list[Any] = []
         self._slots: dict[Node, tuple[int, Layout, inputs.Library]] = {}
-        self._allocate()
+        # Polykern's pool is the quicker, but only PyTorch's own temporaries are safe in its graphs.
+        is_torchs = plan.library is inputs.PYTORCH and not plan.device.info.is_host
+        is_small = all(layout.high <= _SMALL_BYTES for _, layout, _, _ in plan.steps)
+        uses_both = is_torchs and is_small and len(plan.steps) > 1 and not is_for_capture
+        self._in_capture = Runner(plan, count, is_for_capture=True) if uses_both else None
+        self._allocate(inputs.PYTORCH if is_torchs and not uses_both else inputs.POLYKERN)
         self._launches = [self._prepared(step.launch) for step in plan.steps]
         self._results = list(map(self._getter, plan.results))
         self._gives_scalars = plan.library is inputs.NUMPY and not all(p.layout.shape for p in plan.results)
         self._replays = Replays.of(plan, self._slots)
-        self._is_new = True
+        self._is_new = not is_for_capture
 
-    def _allocate(self) -> None:
+    def _allocate(self, own: inputs.Library) -> None:
         plan = self.plan
         results = {placed.base for placed in plan.results}
-        # PyTorch's own temporaries are safe in its graphs. Polykern's come from a pool.
-        own = inputs.POLYKERN if plan.device.info.is_host or plan.library is inputs.NUMPY else plan.library
         used = [
             [each.base for each in step.launch.arguments if isinstance(each, Placed)] for step in plan.steps
         ]
@@ -69,6 +75,8 @@ class Runner:
         return launch, list(map(self._getter, launch.arguments))
 
     def __call__(self, values: list[Any]) -> list[Any]:
+        if self._in_capture and pytorch.is_capturing():
+            return self._in_capture(values)
         values += [make() for make in self._makers]
         if self._is_new and not capturing.thread.capture:
             self._compile_others(values)

@@ -36,8 +36,6 @@ NUMBERS = {
     "CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE": (_ZEROS_OUTSIDE := 0),
 }
 
-_STRIDE_MULTIPLE = 16  # bytes
-
 
 class Request(Structure):
     """A `TensorMap`, for generated code."""
@@ -88,9 +86,7 @@ def parameters(f: Function, program: Fields, words: Value, status: Variable) -> 
                 for name in ("extents", "strides")
             )
             f.store(extent, f.offset(extents, n, I64))
-            # Only a dimension of one element, whose stride means nothing, is changed by the rounding.
-            rounded = f.and_(f.add(f.mul(stride, ELEMENT_BYTES), _STRIDE_MULTIPLE - 1), -_STRIDE_MULTIPLE)
-            f.store(rounded, f.offset(strides, n, I64))
+            f.store(f.mul(stride, ELEMENT_BYTES), f.offset(strides, n, I64))
         made = f.offset(maps, f.mul(number, MAP_BYTES))
         f.store(made, f.offset(addresses, f.add(count, number), PTR))
         array = f.load(PTR, f.offset(words, request["address"], I64)), extents, strides

@@ -14,7 +14,6 @@ from polykern.native.tensor_maps import MAP_ALIGNMENT, MAP_BYTES, TensorMap
 
 _REGISTERS = {"thread": "tid", "threads": "ntid", "block": "ctaid", "blocks": "nctaid"}
 _APPROXIMATIONS = {"rsqrt": "rsqrt.approx.f", "sqrt": "sqrt.approx.f", "divide": "div.full"}
-_REGISTER_BYTES, _OTHER_REGISTER_BYTES = 256 << 10, 160  # of a multiprocessor; of a thread, beside its tiles
 
 
 class NvidiaGpu(Gpu):
@@ -22,7 +21,7 @@ class NvidiaGpu(Gpu):
 
     def entry_attributes(self, kernel: ir.Kernel, module: Module) -> str:
         shape = ",".join(map(str, reversed(kernel.local_size or ())))
-        return shape and f'"nvvm.reqntid"="{shape}"' + ' "nvvm.minctasm"="2"' * _can_share(kernel)
+        return shape and f'"nvvm.reqntid"="{shape}"'
 
     def more_parameters(self, kernel: ir.Kernel) -> Sequence[tuple[Type, str]]:
         attributes = f'byval([{MAP_BYTES} x i8]) align {MAP_ALIGNMENT} "nvvm.grid_constant"'
@@ -97,15 +96,6 @@ class NvidiaGpu(Gpu):
         return f.resize(
             self.each_lane(convert, f.cast("bitcast", value, value.type.of(I32))), I16, signed=False
         )
-
-
-def _can_share(kernel: ir.Kernel) -> bool:
-    """Whether a team's tiles fit in half of a multiprocessor's registers, so that two can take turns."""
-    if not (kernel.is_team and kernel.local_size):
-        return False
-    own = {v.data for v in ir.instructions(kernel.body) if v.op == "load" and v.data.space == "private"}
-    threads = math.prod(kernel.local_size)
-    return sum(buffer.bytes for buffer in own) + _OTHER_REGISTER_BYTES <= _REGISTER_BYTES // 2 // threads
 
 
 def _is_maximum(select: ir.Value) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
-from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero, is_multiple
+from polykern.compiler.guards import Condition, all_of, at_least_zero, is_multiple
 from polykern.compiler.ir.idioms import known_factor
 from polykern.compiler.ir.tiles import Shape
 from polykern.compiler.targets.ptx_assembly import assemble, listed, shared_address
@@ -119,9 +119,8 @@ def _is_fit(described: TensorMap) -> Condition:
 
     conditions = [is_multiple([(1, (described.address,))], _ALIGNMENT)]
     conditions += (between(extent, 1, 2**31 - 2**10) for extent in described.extents)
-    for extent, stride in zip(described.extents[1:], described.strides, strict=True):
-        is_aligned = is_multiple([(ELEMENT_BYTES, (stride,))], _ALIGNMENT)
-        conditions += between(stride, 1, 2**38), any_of([is_aligned, between(extent, 1, 1)])
+    for stride in described.strides:
+        conditions += between(stride, 1, 2**38), is_multiple([(ELEMENT_BYTES, (stride,))], _ALIGNMENT)
     return all_of(conditions)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections import deque
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.errors import Error
+from polykern.interop import pytorch
 from polykern.runtime.layers import text
 from polykern.runtime.layers.stack import OPERATIONS, Call, Layer, bare, is_interrupted
 
@@ -96,12 +96,6 @@ class _Clock:
                 )
 
 
-def _is_capturing() -> bool:
-    """Whether PyTorch is capturing a graph, in which nothing runs and asking about an event is an error."""
-    cuda = sys.modules.get("torch.cuda")
-    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
-
-
 def _describe(call: Call) -> Span:
     kind, name = _KINDS.get(call.operation, "call"), call.kernel or call.operation
     details = {key: call.arguments[key] for key in ("nbytes",) if key in call.arguments}
@@ -150,7 +144,7 @@ class Timing(Layer):
             return self._on_host(
                 span._replace(queue=queue if queue != call.opened.streams.default.handle else None)
             )
-        if _is_capturing():
+        if pytorch.is_capturing():
             return self._on_host(span._replace(kind="call", name=f"capture {span.name}"))
         clock = self._clocks.get(call.opened) or self._clocks.setdefault(call.opened, _Clock(call.opened))
         return self._on_device(span._replace(queue=queue), clock)

@@ -12,6 +12,7 @@ from polykern.native.builder import BF16, I64, PTR, Function, Value, Variable, c
 _MOST_ROWS = 8
 _MOST_VECTORS = 4
 _UNROLLED = 4
+SPREAD = 1
 
 
 class RegisterKernel:
@@ -66,10 +67,10 @@ class RegisterKernel:
             prefetch(f, f.offset(corner, r * blocks.stride + p * form.line, form.sum), first_cache=True)
         unrolled = f.and_(blocks.words, -_UNROLLED) if height > 2 else constant(I64, 0)
         if height > 2:
-            coming, stride = self._coming(f, blocks, panel, row)
+            coming, stride, between = self._coming(f, blocks, panel, row)
             with f.for_range(0, unrolled, _UNROLLED):
                 for n in range(self.panels):
-                    prefetch(f, f.offset(coming.get(), f.mul(b.ahead.panel_stride, n)))
+                    prefetch(f, f.offset(coming.get(), f.mul(between, n)))
                 coming.set(f.offset(coming.get(), stride))
                 steps(_UNROLLED)
         with f.for_range(unrolled, blocks.words):
@@ -85,16 +86,21 @@ class RegisterKernel:
                         total if is_first else f.binary("fadd", total, f.load(zero.type, address)), address
                     )
 
-    def _coming(self, f: Function, blocks: Blocks, panel: Value, row: Value) -> tuple[Variable, Value]:
-        """Each of a strip's first few micro-kernels fetches its share of the lines. The rest stand still."""
+    def _coming(self, f: Function, blocks: Blocks, panel: Value, row: Value) -> tuple[Variable, Value, Value]:
+        """Each of a strip's first micro-kernels fetches its share of the lines, and the rest stand still.
+
+        Where there are enough of them, each takes one panel. Gives the strides of lines and of panels too.
+        """
         ahead = blocks.b.ahead
         assert ahead
         turn = f.binary("udiv", row, self.rows)
+        are_many = f.compare("sge", blocks.rows, self.rows * _UNROLLED * self.panels * SPREAD)
+        panel = f.add(panel, f.select(are_many, f.binary("urem", turn, self.panels), 0))
+        turn = f.select(are_many, f.binary("udiv", turn, self.panels), turn)
         stride = f.select(f.compare("slt", turn, _UNROLLED), ahead.line_stride, 0)
         skipped = f.mul(f.mul(turn, f.binary("udiv", blocks.words, _UNROLLED)), stride)
-        return f.variable(
-            PTR, f.offset(ahead.start, f.add(f.mul(panel, ahead.panel_stride), skipped))
-        ), stride
+        start = f.offset(ahead.start, f.add(f.mul(panel, ahead.panel_stride), skipped))
+        return f.variable(PTR, start), stride, f.select(f.not_(are_many), ahead.panel_stride, 0)
 
     def _step(
         self, f: Function, sums: list[list[Variable]], left: Sequence[Value], lines: Sequence[Value]
