@@ -177,7 +177,7 @@ def test_a_softmax_of_huge_products_is_finite(device, dtype, axis):
 def test_narrow_floats_are_rounded_when_compared_or_cast(device, dtype):
     x = np.array([0.1, 0.3, 0.7, 1.1], dtype)
     tripled = (x.astype(np.float32) * 3).astype(dtype)
-    fused = pk.fuse(lambda x, y: (x == 0.1, x * 3 == y, (x * 3).astype(dtype).astype(np.float32)))
+    fused = pk.fuse(lambda x, y: (x == 0.1, x * 3 == y, (x * 3).astype(dtype, copy=False).astype(np.float32)))
     is_tenth, is_same, widened = fused(on(device, x), on(device, tripled))
     assert is_tenth.numpy().tolist() == [True, False, False, False]
     assert is_same.numpy().all()

@@ -243,11 +243,10 @@ class Traced:
             refuse(f"np.{function.__name__}() is not supported in this form in a fused function: {reason}")
         if function in functions.MAY_GIVE_VIEWS or (function is np.einsum and not given[2:]):
             return self._viewed(result)
-        return (
-            self
-            if function is np.astype and not named.get("copy", True) and result.dtype == self.dtype
-            else result
-        )
+        if function is np.astype and not named.get("copy", True) and result.dtype == self.dtype:
+            self.node = result.node  # It is the same array, now rounded.
+            return self
+        return result
 
     def _without_handler(self, function: Any, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if function in _OF_SHAPES_AND_DTYPES:
