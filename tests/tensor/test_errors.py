@@ -203,3 +203,17 @@ def test_the_users_own_error_passes_and_the_function_stays_usable():
     with pytest.raises(ZeroDivisionError):
         fused(X, 0)
     assert fused(X, 1).tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("length", [5, 100_000])
+def test_a_buffer_that_is_used_and_then_overwritten(length):
+    @pk.fuse
+    def function(x):
+        buffer = np.empty(length)
+        for number in 1, 2:
+            buffer[:] = number
+            x = x + buffer
+        return x
+
+    with pytest.raises(pk.CompileError, match="changed a NumPy array after using it"):
+        function(np.zeros(length))

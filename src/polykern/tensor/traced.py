@@ -20,6 +20,7 @@ from polykern.tensor import elementwise, functions, inputs, nodes, views
 from polykern.tensor.nodes import Node, Op
 
 _LIBRARIES = "polykern", "numpy", "scipy", "torch"
+_MOST_COPIED_BYTES, _SAMPLES = 1 << 16, 128
 _POWERS = np.power, np.float_power
 _CHEAP_EXPONENTS = {-2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4}
 _OF_SHAPES_AND_DTYPES = np.shape, np.ndim, np.size, np.result_type
@@ -51,7 +52,7 @@ class _Running(threading.local):
 class Call:
     """One run of a function, within a `with`. `inputs` are the arrays and numbers that it has met."""
 
-    __slots__ = ("_arrays", "inputs", "is_over", "known")
+    __slots__ = ("_arrays", "_borrowed", "inputs", "is_over", "known")
     running = _Running()
 
     def __init__(self, known: dict[Any, Node]) -> None:
@@ -59,13 +60,18 @@ class Call:
         self.inputs: list[Any] = []
         self.is_over = False
         self._arrays: dict[int, tuple[object, Node]] = {}
+        self._borrowed: list[tuple[np.ndarray, bytes]] = []  # those that the function can write, with samples
 
     def __enter__(self) -> Call:
         self.running.call = self
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         self.running.call, self.is_over = None, True
+        if self._borrowed and not error and any(_sample(array) != sample for array, sample in self._borrowed):
+            refuse(
+                "a fused function changed a NumPy array after using it: give each value an array of its own"
+            )
 
     def traced(self, value: Any) -> Any:
         """An argument as the function gets it."""
@@ -102,6 +108,8 @@ class Call:
                 node = self.known[key] = Node(Op.NUMBER, (), (), dtype, data)
             self.inputs.append(value)
             return node
+        if isinstance(value, np.ndarray):
+            self._borrowed.append((value, _sample(value)))
         if node := self.array(np.asarray(value) if isinstance(value, list) or kind is tuple else value):
             return node
         raise ArgumentTypeError(f"a fused function cannot compute with {value!r:.80}")
@@ -138,6 +146,13 @@ class Call:
         if not (node := self.known.get(key := (function, operands))):
             node = self.known[key] = self.apply(functions.ufunc, function, *operands).node
         return Traced(self, node)
+
+
+def _sample(array: np.ndarray) -> bytes:
+    """All of a small array. To copy large weights would take longer than to multiply by them."""
+    return (
+        array if array.nbytes <= _MOST_COPIED_BYTES else array.flat[:: array.size // _SAMPLES | 1]
+    ).tobytes()
 
 
 def _literal(_: type, number: float) -> Node:
