@@ -32,6 +32,11 @@ class Location(NamedTuple):
 class Error(Exception):
     """The base of every polykern error."""
 
+    def _render_traceback_(self) -> list[str]:
+        from polykern import notebook
+
+        return notebook.render_traceback(self, whole=isinstance(self, InternalError))
+
 
 class CompileError(Error):
     """A kernel uses something that cannot be compiled."""
@@ -82,7 +87,7 @@ class NameNotFoundError(Error, LookupError):
     """A program has no kernel or variable of some name."""
 
 
-class OutOfMemoryError(Error, MemoryError):
+class OutOfMemoryError(MemoryError, Error):  # In the other order, Dask's tblib cannot unpickle it.
     """A device has no memory left for an allocation."""
 
 

@@ -10,6 +10,7 @@ import typer
 
 from polykern.cli.output import console, print_table
 from polykern.runtime.devices import _search as search
+from polykern.runtime.display import DEVICE_COLUMNS, device_row
 
 
 def command(
@@ -24,19 +25,7 @@ def command(
         print(json.dumps({"devices": listed, "absent": absent}, indent=2, default=str))
     else:
         if found:
-            print_table(
-                ("device", "type", "name", "units", "memory"),
-                (
-                    (
-                        d,
-                        d.info.type.name,
-                        d.name,
-                        d.info.compute_units,
-                        f"{d.info.memory_bytes / 2**30:.1f} GiB",
-                    )
-                    for d in found
-                ),
-            )
+            print_table(DEVICE_COLUMNS, map(device_row, found))
         for name, why in absent.items():
             console.print(f"{name}: {why}", soft_wrap=True)
     if not found:

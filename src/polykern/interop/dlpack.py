@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -24,6 +26,7 @@ DEFAULT_STREAMS = {CUDA: 1, ROCM: 0}
 
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _READ_ONLY, _COPIED = 1, 2
+_IMMUTABLE = ("jax", "tensorflow", "pyarrow")  # libraries whose capsules need not say that they are read-only
 
 
 class Tensor(ctypes.Structure):
@@ -89,8 +92,10 @@ def named_dtype(name: str, owner: str) -> np.dtype[Any]:
     """The dtype with a name such as "float32"; `owner` is the array that an error blames."""
     try:
         return signature.named_dtype(name)
-    except TypeError:
-        raise ArgumentTypeError(f"{owner} has dtype {name}, which polykern does not support") from None
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(
+            f"{owner} has dtype {name}, which polykern does not support: convert it, say to float32"
+        ) from None
 
 
 def type_code(dtype: np.dtype[Any]) -> int | None:
@@ -105,9 +110,27 @@ def exchange_table(cls: type) -> ExchangeTable | None:
     return table if table.major == 1 else None
 
 
-def device_of(array: Any) -> tuple[int, int] | None:
+def library_of(value: object) -> str:
+    """The package that a value's class is from."""
+    package = type(value).__module__.partition(".")[0]
+    return "jax" if package == "jaxlib" else package
+
+
+@contextmanager
+def _asking(name: str) -> Iterator[None]:
+    """Each library refuses with errors of its own."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ArgumentValueError(f"{name} cannot be shared through DLPack: {error}") from None
+
+
+def device_of(array: Any, name: str) -> tuple[int, int] | None:
     """The type and number of an array's device; `None` for host memory."""
-    type, index = map(int, array.__dlpack_device__())
+    with _asking(name):
+        type, index = map(int, array.__dlpack_device__())
     return None if type in _HOST_TYPES else (_MANAGED_TYPES.get(type, type), index)
 
 
@@ -145,25 +168,26 @@ def _cuda_interface(array: Any) -> dict[str, Any]:
 def consume(array: Any, name: str, stream: int | None) -> tuple[Layout, int, bool, object]:
     """An array's layout and address, whether it is writable, and the capsule that keeps it alive."""
     ordering = {} if stream is None else {"stream": stream}
-    try:
+    with _asking(name):
         try:
             capsule = array.__dlpack__(max_version=(1, 0), **ordering)
         except TypeError:
             capsule = array.__dlpack__(**ordering)
         tensor, managed = _open(capsule)
-    except (BufferError, ValueError) as error:
-        raise ArgumentValueError(f"{name} cannot be shared through DLPack: {error}") from None
-    kind = next((kind for kind, code in _TYPE_CODES.items() if code == tensor.code), f"code {tensor.code}, ")
+    kind = next((kind for kind, code in _TYPE_CODES.items() if code == tensor.code), None)
     lanes = f" x {tensor.lanes}" if tensor.lanes != 1 else ""
-    dtype = named_dtype(f"{kind}{tensor.bits}{lanes}".replace("bool8", "bool"), name)
+    known = kind and f"{kind}{tensor.bits}{lanes}".replace("bool8", "bool")
+    dtype = named_dtype(known or f"DLPack's code {tensor.code} of {tensor.bits} bits", name)
     shape = tuple(tensor.shape[: tensor.ndim])
     layout = contiguous(dtype, shape)
     if tensor.strides:
         # The product wraps as it would in C: CuPy divides a negative stride as if it were unsigned.
         strides = [c_int64(dtype.itemsize * stride).value for stride in tensor.strides[: tensor.ndim]]
         layout = strided(dtype, shape, strides)
-    # Writes to a copy would be lost. The older protocol has no flags, but JAX says it in another way.
-    if managed:
+    # Writes to a copy would be lost. The older protocol has no flags.
+    if library_of(array) in _IMMUTABLE:
+        fixed = True
+    elif managed:
         fixed = managed.flags & (_READ_ONLY | _COPIED)
     else:
         _, fixed = _cuda_interface(array).get("data", (0, False))

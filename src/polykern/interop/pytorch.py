@@ -41,10 +41,13 @@ def describe(tensor: Any, name: str) -> tuple[Layout, int, tuple[int, int] | Non
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise ArgumentTypeError(f"{name} is a {type(tensor).__name__}, whose meaning a kernel would lose")
     if tensor.is_nested or tensor.is_quantized or tensor.layout is not torch.strided:
-        raise ArgumentValueError(f"{name} is a sparse, nested or quantized tensor: pass a dense one")
+        raise ArgumentValueError(
+            f"{name} is a sparse, nested or quantized tensor: pass a dense one, such as .to_dense() of it"
+        )
     if not (tensor.is_cpu or tensor.is_cuda):
         raise ArgumentValueError(
-            f"{name} is on PyTorch's {tensor.device.type!r} device, which runs no kernel"
+            f"{name} is on PyTorch's {tensor.device.type!r} device, which runs no kernel: "
+            'pass a tensor that has values on the "cpu" or on "cuda"'
         )
     if flaw := _flaw(tensor):
         raise ArgumentValueError(f"{name} is {flaw}")

@@ -20,7 +20,7 @@ from polykern.compiler.signature import (
 )
 from polykern.errors import ArgumentTypeError, ArgumentValueError, IntegerOverflowError
 from polykern.runtime.layout import integers
-from polykern.runtime.views import View, check_addressable, view_of
+from polykern.runtime.views import View, advice_on_passing, check_addressable, view_of
 from polykern.spec import MAX_ARRAY_DIMENSIONS, MAX_RANK, MAX_WORDS, Word
 
 if TYPE_CHECKING:
@@ -88,8 +88,7 @@ class Arguments:
             return TupleType(type(value), tuple(map(self._add, value, names)))
         view = view_of(value, name)
         if view is None:
-            hint = "annotate the parameter with pk.Const to compile a value in"
-            hint = "pass a NumPy array or a tuple" if isinstance(value, list) else hint
+            hint = advice_on_passing(value)
             raise ArgumentTypeError(f"{name} is {type(value).__name__}, not a number, array or tuple: {hint}")
         check_addressable(view, name)
         ndim = len(view.layout.shape)

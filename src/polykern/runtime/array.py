@@ -270,6 +270,15 @@ class Array(Generic[Scalar]):
         memory = "" if self.memory == "device" else f", memory={self.memory!r}"
         return f"pk.Array(shape={self.shape}, dtype={self.dtype}, device='{self.device}'{memory})"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """A notebook shows the values too. That is a read-back, which waits and may raise a fault."""
+        from polykern.runtime import display
+
+        printer.text(repr(self))
+        for line in [] if capturing.on(self.device) else display.values(self).splitlines():
+            printer.break_()
+            printer.text(line)
+
 
 def over(block: Block, owner: object, layout: Layout, offset: int = 0, writable: bool = True) -> Array[Any]:
     """An array in a block that `owner` keeps for it."""

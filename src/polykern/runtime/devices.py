@@ -86,8 +86,11 @@ class Device:
     def wait(self) -> None:
         """Wait for all that polykern has queued on the device, on other libraries' streams too."""
         capturing.refuse(self, "a wait")
-        for stream in self.open().streams.all():
-            stream.wait()
+        try:
+            for stream in self.open().streams.all():
+                stream.wait()
+        except Error as error:
+            raise error.with_traceback(None) from None
 
     def memory_stats(self, memory: str = "device") -> MemoryStats:
         """What the pool for "device", "host" or "shared" memory holds, and how it has done."""
@@ -125,8 +128,20 @@ class Device:
     def __repr__(self) -> str:
         return f"<pk.Device {self} {self.name!r}>"
 
+    def _repr_html_(self) -> str | None:
+        return _Devices([self])._repr_html_()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
+
+
+class _Devices(list[Device]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str | None:
+        from polykern.runtime import display
+
+        return display.device_table(self) if self and all(type(each) is Device for each in self) else None
 
 
 class _Backend(NamedTuple):
@@ -227,7 +242,7 @@ def _search(selector: str | None) -> tuple[list[Device], dict[str, str]]:
 
 def devices(selector: str | None = None) -> list[Device]:
     """All the devices that match a selector such as "gpu", "cuda:0" or "*:*;!hip:*", best first."""
-    return _search(selector)[0]
+    return _Devices(_search(selector)[0])
 
 
 def device(selector: str | None = None) -> Device:

@@ -16,7 +16,7 @@ from polykern.compiler.signature import ConstType
 from polykern.errors import ArgumentTypeError, Error, IntegerOverflowError
 from polykern.language.intrinsics import Const
 from polykern.runtime.array import Array
-from polykern.runtime.views import View, view_of
+from polykern.runtime.views import View, advice_on_passing, view_of
 
 Rule: TypeAlias = Callable[[Any, str], Any]
 """Takes an argument and its name, and gives it converted or raises."""
@@ -176,7 +176,9 @@ def _array(elements: tuple[type, ...], ndim: int | None) -> Rule:
     def check(value: Any, name: str) -> View:
         view = view_of(value, name)
         if view is None:
-            raise _mismatch(name, "an array", type(value).__name__)
+            raise _mismatch(
+                name, "an array", f"{type(value).__name__}: {advice_on_passing(value, 'pass one')}"
+            )
         if elements and not any(_same(view.layout.dtype, cls) for cls in elements):
             expected = " or ".join(cls.__name__ for cls in elements)
             raise _mismatch(name, f"an array of {expected}", f"one of {view.layout.dtype}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 
 # Subclasses that add nothing which a kernel would lose.
 _PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray)
+
+_ADVICE = {  # on what is no array for a kernel, by the library that it is from
+    "dask": "map the kernel over its blocks with pk.dask_function",
+    "jax": "pass an array of numbers, such as jax.random.key_data(...) of a key",
+    "scipy": "pass the arrays that it is made of, such as .data, .indices and .indptr",
+    "pandas": "pass .to_numpy() of it, or for an output a new array",
+    "xarray": "pass .data of it",
+}
 
 
 class View(NamedTuple):
@@ -44,6 +53,10 @@ class View(NamedTuple):
     @property
     def is_on_host(self) -> bool:
         return self.device is None or self.device.info.is_host
+
+    @property
+    def is_buffer(self) -> bool:
+        return type(self.owner) is np.ndarray and type(self.owner.base) is memoryview
 
     @property
     def needs_staging(self) -> bool:
@@ -110,7 +123,9 @@ def view_of(value: Any, name: str) -> View | None:
 
         if shared := pyopencl.view_of(value, name):
             return shared
-    if (buffer := _buffer(value, name)) is not None:
+    if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        raise ArgumentTypeError(f"{name} is being traced by JAX: call the kernel through pk.jax_function")
+    if (buffer := buffer_of(value, name)) is not None:
         return host_view(buffer)
     if hasattr(value, "__dlpack__"):
         return _dlpack_view(value, name)
@@ -118,17 +133,42 @@ def view_of(value: Any, name: str) -> View | None:
     return None if interface is None else _cuda_array_view(value, interface, name)
 
 
-def _buffer(value: Any, name: str) -> NDArray[Any] | None:
+def buffer_of(value: Any, name: str) -> NDArray[Any] | None:
+    """A NumPy array over a value's buffer, if it has one. C's `char` becomes uint8, as `bytes` does."""
     try:
         memory = memoryview(value)
-    except (TypeError, ValueError, BufferError, RuntimeError):  # Device arrays refuse in all these ways.
+    except TypeError:
         return None
+    except (ValueError, BufferError, RuntimeError) as error:  # Device arrays refuse in all these ways.
+        if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__"):
+            return None
+        raise ArgumentValueError(f"{name} is a {type(value).__name__} with no buffer: {error}") from None
     try:
-        return np.asarray(memory)
+        array = np.asarray(memory)
     except (ValueError, RuntimeError):
         raise ArgumentTypeError(
-            f"{name} is a buffer of format {memory.format!r}, which is no dtype"
+            f"{name} is a buffer of format {memory.format!r}, which is no dtype: "
+            "give it one with np.frombuffer(..., dtype)"
         ) from None
+    return array.view(np.uint8) if memory.format[-1] == "c" else array
+
+
+def advice_on_passing(
+    value: object, otherwise: str = "annotate the parameter with pk.Const to compile a value in"
+) -> str:
+    """What to do with a value that `view_of` does not take."""
+    if isinstance(value, list | range):
+        return "pass a NumPy array or a tuple"
+    if hasattr(type(value), "__array__") or hasattr(value, "__array_interface__"):
+        otherwise = "pass np.asarray(...) of it, which may be a copy"
+    return _ADVICE.get(dlpack.library_of(value), otherwise) if hasattr(type(value), "shape") else otherwise
+
+
+def advice_on_writing(values: Sequence[object]) -> str:
+    """What to do if one of a launch's values is a read-only output."""
+    if any(dlpack.library_of(value) == "jax" for value in values):
+        return "JAX's arrays never change, so have the output returned by pk.jax_function"
+    return "pass a writable array"
 
 
 def _tensor_view(tensor: Any, name: str) -> View:
@@ -141,7 +181,7 @@ def _tensor_view(tensor: Any, name: str) -> View:
 
 
 def _dlpack_view(value: Any, name: str) -> View:
-    place = dlpack.device_of(value)
+    place = dlpack.device_of(value, name)
     if place is None:
         return View(*dlpack.consume(value, name, None))
     device = dlpack_device(*place)

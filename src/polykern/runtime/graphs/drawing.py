@@ -7,6 +7,7 @@ from collections import Counter
 
 from polykern.runtime.graphs.schedule import Schedule
 from polykern.runtime.graphs.text import names_in, size_of
+from polykern.runtime.svg import tag
 
 _MOST_NAMES = 6
 _MOST_DRAWN = 200  # steps
@@ -58,20 +59,20 @@ def svg(schedule: Schedule) -> str:
                 side = max(centres[earlier], centres[-1]) + width + _GAP
                 bend = f"{side},{(tops[rows[earlier] + 1] + top) // 2}"
             path = f"M{start} Q{bend} {centres[-1]},{top}"
-            edges.append(_tag("path", d=path, stroke=_GREY, fill="none", marker_end="url(#pk-tip)"))
+            edges.append(tag("path", d=path, stroke=_GREY, fill="none", marker_end="url(#pk-tip)"))
         fill = _FILLS[bool(structure.steps[number].fused)]
         boxes.append(
-            _tag("rect", x=left, y=top, width=width, height=heights[number], rx=4, fill=fill, stroke=_GREY)
+            tag("rect", x=left, y=top, width=width, height=heights[number], rx=4, fill=fill, stroke=_GREY)
         )
         boxes += (
-            _tag("text", html.escape(text), x=centres[-1], y=top + n * _LINE)
+            tag("text", html.escape(text), x=centres[-1], y=top + n * _LINE)
             for n, text in enumerate(label, 1)
         )
     if left_out := len(structure.steps) - len(labels):
-        boxes.append(_tag("text", f"and {left_out} more steps", x=100, y=tops[-1] - _MARGIN, fill=_GREY))
-    tip = _tag("path", d="M0,0 8,4 0,8", fill=_GREY)
-    arrow = _tag("marker", tip, id="pk-tip", refX=8, refY=4, markerWidth=8, markerHeight=8, orient="auto")
-    return _tag(
+        boxes.append(tag("text", f"and {left_out} more steps", x=100, y=tops[-1] - _MARGIN, fill=_GREY))
+    tip = tag("path", d="M0,0 8,4 0,8", fill=_GREY)
+    arrow = tag("marker", tip, id="pk-tip", refX=8, refY=4, markerWidth=8, markerHeight=8, orient="auto")
+    return tag(
         "svg",
         "\n".join([arrow, *edges, *boxes]),
         xmlns="http://www.w3.org/2000/svg",
@@ -81,8 +82,3 @@ def svg(schedule: Schedule) -> str:
         font_size=12,
         text_anchor="middle",
     )
-
-
-def _tag(name: str, content: str = "", **attributes: object) -> str:
-    listed = "".join(f' {key.replace("_", "-")}="{value}"' for key, value in attributes.items())
-    return f"<{name}{listed}>{content}</{name}>"

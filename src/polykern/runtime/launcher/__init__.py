@@ -85,6 +85,10 @@ def load_routine() -> None:
         divert(None, False)
 
 
+def is_diverted() -> bool:
+    return bool(_diverted)
+
+
 def divert(by: object, to_python: bool) -> None:
     """Send every launch of every kernel to Python, where layers and captures see it, until none asks that."""
     with _diverting:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 from polykern.runtime.layers import text
+from polykern.runtime.layers.timeline import Timeline
 from polykern.runtime.layers.timing import Span, Timing
 
 _ORDER = ("kernel", "copy", "compile")
@@ -33,9 +36,11 @@ class Profile(Timing):
         super().__init__()
         self._show = show
         self._rows: dict[tuple[str, str, str, str], Row] = {}
+        self._timeline = Timeline()
 
     def add(self, span: Span) -> None:
         if span.kind in _ORDER:
+            self._timeline.add(span)
             key = span.kind, span.name, span.details.get("step", ""), span.device
             row = self._rows.get(key) or Row(*key, 0, 0.0, span.seconds, span.seconds, 0)
             self._rows[key] = Row(
@@ -69,7 +74,17 @@ class Profile(Timing):
         if self._show:
             print(self)
 
-    def __str__(self) -> str:
+    def to_svg(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The timeline, with a lane for each name on each thread and queue. It is written to any `path`."""
+        picture = self._timeline.svg()
+        if path is not None:
+            Path(path).write_text(picture, "utf-8")
+        return picture
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
+    def __repr__(self) -> str:
         lines = [("what", "name", "device", "calls", "total ms", "mean us", "min us", "max us", "GB/s")]
         for row in self.rows:
             each = row.seconds / row.calls, row.shortest, row.longest
@@ -90,6 +105,7 @@ class Profile(Timing):
 def profile(*, show: bool = True) -> Profile:
     """`with pk.profile() as p:` times the block's kernels, copies and compiles, and prints them as a table.
 
-    Leaving the block waits for the work that it queued. `p.rows` is the table as data.
+    Leaving the block waits for the work that it queued. `p.rows` is the table as data, and `p.to_svg()` a
+    timeline, which a notebook shows for `p`.
     """
     return Profile(show=show)
