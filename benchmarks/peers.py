@@ -150,6 +150,17 @@ class PolykernOpenCL(Polykern):
             self.device.open().context.wait(queue)
 
 
+class Jax(Library):
+    def __init__(self, platform: str) -> None:
+        import jax
+
+        self.jax, self.device = jax, jax.devices(platform)[0]
+        self.description = f"{jax.__version__} on {self.device.device_kind}"
+
+    def upload(self, array):
+        return self.jax.device_put(array, self.device)
+
+
 class Torch(TimedByEvents):
     """A twin is a function of `torch` and the arguments."""
 
@@ -386,6 +397,8 @@ PEERS = {
     "torch": Peer(Torch),
     "torch:cpu": Peer(partial(Torch, "cpu")),
     "inductor": Peer(partial(Torch, "cpu")),
+    "jax": Peer(partial(Jax, "cuda"), {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
+    "jax:cpu": Peer(partial(Jax, "cpu"), {"JAX_PLATFORMS": "cpu"}),
     "numpy": Peer(NumPy),
     "triton": Peer(Triton),
 }

@@ -18,7 +18,10 @@ from polykern.errors import (
     IntegerOverflowError,
     InternalError,
     KernelAssertionError,
+    KernelNotImplementedError,
+    KernelRuntimeError,
     KernelValueError,
+    MissingPackageError,
     NameNotFoundError,
     OutOfBoundsError,
     OutOfMemoryError,
@@ -97,12 +100,17 @@ _ON_DEMAND = {
     "Fused": "tensor.function",
     "fuse": "tensor.function",
     "pack": "tensor.packing",
+    "dask_function": "interop.dask",
+    "dask_plugin": "interop.dask",
+    "worker_device": "runtime.workers",
     "Graph": "runtime.graphs.graph",
     "build_bundle": "runtime.bundles.building",
     "forbid_compiling": "compiler.permission",
     "load_bundle": "runtime.bundles.loading",
     "layers": "runtime",
     "profile": "runtime.layers",
+    "jax_function": "interop.jax_functions",
+    "torch_op": "interop.torch_operators",
     "random": "language.philox",
     "random_bits": "language.philox",
     "random_normal": "language.philox",
@@ -110,6 +118,9 @@ _ON_DEMAND = {
 
 if TYPE_CHECKING:
     from polykern.compiler.permission import forbid_compiling
+    from polykern.interop.dask import dask_function, dask_plugin
+    from polykern.interop.jax_functions import jax_function
+    from polykern.interop.torch_operators import torch_op
     from polykern.language.philox import random, random_bits, random_normal
     from polykern.runtime import layers
     from polykern.runtime.bundles.building import build_bundle
@@ -117,6 +128,7 @@ if TYPE_CHECKING:
     from polykern.runtime.graphs.graph import Graph
     from polykern.runtime.layers import profile
     from polykern.runtime.programs import ForeignKernel, LocalMemory, Program, aligned, pointer
+    from polykern.runtime.workers import worker_device
     from polykern.tensor.function import Fused, fuse
     from polykern.tensor.packing import pack
 else:
@@ -125,6 +137,9 @@ else:
         if name not in _ON_DEMAND:
             raise AttributeError(f"module 'polykern' has no attribute {name!r}")
         return getattr(__import__(f"polykern.{_ON_DEMAND[name]}", fromlist=[name]), name)
+
+    def __dir__():
+        return sorted({*globals(), *_ON_DEMAND})
 
 
 __version__ = "0.1.0"
@@ -155,8 +170,11 @@ __all__ = [
     "InternalError",
     "Kernel",
     "KernelAssertionError",
+    "KernelNotImplementedError",
+    "KernelRuntimeError",
     "KernelValueError",
     "LocalMemory",
+    "MissingPackageError",
     "NameNotFoundError",
     "OutOfBoundsError",
     "OutOfMemoryError",
@@ -182,6 +200,8 @@ __all__ = [
     "build_bundle",
     "clz",
     "copy",
+    "dask_function",
+    "dask_plugin",
     "device",
     "devices",
     "empty",
@@ -201,6 +221,7 @@ __all__ = [
     "group_min",
     "group_scan",
     "group_sum",
+    "jax_function",
     "kernel",
     "layers",
     "load_bundle",
@@ -236,5 +257,7 @@ __all__ = [
     "tile_load",
     "tile_matmul",
     "tile_store",
+    "torch_op",
+    "worker_device",
     "zeros",
 ]

@@ -32,6 +32,10 @@ class Location(NamedTuple):
 class Error(Exception):
     """The base of every polykern error."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without this, Dask's tblib skips the constructor, which some of the built-in bases cannot bear."""
+        return type(self), self.args, vars(self)
+
     def _render_traceback_(self) -> list[str]:
         from polykern import notebook
 
@@ -83,11 +87,15 @@ class BundleError(Error, ValueError):
     """A bundle cannot be built, or a file is no bundle that this release can read."""
 
 
+class MissingPackageError(ImportError, Error):
+    """An optional package is not installed."""
+
+
 class NameNotFoundError(Error, LookupError):
     """A program has no kernel or variable of some name."""
 
 
-class OutOfMemoryError(MemoryError, Error):  # In the other order, Dask's tblib cannot unpickle it.
+class OutOfMemoryError(Error, MemoryError):
     """A device has no memory left for an allocation."""
 
 
@@ -117,6 +125,14 @@ class KernelValueError(Error, ValueError):
 
 class KernelAssertionError(Error, AssertionError):
     """An `assert` in a kernel failed."""
+
+
+class KernelRuntimeError(Error, RuntimeError):
+    """A kernel raised `RuntimeError`."""
+
+
+class KernelNotImplementedError(KernelRuntimeError, NotImplementedError):
+    """A kernel raised `NotImplementedError`."""
 
 
 class RaceError(Error, RuntimeError):

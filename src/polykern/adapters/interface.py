@@ -12,6 +12,7 @@ from ctypes import PYFUNCTYPE, c_int32, c_void_p
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from polykern.compiler.plan import Plan, Target, Variant
+from polykern.errors import DriverError
 from polykern.spec import DeviceType, Feature, ImageFormat, MemoryKind
 
 if TYPE_CHECKING:
@@ -157,6 +158,10 @@ class Context(ABC):
     @abstractmethod
     def prepare(self, program: int, plan: Plan) -> Submitter:
         """How to launch the plan's entry of a program; valid until that is released."""
+
+    def detached(self, submitter: Submitter) -> Submitter:
+        """The same for callers that do not hold the GIL, as XLA's threads do not."""
+        raise DriverError("only Python can launch a kernel on this device")
 
     def kernels(self, program: int) -> Mapping[str, Sequence[int | Slot] | None]:
         """The entries that the driver finds in a program, with their parameters or the sizes of these."""

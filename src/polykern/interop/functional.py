@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from polykern.compiler.signature import Signature, placed, word_count
+from polykern.compiler.signature import ConstType, Signature, placed, word_count
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.runtime.arguments import Arguments, checked_global_size, checked_local_size
 from polykern.runtime.kernel import Kernel, Size
 from polykern.runtime.layout import contiguous
+from polykern.runtime.parameters import Parameter
 from polykern.runtime.views import View
 
 if TYPE_CHECKING:
@@ -41,8 +42,54 @@ class Shaped(NamedTuple):
     def size(self) -> Any:
         return math.prod(self.shape)
 
-    def view(self, address: int = 0) -> View:
-        return View(contiguous(np.dtype(self.dtype), tuple(self.shape)), address, True, None)
+    def view(self) -> View:
+        return View(contiguous(np.dtype(self.dtype), tuple(self.shape)), 0, True, None)
+
+
+class Loaded(NamedTuple):
+    """Stands for a number that will be in a 0-d array, from which the kernel is to load it."""
+
+    dtype: np.dtype[Any]
+    is_weak: bool  # it counts as a Python number
+
+
+def leaves(value: Any) -> list[Any]:
+    """What is in a tuple at any depth, or else the value itself."""
+    return [leaf for item in value for leaf in leaves(item)] if _has_items(value) else [value]
+
+
+def mapped(function: Callable[..., Any], value: Any, *others: Any) -> Any:
+    """The same tuples, with a function applied to the leaves of a value and of others like it."""
+    if not _has_items(value):
+        return function(value, *others)
+    items = (mapped(function, *alike) for alike in zip(value, *others, strict=True))
+    return value._make(items) if hasattr(value, "_make") else tuple(items)
+
+
+def _has_items(value: Any) -> bool:
+    return isinstance(value, tuple) and not isinstance(value, Shaped | Loaded | View)
+
+
+def _sample(value: Any) -> Any:
+    """Something of the same type, for an annotation to check and convert."""
+
+    def of(leaf: Any) -> Any:
+        if isinstance(leaf, Loaded):
+            return leaf.dtype.type(0).item() if leaf.is_weak else leaf.dtype.type(0)
+        return leaf.view() if isinstance(leaf, Shaped) else leaf
+
+    return mapped(of, value)
+
+
+def _stand_in(value: Any, converted: Any) -> Any:
+    """The launch's argument. The owner of a loaded number's view is the types that it goes through."""
+
+    def of(leaf: Any, wanted: Any) -> Any:
+        if not isinstance(leaf, Loaded):
+            return wanted
+        return Shaped((), leaf.dtype).view()._replace(owner=(type(_sample(leaf)), type(wanted)))
+
+    return converted if isinstance(converted, ConstType) else mapped(of, value, converted)
 
 
 class Prepared(NamedTuple):
@@ -94,12 +141,13 @@ class Functional:
         size: Extent = None,
         local_size: Extent = None,
         mutated: Sequence[str] = (),
+        unused: Sequence[str] = (),
     ) -> None:
-        """`mutated` are inputs that the kernel may write in place."""
+        """`mutated` are inputs that the kernel may write in place. `unused` ones only decide shapes."""
         if not isinstance(kernel, Kernel):
             raise ArgumentTypeError(f"expected a function under @pk.kernel, not {kernel!r:.80}")
         self.kernel, self.name, self.mutated = kernel, kernel.__name__, tuple(mutated)
-        self.parameters = tuple(parameter.name for parameter in kernel._dispatcher.parameters())
+        self.parameters = self.names_of(kernel)
         if not isinstance(outputs, Mapping) or not (outputs or mutated):
             raise ArgumentTypeError(
                 f"say which parameters of {self.name}({', '.join(self.parameters)}) are its outputs, and "
@@ -110,14 +158,19 @@ class Functional:
                 f"kernel {self.name}({', '.join(self.parameters)}) has no parameter {unknown[0]!r}"
             )
         self.updated = tuple(name for name, like in outputs.items() if isinstance(like, str) and like == name)
-        self.inputs = tuple(name for name in self.parameters if name not in outputs or name in self.updated)
+        known = (*self.parameters, *unused)
+        self.inputs = tuple(name for name in known if name not in outputs or name in self.updated)
         self.outputs = {n: _Rule(like, f"output {n!r}", self.inputs, _itself) for n, like in outputs.items()}
         size = next(iter((*outputs, *mutated))) if size is None else size
-        self.size = _Rule(size, "size", self.parameters, _shape)
-        self.local_size = _Rule(local_size, "local_size", self.parameters, _shape)
+        self.size = _Rule(size, "size", known, _shape)
+        self.local_size = _Rule(local_size, "local_size", known, _shape)
         defaults = kernel._dispatcher.function.__defaults__ or ()
         pairs = zip(reversed(self.parameters), reversed(defaults), strict=False)
         self.defaults = {name: default for name, default in pairs if name in self.inputs}
+
+    @staticmethod
+    def names_of(kernel: Kernel) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in kernel._dispatcher.parameters())
 
     @property
     def named(self) -> frozenset[str]:
@@ -159,18 +212,25 @@ class Functional:
         size = checked_global_size(size)
         return size, checked_local_size(self.local_size(values), size, None)
 
-    def prepare(
-        self, values: Mapping[str, Any], read: Callable[[Signature], Trace] | None = None
-    ) -> Prepared:
-        """Check a call. Arrays may be `Shaped`, and outputs are contiguous. `read` traces in another way."""
+    def prepare(self, values: Mapping[str, Any]) -> Prepared:
+        """Check a call. Arrays may be `Shaped` and numbers `Loaded`. Outputs are contiguous."""
+        from polykern.compiler import frontend
         from polykern.compiler.analysis.coverage import coverage
 
         dispatcher, (size, local_size) = self.kernel._dispatcher, self.sizes(values)
-        given = map(values.__getitem__, self.parameters)
-        arguments = dispatcher._bind(tuple(v.view() if isinstance(v, Shaped) else v for v in given))
+        given = []
+        for name, rule in dispatcher.parameters():
+            sample = _sample(values[name])
+            given.append(_stand_in(values[name], rule(sample, f"argument {name!r}") if rule else sample))
+        arguments = Arguments(self.name, [Parameter(name, None) for name in self.parameters], (), given)
         arguments.set_size(size)
         signature = Signature(len(size), arguments.types, local_size)
-        trace = read(signature) if read else dispatcher._trace(signature).trace
+        if numbers := {
+            first: view.owner for first, view in arguments.views.items() if type(view.owner) is tuple
+        }:
+            trace = frontend.trace(dispatcher.function, signature, dispatcher.options, numbers=numbers)
+        else:
+            trace = dispatcher._trace(signature).trace
         places = zip(self.parameters, placed(arguments.types), strict=True)
         owners = {w: name for name, (type, first) in places for w in range(first, first + word_count(type))}
         for name in map(owners.__getitem__, sorted(trace.written)):

@@ -173,6 +173,9 @@ class CudaLikeContext(Context):
         self._prepared[module.value] = [data]  # HIP does not promise to copy it.
         return module.value
 
+    def detached(self, submitter: Submitter) -> Submitter:
+        return submitter
+
     def prepare(self, program: int, plan: Plan) -> Submitter:
         function = self._create(self._symbols.get_function, program, plan.entry.encode())
         most_threads = self._attribute(function, self._numbers.func_attribute_max_threads_per_block)

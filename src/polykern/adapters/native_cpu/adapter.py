@@ -43,6 +43,16 @@ def _start_pool() -> None:
             _starting.release()
 
 
+def limit_threads(count: int | None) -> None:
+    """Later launches use so many threads at most."""
+    with _starting:
+        cores.share = count
+        if _process.threads:
+            from polykern.adapters.native_cpu import threads
+
+            threads.start(_process)
+
+
 def _forget_threads() -> None:
     """A child of `fork` has one thread, which is now its main thread, and starts a pool of its own."""
     _starting.release()
@@ -120,6 +130,13 @@ class CpuContext(Context):
         kept += library, state
         submit = routines.load("cpu_submit", _generate_submit, ["submit"], level=0)["submit"]
         return Submitter(submit, ctypes.addressof(state))
+
+    def detached(self, submitter: Submitter) -> Submitter:
+        """It handles no signal, and cannot start the pool, so that is done here."""
+        _start_pool()
+        state = immortal(Program.from_buffer_copy(Program.from_address(submitter.state)))
+        state.is_detached = True
+        return submitter._replace(state=ctypes.addressof(state))
 
     def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
         address = _find(self._programs[program][0], name)

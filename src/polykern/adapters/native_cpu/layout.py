@@ -41,6 +41,7 @@ class Program(Structure):
         ("unit_ns", c_double),  # the time of one unit, when it was last measured
         ("was_shared", c_int64),  # whether the pool had a part in the last launch
         ("streak", c_int64),  # short launches in a row
+        ("is_detached", c_int64),  # its callers do not hold the GIL
     )
 
 

@@ -65,8 +65,13 @@ class _Frame:
         limit = self.f.select(self.program.is_set("was_shared"), constant(F64, if_it_was_shared), LONG_NS)
         return self.f.compare("ogt", span_ns, limit)
 
+    def in_python(self) -> Value:
+        return self.f.not_(self.program.is_set("is_detached"))
+
     def release_gil(self) -> None:
-        self.launch["thread_state"] = self.f.call("PyEval_SaveThread", PTR)
+        self.launch["thread_state"] = self.launch.base  # Anything will do for one that never held it.
+        with self.f.if_(self.in_python()):
+            self.launch["thread_state"] = self.f.call("PyEval_SaveThread", PTR)
         self.launch["signals_due"] = self.f.add(self.f.call("now", I64), SIGNAL_INTERVAL_NS)
 
     @contextmanager
@@ -92,7 +97,7 @@ def _define_attend(module: Module) -> None:
         with f.if_(process.is_set("pool", "acquire")):
             f.call(process["share"], VOID, process["pool"], launch.base, process["last_long_launch"])
     thread = f.call("PyThread_get_thread_ident", I64)
-    with f.if_(f.compare("eq", thread, process["main_thread"])):
+    with f.if_(f.and_(f.compare("eq", thread, process["main_thread"]), frame.in_python())):
         _handle_signals_if_due(frame)
     with f.if_(f.compare("eq", thread, process.load("stopped_thread", "monotonic"))):
         launch["status"] = STOPPED
@@ -104,7 +109,7 @@ def _define_attend(module: Module) -> None:
 def _start_pool_if_due(frame: _Frame) -> None:
     f, process = frame.f, frame.process
     due = f.compare("ogt", f.binary("fadd", process["long_ns"], frame.total_ns()), START_POOL_NS)
-    with f.if_(f.and_(due, f.not_(process.is_set("threads", "monotonic")))):
+    with f.if_(f.and_(f.and_(due, frame.in_python()), f.not_(process.is_set("threads", "monotonic")))):
         with frame.holding_gil():
             result = f.call("PyObject_CallNoArgs", PTR, process["start_pool"])
             f.call("Py_DecRef", VOID, result)
@@ -215,7 +220,8 @@ def _remember(frame: _Frame) -> None:
     f, launch, program, process = frame.f, frame.launch, frame.program, frame.process
     total_ns = frame.total_ns()
     with f.if_(launch.is_set("thread_state"), likely=False):
-        f.call("PyEval_RestoreThread", VOID, launch["thread_state"])
+        with f.if_(frame.in_python()):
+            f.call("PyEval_RestoreThread", VOID, launch["thread_state"])
         process["long_ns"] = f.binary("fadd", process["long_ns"], total_ns)
         process["last_long_launch"] = f.call("now", I64)
     cold = f.and_(program.is_set("was_shared"), f.not_(launch.is_set("pool")))

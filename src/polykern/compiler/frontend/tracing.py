@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -15,10 +15,11 @@ from polykern.compiler.frontend.arguments import argument
 from polykern.compiler.frontend.calls import call, call_function
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import unchecked
-from polykern.compiler.frontend.values import Number, Operand, Tuple
+from polykern.compiler.frontend.values import Number, Operand, Tuple, View
 from polykern.compiler.ir.operations import ALL_WRITES
 from polykern.compiler.ir.text import render
 from polykern.compiler.signature import (
+    ArrayWords,
     Options,
     Signature,
     placed,
@@ -29,14 +30,24 @@ from polykern.errors import CompileError
 
 
 def trace(
-    function: Callable[..., Any], signature: Signature, options: Options, context: Context | None = None
+    function: Callable[..., Any],
+    signature: Signature,
+    options: Options,
+    context: Context | None = None,
+    numbers: Mapping[int, Any] | None = None,
 ) -> Trace:
-    """A caller that wants to look at the context afterwards supplies a new one."""
+    """A caller that wants to look at the context afterwards supplies a new one.
+
+    `numbers` are 0-d arrays, by their first words, whose elements the kernel gets instead. Each has the two
+    types to which that is converted in turn.
+    """
     assert isinstance(function, FunctionType)
     context = context or Context(signature, options, call)
     names = function.__code__.co_varnames
     arguments = launch_arguments(context, names)
     with nesting_limit():
+        if numbers:
+            arguments = [_loaded(context, each, numbers) for each in arguments]
         call_function(context, function, arguments, {})
         if not context.uses_groups:
             signature = signature._replace(local_size=None)
@@ -60,6 +71,20 @@ def trace(
         context.breakpoint,
         tuple(context.prints),
     )
+
+
+def _number_in(array: Any, own: Any, wanted: Any) -> Any:
+    return wanted(own(array[()]))
+
+
+def _loaded(context: Context, operand: Operand, numbers: Mapping[int, Any]) -> Operand:
+    match operand:
+        case Tuple(items, cls):
+            return Tuple(tuple(_loaded(context, item, numbers) for item in items), cls)
+        case View(buffers=(ir.Buffer(words=ArrayWords(address=first)),)) if first in numbers:
+            types = (context.lift(type, "a type") for type in numbers[first])
+            return call(context, context.lift(_number_in, "a function"), [operand, *types])
+    return operand
 
 
 def launch_arguments(context: Context, names: Sequence[str]) -> list[Operand]:

@@ -61,7 +61,7 @@ def check_sizes(code: Code, entry: Record, words: Value) -> None:
         code.require_equal(f.binary("urem", length, divisor.word("divisor")), 0)
 
 
-def _define_evaluate(module: Module) -> Function:
+def define_evaluate(module: Module) -> Function:
     """`Verdict evaluate(test, words)`, which is `UNKNOWN` if a product overflows."""
     code = Code(module, "evaluate", I64, [PTR, PTR])
     f = code.f
@@ -97,7 +97,7 @@ def define_choose(module: Module) -> Function:
 
     A guard remembers its last verdict, and where that held tests only the clauses whose words have changed.
     """
-    evaluate = _define_evaluate(module)
+    evaluate = define_evaluate(module)
     code = Code(module, "choose", PTR, [PTR, PTR])
     f = code.f
     words = f.parameters[1]

@@ -256,7 +256,7 @@ def _choices(launch: Launch) -> Iterator[Choice]:
     for index, variant in enumerate(launch.family.variants):
         guard = variant.plan.guard
         places: dict[int, int] = {}
-        clauses = tuple(_test(part, places) for part in (guard.parts if guard.kind == "all" else (guard,)))
+        clauses = tuple(test_of(part, places) for part in (guard.parts if guard.kind == "all" else (guard,)))
         choice = Choice(clauses, tuple(map(records.Seen, places)))
         if program := launch.family.programs.get((launch.stream.opened, index)):
             submit, state = program.submitter
@@ -270,9 +270,9 @@ def _choices(launch: Launch) -> Iterator[Choice]:
         yield choice
 
 
-def _test(condition: Condition, places: dict[int, int]) -> Test:
+def test_of(condition: Condition, places: dict[int, int]) -> Test:
     """`places` numbers the words as they are met."""
-    parts = tuple(_test(part, places) for part in condition.parts)
+    parts = tuple(test_of(part, places) for part in condition.parts)
     constant = sum(coefficient for coefficient, factors in condition.terms if not factors)
     terms = tuple(records.Term(c, tuple(map(records.Factor, words))) for c, words in condition.terms if words)
     if abs(constant) >= 2**126 or any(not _LEAST <= term.coefficient <= _MOST for term in terms):

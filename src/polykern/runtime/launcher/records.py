@@ -188,8 +188,8 @@ class Entry(NamedTuple):
     choices: tuple[Choice, ...] = ()
 
 
-def pack(entry: Entry) -> NDArray[np.int64]:
-    """An entry in memory. It holds addresses of objects that only the entry keeps alive."""
+def pack(entry: tuple[Any, ...]) -> NDArray[np.int64]:
+    """A record in memory. It holds addresses of objects that only the record keeps alive."""
     words: list[int] = []
     links: list[int] = []
     pending: list[tuple[int, tuple[Any, ...]]] = []

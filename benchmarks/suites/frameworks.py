@@ -1,0 +1,152 @@
+"""What a kernel costs as a custom operator of PyTorch, and inside a function that JAX has compiled."""
+
+from __future__ import annotations
+
+import time
+import timeit
+from functools import partial
+
+import numpy as np
+
+import polykern as pk
+from benchmarks.kernels.case import Problem
+from benchmarks.rows import Contender, Measure, Row, Target, faster, timer
+
+ITEMS = 1024
+BATCH = 200
+
+
+@pk.kernel
+def fade(a, x, y):
+    i = pk.global_id(0)
+    y[i] = a * x[i] + 1
+
+
+@pk.kernel
+def fade_backward(a, grad_y, grad_x):
+    i = pk.global_id(0)
+    grad_x[i] = a * grad_y[i]
+
+
+def _polykern_operator(torch):
+    return pk.torch_op(fade, {"y": "x"}, backward=fade_backward)
+
+
+def _wrapped(name, torch, launch):
+    """As PyTorch's tutorial wraps a kernel. `launch(a, b, x, y)` computes `a * x + b`."""
+
+    def run(a, b, x):
+        launch(a, b, x, y := torch.empty_like(x))
+        return y
+
+    def define(name, b):
+        schema = "(Scalar a, Tensor x) -> Tensor"
+        operator = torch.library.custom_op(name, lambda a, x: run(a, b, x), mutates_args=(), schema=schema)
+        operator.register_fake(lambda a, x: torch.empty_like(x))
+        return operator
+
+    def save(ctx, inputs, output):
+        ctx.a = inputs[0]
+
+    forward, backward = define(f"benchmarks::{name}", 1.0), define(f"benchmarks::{name}_backward", 0.0)
+    forward.register_autograd(lambda ctx, gradient: (None, backward(ctx.a, gradient)), setup_context=save)
+    return forward
+
+
+def _triton_operator(torch):
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def kernel(a, b, x, y, n):
+        i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tl.store(y + i, a * tl.load(x + i, i < n) + b, i < n)
+
+    def launch(a, b, x, y):
+        n = x.numel()
+        kernel[((n + 1023) // 1024,)](a, b, x, y, n)
+
+    return _wrapped("triton", torch, launch)
+
+
+def _numba_operator(torch):
+    import numba
+
+    @numba.njit
+    def kernel(a, b, x, y):
+        for i in range(x.size):
+            y[i] = np.float32(a) * x[i] + np.float32(b)
+
+    return _wrapped(
+        "numba", torch, lambda a, b, x, y: kernel(a, b, x.detach().contiguous().numpy(), y.numpy())
+    )
+
+
+def _operator(make, with_backward: bool, library) -> Measure:
+    """The host's time."""
+    torch, operator = library.torch, make(library.torch)
+    x, ones = library.upload(np.arange(ITEMS, dtype=np.float32)), library.upload(np.ones(ITEMS, np.float32))
+    x.requires_grad_(with_backward)
+
+    def run():
+        return torch.autograd.grad(operator(2.0, x), x, ones)[0] if with_backward else operator(2.0, x)
+
+    timeit.timeit(run, number=BATCH)
+    Problem((), np.full(ITEMS, 2) if with_backward else 2 * np.arange(ITEMS) + 1).check(
+        library.download(run())
+    )
+
+    def seconds(count):
+        library.finish()
+        return timeit.timeit(run, number=count)
+
+    return timer(seconds, BATCH)
+
+
+def _polykern_step(jax):
+    return partial(pk.jax_function(fade, {"y": "x"}), 0.5)
+
+
+def _own_step(jax):
+    """The barrier keeps XLA from fusing the steps, as it cannot fuse a custom call."""
+    return lambda x: jax.lax.optimization_barrier(0.5 * x + 1)
+
+
+def _callback_step(jax):
+    return lambda x: jax.pure_callback(lambda x: np.float32(0.5) * np.asarray(x) + 1, x, x)
+
+
+def _jitted(make, length: int, steps: int, library) -> Measure:
+    """The time of one step, until all are finished."""
+    jax, step = library.jax, make(library.jax)
+    run = jax.jit(lambda x: jax.lax.fori_loop(0, steps // 2, lambda _, x: step(step(x)), x))
+    x = library.upload(np.zeros(length, np.float32))
+    Problem((), np.full(length, 2 - 0.5 ** (steps - 1))).check(np.asarray(run(x)))
+
+    def seconds(count):
+        start = time.perf_counter()
+        for _ in range(count):
+            run(x).block_until_ready()
+        return (time.perf_counter() - start) / steps
+
+    return timer(seconds, 1)
+
+
+def rows(device: str, scale: str) -> list[Row]:
+    if scale == "small":
+        return []
+    torch, jax = ("torch:cpu", "jax:cpu") if device == "cpu" else ("triton", "jax")
+    rival, make_rival = ("numba", _numba_operator) if device == "cpu" else ("triton", _triton_operator)
+    made = []
+    for case, with_backward in ("operator", False), ("operator_gradient", True):
+        makers = ("polykern", _polykern_operator), (rival, make_rival)
+        contenders = [
+            Contender(label, torch, partial(_operator, make, with_backward)) for label, make in makers
+        ]
+        made.append(Row(case, str(ITEMS), contenders, [faster(1, rival)]))
+    for length, steps in [(ITEMS, 200), (1 << 24, 10)] if scale == "large" else [(ITEMS, 2)]:
+        makers = [("polykern", _polykern_step), ("xla", _own_step)]
+        makers += [("pure_callback", _callback_step)] * (length == ITEMS)
+        contenders = [Contender(label, jax, partial(_jitted, make, length, steps)) for label, make in makers]
+        made.append(Row("jax_step", str(length), contenders, [Target("", "xla")]))
+    return made

@@ -1,0 +1,250 @@
+"""`pk.torch_op`: a kernel as a custom operator of PyTorch."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from polykern.errors import ArgumentTypeError, ArgumentValueError
+from polykern.interop import dlpack, usage
+from polykern.interop.functional import Extent, Functional, Output, Shaped
+from polykern.interop.gradients import Backward, Gradients
+from polykern.interop.optional import library
+
+if TYPE_CHECKING:
+    from polykern.compiler.trace import Watch
+    from polykern.runtime.kernel import Kernel
+
+_SCHEMA_TYPES = {np.ndarray: "Tensor", float: "Scalar", tuple: "Scalar[]"}
+_MOST_PLANS = 512
+
+_names: Counter[str] = Counter()
+
+
+def torch_op(
+    kernel: Kernel,
+    outputs: Mapping[str, Output] | None = None,
+    *,
+    size: Extent = None,
+    local_size: Extent = None,
+    backward: Backward | None = None,
+    mutates: Sequence[str] = (),
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """A kernel as a `torch.library` operator, which allocates its `outputs` and returns them.
+
+    `outputs={"y": "x"}` makes `y` like the input `x`. The launch has the first output's shape, unless `size`
+    says otherwise. `backward` is a kernel that takes `grad_y` and writes `grad_x`. `mutates` lists inputs
+    that are written in place. `name` is "namespace::name".
+    """
+    torch = library("torch", "pk.torch_op", "torch")
+    functional = Functional(
+        kernel, outputs or {}, size, local_size, [mutates] if isinstance(mutates, str) else mutates
+    )
+    if backward is not None and mutates:
+        raise ArgumentValueError(
+            "PyTorch cannot differentiate an operator that writes in place: replace mutates=['y'] by "
+            "outputs={'y': 'y'}, which returns an updated copy"
+        )
+    operator = _Operator(torch, functional, {})
+    derived: list[_Operator] = []
+
+    def define_backward(functional: Functional) -> Callable[..., Any]:
+        derived.append(_Operator(torch, functional, operator.kinds))
+        defined = derived[0].define(_unique_name(derived[0].functional.name, derived))
+        return lambda **values: defined(**{name: values[name] for name in derived[0].kinds if name in values})
+
+    gradients = None if backward is None else Gradients(functional, backward, define_backward)
+    defined = operator.define(name or _unique_name(functional.name, [operator, *derived], backward))
+    if gradients:
+        autograd = _Autograd(operator, gradients)
+        defined.register_autograd(autograd.backward, setup_context=autograd.save)
+    return defined  # type: ignore[no-any-return]
+
+
+def _unique_name(name: str, operators: Sequence[_Operator], backward: object = None) -> str:
+    """PyTorch replaces an operator by another of its name, and caches by name what it has traced through."""
+    rules = [rule for each in operators for rule in each.functional.outputs.values()]
+    codes = [getattr(part, "__code__", part) for part in (backward, *(rule.given for rule in rules))]
+    text = repr([[each.schema for each in operators], [_content(code) for code in codes]])
+    name = f"op_{re.sub('[^a-zA-Z0-9_]', '_', name)}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    _names[name] += 1
+    return f"polykern::{name}_{_names[name]}"
+
+
+def _content(code: Any) -> object:
+    return (
+        (code.co_code, code.co_names, list(map(_content, code.co_consts)))
+        if hasattr(code, "co_code")
+        else code
+    )
+
+
+class _Plan(NamedTuple):
+    """How to make calls with certain shapes."""
+
+    watches: tuple[Watch, ...]
+    makers: tuple[Callable[..., Any], ...]  # of the outputs, from the inputs
+    launch: Callable[..., None]
+
+
+class _Operator:
+    def __init__(self, torch: Any, functional: Functional, inherited: Mapping[str, Any]) -> None:
+        self.torch, self.functional = torch, functional
+        kinds = usage.kinds_of(functional) | dict(inherited)
+        kinds = {name: kinds.get(name, np.ndarray) for name in functional.inputs}
+        self.kinds = {name: kind for name, kind in kinds.items() if kind in _SCHEMA_TYPES}
+        """Of the operator's parameters. A kernel's others keep their defaults."""
+        self.schema = self._schema()
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._deciding = functional.named | usage.constants_of(functional)
+        self._order = [
+            [*functional.inputs, *functional.outputs].index(name) for name in functional.parameters
+        ]
+        for position, name in enumerate(functional.outputs, len(functional.inputs)):
+            self._order[functional.parameters.index(name)] = position
+        self._is_plain = list(self.kinds) == list(functional.inputs) and not (
+            functional.defaults or tuple in self.kinds.values()
+        )
+
+    def _schema(self) -> str:
+        parameters, is_optional = [], True
+        for n, (name, kind) in reversed(list(enumerate(self.kinds.items()))):
+            is_optional &= name in self.functional.defaults
+            type = f"Tensor(a{n}!)" if name in self.functional.mutated else _SCHEMA_TYPES[kind]
+            name = name if name.isascii() else f"argument_{n}"
+            parameters.append(f"{type}? {name}=None" if is_optional else f"{type} {name}")
+        results = ", ".join(["Tensor"] * len(self.functional.outputs))
+        return f"({', '.join(reversed(parameters))}) -> {results if results == 'Tensor' else f'({results})'}"
+
+    def define(self, name: str) -> Any:
+        if not re.fullmatch(r"[a-zA-Z_]\w*::[a-zA-Z_]\w*", name, re.ASCII):
+            raise ArgumentValueError(f"an operator's name is like 'my_project::softplus', and not {name!r}")
+        mutated = self.functional.mutated
+        defined = self.torch.library.custom_op(name, self.run, mutates_args=mutated, schema=self.schema)
+        defined.register_fake(self.fake)
+        return defined
+
+    def inputs(self, args: Sequence[Any]) -> dict[str, Any]:
+        given = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in zip(self.kinds, args, strict=False)
+            if value is not None
+        }
+        return self.functional.bind((), given)
+
+    def _device(self, inputs: Mapping[str, Any]) -> Any:
+        """As in PyTorch's own operators, a 0-d tensor on the CPU goes with those of any device."""
+        tensors = {name: value for name, value in inputs.items() if self.kinds.get(name) is np.ndarray}
+        places = {t.device: name for name, t in tensors.items() if t.ndim or t.device.type != "cpu"}
+        if len(places) > 1:
+            (one, first), (other, second), *_ = places.items()
+            raise ArgumentValueError(
+                f"argument {first!r} is on {one} and {second!r} is on {other}: move one with .to(...)"
+            )
+        return next(iter(places), "cpu" if tensors else self.torch.get_default_device())
+
+    def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, Shaped]:
+        """With PyTorch's dtypes."""
+        shapes = self.functional.shapes(inputs)
+        for name, (shape, dtype) in shapes.items():
+            if not isinstance(dtype, self.torch.dtype):
+                if not hasattr(self.torch, np.dtype(dtype).name):
+                    raise ArgumentTypeError(f"output {name!r} is of {np.dtype(dtype)}, which PyTorch lacks")
+                shapes[name] = Shaped(shape, getattr(self.torch, np.dtype(dtype).name))
+        return shapes
+
+    def fake(self, *args: Any) -> Any:
+        inputs = self.inputs(args)
+        device = self._device(inputs)
+        return _result(
+            [self.torch.empty(s, dtype=d, device=device) for s, d in self._shapes(inputs).values()]
+        )
+
+    def run(self, *args: Any) -> Any:
+        functional = self.functional
+        values = args if self._is_plain else tuple(self.inputs(args).values())
+        tensor, deciding = self.torch.Tensor, self._deciding
+        key = tuple(
+            [
+                (value.shape, value.dtype, value.device)
+                if isinstance(value, tensor)
+                else repr(value)
+                if name in deciding or type(value) is tuple
+                else type(value)
+                for name, value in zip(functional.inputs, values)  # noqa: B905
+            ]
+        )
+        plan = self._plans.get(key)
+        if plan is None or not all([watch.holds() for watch in plan.watches]):  # noqa: C419
+            plan = self._plan(dict(zip(functional.inputs, values, strict=True)))
+            if deciding is self._deciding:
+                self._plans = {**self._plans, key: plan} if len(self._plans) < _MOST_PLANS else {key: plan}
+        outputs = [make(values) for make in plan.makers]
+        plan.launch(*map((*values, *outputs).__getitem__, self._order))
+        return _result(outputs)
+
+    def _plan(self, inputs: dict[str, Any]) -> _Plan:
+        functional, torch = self.functional, self.torch
+        device, shapes = self._device(inputs), self._shapes(inputs)
+        prepared = functional.prepare(
+            inputs
+            | {
+                name: Shaped(shape, dlpack.named_dtype(str(dtype).removeprefix("torch."), f"output {name!r}"))
+                for name, (shape, dtype) in shapes.items()
+            }
+        )
+        if not prepared.consulted <= self._deciding:
+            self._deciding |= prepared.consulted
+
+        def maker(name: str, shape: Any, dtype: Any) -> Callable[..., Any]:
+            if name in functional.updated:
+                position = functional.inputs.index(name)
+                return lambda values: values[position].clone(memory_format=torch.contiguous_format)
+            make = torch.zeros if name in prepared.zeroed else torch.empty
+            return lambda _: make(shape, dtype=dtype, device=device)
+
+        groups: dict[str, Any] = {"local_size": prepared.local_size} if prepared.local_size else {}
+        makers = tuple(maker(name, *shaped) for name, shaped in shapes.items())
+        return _Plan(
+            prepared.trace.watches, makers, partial(functional.kernel.launch, prepared.size, **groups)
+        )
+
+
+def _result(outputs: list[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+class _Autograd(NamedTuple):
+    operator: _Operator
+    gradients: Gradients
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        """An updated array is saved as it came in."""
+        gradients, functional = self.gradients, self.operator.functional
+        outputs = dict(
+            zip(functional.outputs, output if isinstance(output, tuple) else [output], strict=True)
+        )
+        values = outputs | self.operator.inputs(inputs)
+        tensors = {n: v for n, v in values.items() if isinstance(v, self.operator.torch.Tensor)}
+        ctx.saved_names = [name for name in gradients.saved if name in tensors]
+        ctx.save_for_backward(*map(tensors.__getitem__, ctx.saved_names))
+        ctx.others = {name: value for name, value in values.items() if name not in tensors}
+        for name in tensors.keys() & gradients.sized:  # Its memory need not be kept.
+            ctx.others[name] = tensors[name].new_empty(()).expand(tensors[name].shape)
+        ctx.mark_non_differentiable(*(v for name, v in outputs.items() if name not in gradients.incoming))
+
+    def backward(self, ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        names = list(self.operator.kinds)[: len(ctx.needs_input_grad)]
+        results = self.gradients(
+            ctx.others | dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)),
+            dict(zip(self.operator.functional.outputs, incoming, strict=True)),
+            [name for name, is_needed in zip(names, ctx.needs_input_grad, strict=True) if is_needed is True],
+        )
+        return tuple(map(results.get, names))

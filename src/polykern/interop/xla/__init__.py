@@ -1,0 +1,1 @@
+"""Launches that XLA makes, through its foreign function interface."""
