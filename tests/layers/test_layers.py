@@ -212,6 +212,7 @@ def test_names_stay_text(mock, tmp_path):
 
 def test_memory_is_bounded_on_a_long_run(mock, tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "_MOST_PENDING", 16)
+    monkeypatch.setattr("polykern.runtime.layers.timeline._MOST_BARS", 16)
     x, events, sizes = pk.zeros(8, device=mock), mock.open().context.events, []
     before = len(events)
     with pk.profile(show=False) as profile, layers.Trace(path := tmp_path / "trace.json"), layers.Leaks():

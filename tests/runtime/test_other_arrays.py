@@ -81,6 +81,21 @@ def test_repeated_launches_with_buffers_are_native_and_as_careful(python_launche
     assert list(x) == [6, 5, 5, 5, 2, 1, 1, 1]
 
 
+def test_so_are_those_with_dlpack_on_the_host(python_launches):
+    class Shared:
+        def __init__(self, values):
+            self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+
+    x = np.zeros(4)
+    for _ in range(4):
+        python_launches.clear()
+        increment.launch(2, Shared(x[::-2]))
+    assert not python_launches
+    with pytest.raises(ValueError, match="'x' is read-only"):
+        increment.launch(2, Shared(np.broadcast_to(x, 4)))
+    assert x.tolist() == [0, 4, 0, 4]
+
+
 def test_a_mapped_file(tmp_path):
     (path := tmp_path / "values").write_bytes(bytes(4))
     increment.launch(4, np.memmap(path, mode="r+"))
@@ -214,6 +229,8 @@ def test_cupy_on_a_gpu(gpu, python_launches):
         assert y.tolist() == [7] * 64
     kept = weakref.ref(y)
     del y
+    gpu.wait()
+    gc.collect()
     assert kept() is None
 
 

@@ -1,7 +1,7 @@
-"""Buffers and CuPy arrays, swapped for the NumPy arrays and `pk.Array`s that the native launcher reads.
+"""Other libraries' arrays, swapped for the NumPy arrays and `pk.Array`s that the native launcher reads.
 
 The launch in Python notes which arguments of a call can be swapped. Later calls with arguments of the same
-types swap them and start again, at a tenth of the cost or less.
+types swap them and start again, which costs far less.
 """
 
 from __future__ import annotations
@@ -12,9 +12,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polykern.compiler.signature import ArrayType, TupleType, placed
 from polykern.errors import Error
+from polykern.interop import dlpack
 from polykern.runtime import creation, views
 from polykern.runtime.array import Array
 
@@ -53,8 +55,8 @@ def swaps_for(launch: Launch) -> Swaps | None:
             makers.append((position, _for_cupy))
         elif launch.arguments.views[word].tensor is not None:
             may_name_a_stream = True
-        elif _for_buffer(value) is not None:
-            makers.append((position, _for_buffer))
+        elif launch.arguments.views[word].device is None and _for_host(value) is not None:
+            makers.append((position, _for_host))
         else:
             return None
     has_cupy = any(make is _for_cupy for _, make in makers)
@@ -63,11 +65,15 @@ def swaps_for(launch: Launch) -> Swaps | None:
     return Swaps(tuple(makers), has_cupy)
 
 
-def _for_buffer(value: Any) -> Any:
+def _for_host(value: Any) -> NDArray[Any] | None:
     try:
-        return views.buffer_of(value, "")
+        if (buffer := views.buffer_of(value, "")) is not None:
+            return buffer
+        if hasattr(value, "__dlpack__") and dlpack.device_of(value, "") is None:
+            return views.View(*dlpack.consume(value, "", None)).numpy()
     except Error:  # The launch in Python names the argument.
-        return None
+        pass
+    return None
 
 
 class _Borrowed(NamedTuple):

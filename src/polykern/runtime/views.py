@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,8 +55,11 @@ class View(NamedTuple):
         return self.device is None or self.device.info.is_host
 
     @property
-    def is_buffer(self) -> bool:
-        return type(self.owner) is np.ndarray and type(self.owner.base) is memoryview
+    def is_usual(self) -> bool:
+        """Whether it is of a kind that the native launcher reads."""
+        if isinstance(self.owner, np.ndarray):
+            return not isinstance(cast(object, self.owner.base), memoryview)
+        return self.block is not None or self.tensor is not None
 
     @property
     def needs_staging(self) -> bool:
