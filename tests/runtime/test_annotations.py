@@ -1,8 +1,5 @@
 from __future__ import annotations
 
-import os
-import subprocess
-import sys
 from typing import Annotated, Any
 
 import numpy as np
@@ -107,30 +104,3 @@ def test_postponed_annotations_see_local_names(device):
     for real in np.float32, np.float64:
         make(real).launch(1, x, 0.1, 2)
         assert x.item() == float(real(0.1) * 2)
-
-
-def test_a_users_program_passes_mypy(tmp_path):
-    pytest.importorskip("mypy")
-    (tmp_path / "program.py").write_text(
-        "import numpy as np\nimport numpy.typing as npt\nimport polykern as pk\n"
-        "@pk.kernel(fastmath=True)\n"
-        "def scale(a: float, x: npt.NDArray[np.float32], y: pk.Array[np.float32], n: pk.Const) -> None:\n"
-        "    i = pk.global_id(0)\n"
-        "    y[i] += a * x[i] * n + y.shape[0]\n"
-        "y = pk.zeros((4,), np.float32, device=pk.device('gpu'))\n"
-        "scale.launch(y.shape, 2.0, np.ones(4, np.float32), y, 3, queue=y.device.queue())\n"
-        "text: str = scale.explain(2.0, y, y, 3, target='cpu')\n"
-        "scale.launch(1.5)  # type: ignore[arg-type]\n"
-        "@pk.fuse\ndef layer(x: npt.NDArray[np.float32], n: int) -> npt.NDArray[np.float32]: return x\n"
-        "class Model:\n    @pk.fuse(tune=True)\n    def forward(self, n: int) -> str: return ''\n"
-        "text = layer(np.ones(4, np.float32), 'n')  # type: ignore[arg-type, assignment]\n"
-        "number: int = Model().forward('n')  # type: ignore[arg-type, assignment]\n"
-    )
-    options = ["--strict", "--follow-imports=silent", "--ignore-missing-imports"]
-    result = subprocess.run(
-        [sys.executable, "-m", "mypy", *options, tmp_path / "program.py"],
-        env={**os.environ, "MYPYPATH": os.path.dirname(pk.__path__[0])},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, overload
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class _Geometry:
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
+    @overload
+    def __call__(self, dimension: None = None, /) -> tuple[int, ...]: ...
+    @overload
+    def __call__(self, dimension: int, /) -> int: ...
     def __call__(self, dimension: int | None = None, /) -> Any:
         along = getattr(RUNNING.get(None), self.__name__, None) or only_in_kernels(self.__name__)
         return along if dimension is None else along[dimension]

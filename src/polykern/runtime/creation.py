@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,6 +21,8 @@ from polykern.runtime.pool import Block, Loan, Pool, memory_kind
 from polykern.runtime.queues import Queue, stream_of
 from polykern.runtime.views import View, check_addressable, converted, host_view, view_of
 from polykern.spec import MemoryKind
+
+Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 _MOST_REQUESTS = 1024
 _requests: dict[tuple[Any, ...], tuple[Pool, Layout, object]] = {}  # arguments of `empty` that were checked
@@ -58,7 +61,7 @@ def dtype_of(dtype: Any) -> np.dtype[Any]:
 
 
 def empty(
-    shape: int | tuple[int, ...],
+    shape: Shape,
     dtype: DTypeLike = np.float64,
     *,
     device: Device | str | None = None,
@@ -87,7 +90,7 @@ def empty(
 
 
 def zeros(
-    shape: int | tuple[int, ...],
+    shape: Shape,
     dtype: DTypeLike = np.float64,
     *,
     device: Device | str | None = None,
@@ -98,7 +101,7 @@ def zeros(
 
 
 def full(
-    shape: int | tuple[int, ...],
+    shape: Shape,
     value: Any,
     dtype: DTypeLike | None = None,
     *,
