@@ -33,6 +33,10 @@ class FaultKind(IntEnum):
     VALUE = 4
     ASSERTION = 5
     RACE = 6
+    TYPE = 7
+    RUNTIME = 8
+    NOT_IMPLEMENTED = 9
+    OTHER = 10
 
 
 class ImageFormat(IntEnum):

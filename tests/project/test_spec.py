@@ -7,7 +7,8 @@ from polykern import spec
 NUMBERS = {
     "Word": dict(FAULT_CLAIM=0, FAULT_RECORD=1, TAG=2, GLOBAL_SIZE=3, GROUP_ORIGIN=6, ARGUMENTS=9),
     "Record": dict(SITE=0, TAG=1, WORK_ITEM=2, VALUES=5, LENGTH=32),
-    "FaultKind": dict(INDEX=1, OVERFLOW=2, ZERO_DIVISION=3, VALUE=4, ASSERTION=5, RACE=6),
+    "FaultKind": dict(INDEX=1, OVERFLOW=2, ZERO_DIVISION=3, VALUE=4, ASSERTION=5, RACE=6)
+    | dict(TYPE=7, RUNTIME=8, NOT_IMPLEMENTED=9, OTHER=10),
     "ImageFormat": dict(
         CPU_OBJECT=1,
         PTX=2,

@@ -58,6 +58,10 @@ _FAULT_ERRORS: dict[FaultKind, type[errors.Error]] = {
     FaultKind.VALUE: errors.KernelValueError,
     FaultKind.ASSERTION: errors.KernelAssertionError,
     FaultKind.RACE: errors.CompileError,
+    FaultKind.TYPE: errors.ArgumentTypeError,
+    FaultKind.RUNTIME: errors.KernelRuntimeError,
+    FaultKind.NOT_IMPLEMENTED: errors.KernelNotImplementedError,
+    FaultKind.OTHER: errors.Error,
 }
 
 

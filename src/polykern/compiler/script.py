@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Memory(Protocol):
     """The elements of one argument, table, local array or private array."""
 
+    address: int  # of element 0
     layout: tuple[tuple[int, ...], tuple[int, ...]] | None  # the whole array's shape and strides
 
     def load(self, item: Any, offset: int, dtype: np.dtype[Any], location: Location) -> Any: ...

@@ -29,7 +29,7 @@ class Memory:
         self._content: NDArray[np.uint8] | None = content
         self._origin = origin
         self._shadow = shadow
-        self._address = content.ctypes.data + origin if shadow else 0
+        self.address = content.ctypes.data + origin
         self._typed: dict[np.dtype[Any], NDArray[Any]] = {}
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ class Memory:
         """The element that holds a byte."""
         assert self.layout
         shape, steps = self.layout
-        rest, index = address - self._address + self._origin, [0] * len(shape)
+        rest, index = address - self.address + self._origin, [0] * len(shape)
         for d in sorted(range(len(shape)), key=lambda d: -abs(steps[d])):
             if steps[d]:
                 count = min(rest // abs(steps[d]), shape[d] - 1)
@@ -96,6 +96,6 @@ class Memory:
                 and new.tobytes() == self._typed[dtype][offset + self._origin // size].tobytes()
             )
             self._shadow.touch(
-                item.clock, touch, self._address + offset * size, size, self, location, repeats=repeats
+                item.clock, touch, self.address + offset * size, size, self, location, repeats=repeats
             )
         return self._typed[dtype], offset + self._origin // size

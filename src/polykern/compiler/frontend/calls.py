@@ -52,19 +52,29 @@ def call(
             return tiles.call_for_each(context, inline, arguments, keywords)
         case Known(FunctionType() as function) if _is_plain(function):
             return call_function(context, function, arguments, keywords)
-        case Known(MethodType() as method) if isinstance(method.__self__, type):
-            return call(context, Known(method.__func__), (Known(method.__self__), *arguments), keywords)
+        case Known(MethodType() as method):
+            first = context.lift(method.__self__, f"the owner of {method.__name__}")
+            return call(context, Known(method.__func__), (first, *arguments), keywords)
         case Known(object) if type(object) is functools.partial:
             return _call_partial(context, object, arguments, keywords)
         case Known(object) if is_kernel(object):
             return call_function(context, object.__wrapped__, arguments, keywords)
+        case Known() | Tuple() if own := _call_method_of(context, callee):
+            return call_function(context, own, (callee, *arguments), keywords)
         case Known(object) if callable(object):
             name = getattr(object, "__name__", type(object).__name__)
             context.fail(
                 f"{name}() cannot be called in a kernel: only plain Python functions can, and the "
-                "built-in, math and NumPy scalar functions in the language reference"
+                "built-in, math and NumPy functions in the language reference"
             )
     context.fail(f"{describe(callee)} cannot be called")
+
+
+def _call_method_of(context: Context, callee: Known | Tuple) -> FunctionType | None:
+    cls = callee.cls if isinstance(callee, Tuple) else type(callee.object)
+    own = context.class_attribute(cls, "__call__")
+    is_users = isinstance(own, FunctionType) and not (is_fixed(own.__module__) or issubclass(cls, type))
+    return own if isinstance(own, FunctionType) and is_users else None
 
 
 def _call_partial(

@@ -24,6 +24,7 @@ from polykern.compiler.frontend.values import (
     Known,
     LargeInt,
     Number,
+    OneOf,
     Operand,
     Range,
     Tuple,
@@ -50,6 +51,10 @@ def compare(context: Context, op: str, left: Operand, right: Operand) -> Operand
         return weak(_compare_tuples(context, op, left.items, right.items))
     if op in ("eq", "ne") and (is_none(left) or is_none(right)):
         return Known(op == "ne")
+    for one, other in (left, right), (right, left):
+        if op in ("eq", "ne") and isinstance(one, OneOf) and isinstance(other, Known):
+            number = one.strings.index(other.object) if other.object in one.strings else -1
+            return weak(context.builder.compare(op, one.choice, number))
     kinds = any_kind_of(context, left), any_kind_of(context, right)
     common = promote(context, kinds)
     if is_complex(common.type):
@@ -162,6 +167,6 @@ def contains(context: Context, container: Operand, item: Operand) -> ir.Value:
             context, context.call(prelude.is_in_range, context.call(int, item), *map(weak, container))
         )
     if not isinstance(container, Tuple):
-        context.fail(f"`in` needs a tuple, not {describe(container)}: compare with < and <=, or write a loop")
+        context.fail(f"`in` needs a tuple or an array, not {describe(container)}: compare with < and <=")
     matches = (truth(context, compare(context, "eq", item, member)) for member in container.items)
     return reduce(context.builder.or_, matches, ir.FALSE)

@@ -115,6 +115,7 @@ class Context:
         self.watches: dict[tuple[int, str], Watch] = {}
         self.locations: dict[ir.Value, Location] = {}  # of stores, atomics and float64 values
         self.loop_depth = 0
+        self.after_loops: dict[int, list[Callable[[], None]]] = {}  # tests to make on coming back to a depth
         self.counters: set[ir.Value] = set()  # the variables of loops over ranges
         self.python_floats: set[ir.Value] = set()  # the words behind which the host puts their roundings
         self.statements_read = 0
@@ -125,6 +126,7 @@ class Context:
         # Set while the python target reads one operation: CPython then runs the user's functions, and prints.
         self.delegate: Callable[[Frame], Operand] | None = None
         self.printer: Callable[[Operand], None] | None = None
+        self.addresses: dict[ir.Buffer, ir.Value] = {}  # of the buffers that no words describe then
         self.prints: list[Template] = []
         self.output: ir.Buffer | None = None  # where `print` writes
         self.terms: dict[int, tuple[Operand, Operand, Operand]] = {}  # by the id of each sum or product
@@ -159,6 +161,9 @@ class Context:
     def call(self, function: Callable[..., Any], *arguments: Operand) -> Operand:
         """Inline a function that is written in the kernel language."""
         return self._call(self, Known(function), arguments)
+
+    def call_operand(self, function: Operand, *arguments: Operand) -> Operand:
+        return self._call(self, function, arguments)
 
     def note(self, event: str, data: object = None) -> None:
         """Add to the journal, if one is kept."""

@@ -22,7 +22,7 @@ from polykern.compiler.frontend.numbers import (
     require_fit,
     to_bits,
 )
-from polykern.compiler.frontend.values import NONE, Operand, Tile, Tuple, View, describe, is_record
+from polykern.compiler.frontend.values import NONE, AnyArray, Operand, Tile, Tuple, View, describe, is_record
 from polykern.compiler.ir.types import UNSIGNED
 from polykern.compiler.printing import Record
 from polykern.spec import MAX_ARRAY_DIMENSIONS, FaultKind
@@ -39,10 +39,14 @@ def row(context: Context, view: View, position: ir.Value) -> View:
     return view.part(offset, view.shape[1:], view.strides[1:])
 
 
-def rows(context: Context, view: View, count: int) -> list[View]:
-    """The rows of an array that must have this many."""
+def require_rows(context: Context, view: AnyArray, count: int) -> None:
     matches = context.builder.compare("eq", view.shape[0], count)
     context.check(matches, FaultKind.VALUE, f"expected an array of length {count}, not ", view.shape[0])
+
+
+def rows(context: Context, view: View, count: int) -> list[View]:
+    """The rows of an array that must have this many."""
+    require_rows(context, view, count)
     return [row(context, view, ir.constant(ir.I64, position)) for position in range(count)]
 
 
@@ -180,17 +184,33 @@ def read(context: Context, view: View) -> Operand:
 
 def write(context: Context, view: View, operand: Operand) -> None:
     """`view[...] = operand`. All is read before anything is written, since the two may overlap."""
-    if kind_or_none(context, operand) and not _is_short(view):
+    if isinstance(operand, Tuple) and len(operand.items) == 1 and _rank(view, operand) == len(view.shape) > 0:
+        operand = operand.items[0]
+    is_held = kind_or_none(context, operand) or isinstance(operand, Tuple)
+    if is_held and _rank(view, operand) < len(view.shape) and not is_short(view) and not _has_arrays(operand):
         context.call(prelude.fill, view, operand)
         return
     for place, number in _assignments(context, view, operand):
         _store_number(context, place, number)
 
 
-def _is_short(view: View) -> bool:
+def _has_arrays(operand: Operand) -> bool:
+    return (
+        any(map(_has_arrays, operand.items)) if isinstance(operand, Tuple) else isinstance(operand, AnyArray)
+    )
+
+
+def _rank(view: View, operand: Operand) -> int:
+    """How many of a view's dimensions an operand has of its own. It is repeated along the others."""
+    if isinstance(operand, Tuple) and (not view.dtype.names or _is_sub_array(operand)):
+        return 1 + max((_rank(view, item) for item in operand.items), default=0)
+    return len(operand.shape) if isinstance(operand, AnyArray) else 0
+
+
+def is_short(view: AnyArray, most: int = _MOST_ASSIGNED) -> bool:
     """Whether the elements are few enough, and known, to be assigned one by one."""
     is_known = all(length.op == "constant" for length in view.shape)
-    return is_known and math.prod(length.data for length in view.shape) <= _MOST_ASSIGNED
+    return is_known and math.prod(length.data for length in view.shape) <= most
 
 
 def _assignments(context: Context, view: View, operand: Operand) -> list[tuple[View, Operand]]:
@@ -221,12 +241,12 @@ def _is_sub_array(operand: Tuple) -> bool:
 
 def _for_each_row(context: Context, view: View, operand: Operand) -> Sequence[Operand]:
     """A tuple has an item for each row. Anything else is broadcast, if the shapes are known."""
-    is_rows = isinstance(operand, Tuple) and (not view.dtype.names or _is_sub_array(operand))
+    is_rows = _rank(view, operand) >= len(view.shape)
     if isinstance(operand, Tuple) and is_rows and len(operand.items) > 1:
         return operand.items
     own = operand.shape if isinstance(operand, View) else ()
-    if not _is_short(view) or any(length.op != "constant" for length in own) or len(own) > len(view.shape):
-        hint = "use pk.tile_store" if isinstance(operand, Tile) else "assign each element in a loop"
+    if not is_short(view) or any(length.op != "constant" for length in own) or len(own) > len(view.shape):
+        hint = "use pk.tile_store" if isinstance(operand, Tile) else "assign each part on its own"
         context.fail(f"cannot assign {describe(operand)} to {describe(view)}: {hint}")
     count = int(view.shape[0].data)
     if isinstance(operand, Tuple) and is_rows:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
 from polykern.compiler import ir
 from polykern.compiler.frontend import (
-    arithmetic,
-    comparisons,
-    elements,
+    computed,
     generators,
     indexing,
     names,
+    operators,
     texts,
     tiles,
 )
@@ -25,9 +24,11 @@ from polykern.compiler.frontend.indexing import Index
 from polykern.compiler.frontend.iteration import unpacked
 from polykern.compiler.frontend.merging import choose
 from polykern.compiler.frontend.numbers import kind_or_none, truth, unchecked
+from polykern.compiler.frontend.patterns import Implied
 from polykern.compiler.frontend.source import FunctionNode
 from polykern.compiler.frontend.values import (
     NONE,
+    AnyArray,
     Closure,
     Known,
     Number,
@@ -67,20 +68,20 @@ OPERATORS: dict[type[ast.AST], str] = {
 }
 
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
-    ast.List: ("a list", "use a tuple"),
+    ast.List: ("a list that is kept", "use a tuple"),
     ast.ListComp: ("a list comprehension", "use a for loop"),
     ast.GeneratorExp: ("a generator expression on its own", "wrap it in tuple(), or use a for loop"),
     ast.Dict: ("a dict", "use a NamedTuple"),
     ast.DictComp: ("a dict", "use a NamedTuple"),
     ast.Set: ("a set", "use a tuple"),
     ast.SetComp: ("a set", "use a tuple"),
-    ast.MatMult: ("the @ operator", "write the sum as a loop, or use pk.tile_matmul"),
     ast.Yield: ("yield", "return a tuple, or store into an array"),
     ast.YieldFrom: ("yield", "return a tuple, or store into an array"),
     ast.Try: ("try", "test the condition with if"),
-    ast.Raise: ("raise", "use assert"),
     ast.With: ("with", "move it out of the kernel"),
-    ast.Match: ("match", "use if and elif"),
+    ast.MatchMapping: ("a mapping pattern", "match a NamedTuple"),
+    ast.MatchStar: ("a starred name in a pattern", "write *_, and slice the tuple"),
+    ast.NamedExpr: (":= in the guard of a case", "assign before the match"),
     ast.Global: ("global", "store the result in an array argument"),
     ast.Nonlocal: ("nonlocal", "return the new value"),
     ast.Import: ("import", "import at the top of the file"),
@@ -88,6 +89,10 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.ClassDef: ("a class definition", "define a NamedTuple outside the kernel"),
     ast.Delete: ("del", "leave it out"),
 }
+
+# The functions that only go through their first argument, or through each.
+_READ_FIRST = (enumerate, reversed, sum, min, max, any, all, len, tuple, math.prod, math.fsum, np.array)
+_READ_EACH = (zip, math.dist, np.dot, np.cross)
 
 
 def unsupported(context: Context, node: ast.AST) -> NoReturn:
@@ -111,6 +116,15 @@ class Expressions:
     def __init__(self, context: Context, call: Call) -> None:
         self.context = context
         self._call = call
+        self._as_tuples: set[ast.expr] = set()
+
+    def once(self, node: ast.expr, *, nested: bool = False) -> ast.expr:
+        """Say that only an expression's items will be used. A list then differs in nothing from a tuple."""
+        if isinstance(node, ast.List):
+            self._as_tuples.add(node)
+            for item in node.elts if nested else ():
+                self.once(item, nested=True)
+        return node
 
     def evaluate(self, node: ast.expr) -> Operand:
         context = self.context
@@ -125,6 +139,8 @@ class Expressions:
     def _evaluate(self, node: ast.expr) -> Operand:
         context = self.context
         match node:
+            case Implied():
+                return Known(node.object)
             case ast.Name():
                 return names.look_up(context, node.id)
             case ast.Constant():
@@ -146,8 +162,7 @@ class Expressions:
             case ast.UnaryOp(ast.Not()):
                 return weak(self.condition(node))
             case ast.UnaryOp():
-                unary = partial(arithmetic.unary, context, OPERATORS[type(node.op)])
-                return tiles.each(context, unary, self.evaluate(node.operand))
+                return operators.unary(context, OPERATORS[type(node.op)], self.evaluate(node.operand))
             case ast.Compare():
                 return self._chain(self.evaluate(node.left), node.ops, node.comparators)
             case ast.BoolOp():
@@ -158,6 +173,8 @@ class Expressions:
                     context, test, lambda: self.evaluate(node.body), lambda: self.evaluate(node.orelse)
                 )
             case ast.Tuple():
+                return Tuple(self._spread(node.elts))
+            case ast.List() | ast.Set() if node in self._as_tuples:
                 return Tuple(self._spread(node.elts))
             case ast.Slice():
                 return Slice(
@@ -172,20 +189,7 @@ class Expressions:
         unsupported(context, node)
 
     def operate(self, op: ast.operator, left: Operand, right: Operand) -> Operand:
-        if tiles.has_tiles((left, right)):
-            if isinstance(op, ast.MatMult):
-                return self.context.call(np.matmul, left, right)
-            return tiles.each(
-                self.context, partial(arithmetic.binary, self.context, OPERATORS[type(op)]), left, right
-            )
-        if isinstance(op, ast.MatMult):
-            own = self.context.own_method
-            product = own(left, "__matmul__", right) or own(right, "__rmatmul__", left)
-            return product or unsupported(self.context, op)
-        result = arithmetic.binary(self.context, OPERATORS[type(op)], left, right)
-        if isinstance(op, ast.Add | ast.Sub | ast.Mult):
-            self.context.terms.setdefault(id(result), (result, left, right))
-        return result
+        return operators.binary(self.context, OPERATORS[type(op)], left, right)
 
     def condition(self, node: ast.expr) -> ir.Value:
         """An expression's truth. The operands of `and` and `or` then need no common type."""
@@ -225,10 +229,10 @@ class Expressions:
     def _invoke(self, callee: Operand, node: ast.Call) -> Operand:
         context = self.context
         match node.args:
-            case [ast.GeneratorExp() as first, *rest] if function := generators.as_function(
+            case [ast.GeneratorExp() | ast.ListComp() as first, *rest] if function := generators.as_function(
                 context, callee, first
             ):
-                source, others = self.evaluate(first.generators[0].iter), self._spread(rest)
+                source, others = self.evaluate(self.once(first.generators[0].iter)), self._spread(rest)
                 keywords = self._keywords(node)
                 if callee == Known(sum) and list(keywords) == ["start"]:
                     others, keywords = (*others, *keywords.values()), {}
@@ -236,14 +240,21 @@ class Expressions:
                     return self._call(context, self.closure(function), (source, *others), keywords)
                 items = self._call(context, self.closure(function), (source,), {})
                 return self._call(context, callee, (items, *others), keywords)
+        if isinstance(callee, Known) and any(isinstance(argument, ast.List) for argument in node.args):
+            reads_first, reads_each = (
+                any(callee.object is f for f in fs) for fs in (_READ_FIRST, _READ_EACH)
+            )
+            for argument in node.args if reads_each else node.args[:reads_first]:
+                self.once(argument, nested=callee.object is np.array)
         return self._call(context, callee, self._spread(node.args, arity(callee, node)), self._keywords(node))
 
     def _subscript(self, owner: Operand, index: ast.expr) -> Operand:
         context = self.context
-        if isinstance(owner, View):
+        if isinstance(owner, AnyArray):
             indices = self.indices(index)
-            view = indexing.subscript(context, owner, indices)
-            return view if any(map(indexing.is_ellipsis, indices)) else elements.read(context, view)
+            if isinstance(owner, View) and any(map(indexing.is_ellipsis, indices)):
+                return indexing.subscript(context, owner, indices)
+            return computed.part(context, owner, lambda view: indexing.subscript(context, view, indices))
         if isinstance(owner, Tuple):
             position = Index(self.evaluate(index), indexing.is_negative_literal(index))
             own = context.own_method(owner, "__getitem__", position.operand)
@@ -256,7 +267,7 @@ class Expressions:
         operands: list[Operand] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                operands += unpacked(self.context, self.evaluate(node.value), count)
+                operands += unpacked(self.context, self.evaluate(self.once(node.value)), count)
             else:
                 operands.append(self.evaluate(node))
         return tuple(operands)
@@ -285,6 +296,12 @@ class Expressions:
         return choose(context, test if deciding else context.builder.not_(test), lambda: first, rest)
 
     def _chain(self, left: Operand, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Operand:
+        if (
+            isinstance(ops[0], ast.In | ast.NotIn)
+            and isinstance(nodes[0], ast.List | ast.Set)
+            and not ops[1:]
+        ):
+            self._as_tuples.add(nodes[0])
         right = self.evaluate(nodes[0])
         first = self._compare(ops[0], left, right)
         return (
@@ -296,12 +313,10 @@ class Expressions:
     def _compare(self, op: ast.cmpop, left: Operand, right: Operand) -> Operand:
         context = self.context
         if isinstance(op, ast.In | ast.NotIn):
-            found = comparisons.contains(context, right, left)
+            found = operators.contains(context, right, left)
             return weak(found if isinstance(op, ast.In) else context.builder.not_(found))
         if not isinstance(op, ast.Is | ast.IsNot):
-            return tiles.each(
-                context, partial(comparisons.compare, context, OPERATORS[type(op)]), left, right
-            )
+            return operators.compare(context, OPERATORS[type(op)], left, right)
         if isinstance(left, Known) and isinstance(right, Known):
             return Known((left.object is right.object) == isinstance(op, ast.Is))
         if not (is_none(left) or is_none(right)):

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import ast
 import math
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.values import Known, Operand
+
+Comprehension: TypeAlias = ast.GeneratorExp | ast.ListComp
 
 # For each function: the parameters after the first iterable, the step for each item, and the result.
 _REDUCED: dict[Any, tuple[str, str, str]] = {
@@ -25,16 +29,20 @@ def is_reduced(callee: Operand) -> bool:
     return isinstance(callee, Known) and any(callee.object is function for function in _REDUCED)
 
 
-def as_function(context: Context, callee: Operand, node: ast.GeneratorExp) -> ast.FunctionDef | None:
-    """A function of the generator's first iterable; None if the callee takes no generator."""
-    if not (isinstance(callee, Known) and any(callee.object is f for f in (*_REDUCED, *_COLLECTORS))):
+def as_function(context: Context, callee: Operand, node: Comprehension) -> ast.FunctionDef | None:
+    """A function of the generator's first iterable; None if the callee takes no generator.
+
+    A list comprehension does as well, where the callee is sure to take every item.
+    """
+    takers = (sum, np.array) if isinstance(node, ast.ListComp) else _REDUCED
+    if not (isinstance(callee, Known) and any(callee.object is f for f in (*takers, *_COLLECTORS))):
         return None
     if any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node)):
         context.fail(":= in a generator expression is not supported in kernels: use a for loop")
     return _function(node, _REDUCED.get(callee.object, _COLLECTED))
 
 
-def _function(node: ast.GeneratorExp, pattern: tuple[str, str, str]) -> ast.FunctionDef:
+def _function(node: Comprehension, pattern: tuple[str, str, str]) -> ast.FunctionDef:
     """It is kept on the node, so that each reading of the generator meets the same tree."""
     made: dict[object, ast.FunctionDef] = vars(node).setdefault("functions", {})
     if pattern in made:
@@ -60,7 +68,7 @@ def _function(node: ast.GeneratorExp, pattern: tuple[str, str, str]) -> ast.Func
 class _Filling(ast.NodeTransformer):
     """Places the generator's item in a pattern, and points the rest of that at the generator."""
 
-    def __init__(self, generator: ast.GeneratorExp) -> None:
+    def __init__(self, generator: Comprehension) -> None:
         self._generator = generator
 
     def visit(self, node: ast.AST) -> ast.AST:

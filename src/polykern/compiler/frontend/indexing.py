@@ -26,6 +26,7 @@ from polykern.compiler.frontend.numbers import (
 )
 from polykern.compiler.frontend.values import (
     NONE,
+    AnyArray,
     Known,
     LargeInt,
     Number,
@@ -182,7 +183,7 @@ def _slice(context: Context, part: Slice, extent: ir.Value) -> tuple[ir.Value, i
     return unchecked(context, ends[0], ir.I64), unchecked(context, length, ir.I64), step
 
 
-def size(context: Context, view: View) -> ir.Value:
+def size(context: Context, view: AnyArray) -> ir.Value:
     builder = context.builder
     return reduce(lambda a, b: builder.binary("exact_mul", a, b), view.shape, ir.constant(ir.I64, 1))
 

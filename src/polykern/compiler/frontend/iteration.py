@@ -7,9 +7,20 @@ from functools import reduce
 from typing import TypeAlias
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import elements
+from polykern.compiler.frontend import computed, elements
 from polykern.compiler.frontend.context import Context
-from polykern.compiler.frontend.values import Operand, Range, Tuple, View, Zip, describe, is_record, weak
+from polykern.compiler.frontend.values import (
+    AnyArray,
+    Computed,
+    Operand,
+    Range,
+    Tuple,
+    View,
+    Zip,
+    describe,
+    is_record,
+    weak,
+)
 
 State: TypeAlias = Sequence[ir.Value]
 
@@ -67,7 +78,7 @@ class Iteration:
                 _require_plain(self._context, iterable)
                 self.must_unroll = True
                 self._ranges.append(_counted(ir.constant(ir.I64, len(items))))
-            case View() if iterable.shape:
+            case View() | Computed() if iterable.shape:
                 self._ranges.append(_counted(iterable.shape[0]))
             case View() if is_record(iterable):
                 self.must_unroll = True
@@ -115,8 +126,8 @@ class Iteration:
                 case View() if is_record(iterable):
                     field = elements.fields(self._context, iterable)[int(next(counters).data)]
                     return elements.read(self._context, field)
-                case View():
-                    return elements.read(self._context, elements.row(self._context, iterable, next(counters)))
+                case View() | Computed():
+                    return computed.row(self._context, iterable, next(counters))
             return weak(next(counters))
 
         return take(self._iterable)
@@ -153,6 +164,7 @@ def items_of(context: Context, iterable: Operand) -> tuple[Operand, ...]:
 
 def unpacked(context: Context, iterable: Operand, count: int | None) -> tuple[Operand, ...]:
     """The items, where `count` are expected. An array's length is then checked as the kernel runs."""
-    if isinstance(iterable, View) and iterable.shape and count is not None:
-        return tuple(elements.read(context, row) for row in elements.rows(context, iterable, count))
+    if isinstance(iterable, AnyArray) and iterable.shape and count is not None:
+        elements.require_rows(context, iterable, count)
+        return tuple(computed.row(context, iterable, ir.constant(ir.I64, n)) for n in range(count))
     return items_of(context, iterable)

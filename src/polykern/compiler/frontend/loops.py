@@ -70,6 +70,8 @@ def loop(context: Context, parts: LoopParts) -> None:
     context.loop_depth += 1
     _unrolled_or_repeated(context, parts)
     context.loop_depth -= 1
+    for test in context.after_loops.pop(context.loop_depth, ()):
+        test()
 
 
 def _unrolled_or_repeated(context: Context, parts: LoopParts) -> None:

@@ -27,6 +27,7 @@ from polykern.compiler.frontend.numbers import (
     unchecked,
 )
 from polykern.compiler.frontend.values import (
+    NONE,
     UNBOUND,
     Closure,
     Known,
@@ -300,6 +301,11 @@ class Join:
                 variables[RESULT] = result
             self._arrivals[self.context.builder.jump(self.scope)] = variables
 
+    def abandon(self) -> None:
+        """End a path that has faulted. It arrives, so that control stays uniform, but has no say in types."""
+        if not self.context.builder.terminated:
+            self.context.builder.jump(self.scope)
+
     def __enter__(self) -> Join:
         self._body = self._nested.__enter__()
         self.context.joins.append(self)
@@ -311,24 +317,32 @@ class Join:
         if error is None:
             self.context.node = self._node
             variables = self._merge()
-            self.result = variables.pop(RESULT, UNBOUND)
+            has_faulted = bool(self.scope.jumps) and self._arrivals.keys().isdisjoint(self.scope.jumps)
+            self.result = NONE if has_faulted else variables.pop(RESULT, UNBOUND)
             if self._keeps_variables:
                 self.context.frame.variables = variables
+                if has_faulted:
+                    self.context.joins[-1].abandon()
 
     def _merge(self) -> dict[str, Operand]:
         context, jumps = self.context, self.scope.jumps
-        paths = [self._arrivals[jump] for jump in jumps]
+        paths = [self._arrivals[jump] for jump in jumps if jump in self._arrivals]
         if not jumps or jumps == self._body[-1:]:
             context.builder.close(self.scope, self._body, [])
             return paths[0] if paths else self._before
-        variables = {name: self._before.get(name, UNBOUND) for path in paths for name in path}
+        variables = {
+            name: self._before.get(name, UNBOUND) for path in paths or [self._before] for name in path
+        }
         forms = {
             name: unify(context, [path.get(name, UNBOUND) for path in paths])
             for name, before in variables.items()
             if any(path.get(name, UNBOUND) is not before for path in paths)
         }
         conversions: dict[ir.Statement, ir.Block] = {}
-        for jump, path in zip(jumps, paths, strict=True):
+        for jump in jumps:
+            if (path := self._arrivals.get(jump)) is None:
+                jump.values = [ir.constant(type, 0) for form in forms.values() for type in types_of(form)]
+                continue
             with context.builder.apart() as conversions[jump]:
                 jump.values = [
                     v for name, form in forms.items() for v in flatten(context, form, path.get(name, UNBOUND))

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from polykern.compiler.frontend import complex_numbers, elements, indexing, tiles
+from polykern.compiler.frontend import complex_numbers, computed, elements, indexing, patterns, tiles
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.numbers import kind_or_none
 from polykern.compiler.frontend.source import is_fixed
 from polykern.compiler.frontend.values import (
     UNBOUND,
+    AnyArray,
+    Computed,
     Known,
     Method,
     Operand,
@@ -31,6 +33,10 @@ from polykern.compiler.frontend.values import (
 from polykern.compiler.trace import ABSENT
 
 NUMBER_METHODS = "astype", "bit_count", "bit_length", "conj", "conjugate", "is_integer", "item", "view"
+ARRAY_METHODS = (
+    *("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"),
+    *("dot", "astype", "copy", "fill"),
+)
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> dict[str, None]:
@@ -44,6 +50,8 @@ def assigned_names(nodes: Iterable[ast.AST]) -> dict[str, None]:
                 names[node.id] = None
         elif isinstance(node, ast.FunctionDef):
             names[node.name] = None
+        elif isinstance(node, ast.Match):
+            pending += patterns.as_branches(node)
         elif not isinstance(node, ast.Lambda | ast.comprehension | ast.Constant):
             pending += ast.iter_child_nodes(node)
     return names
@@ -100,15 +108,19 @@ def attribute(context: Context, owner: Operand, name: str) -> Operand:
             context.fail(f"every record has an attribute {name} of its own: write [{name!r}] for the field")
         case View(), "real" | "imag":
             return elements.complex_part(context, owner, name)
-        case View(), "shape":
+        case Computed(), "real" | "imag":
+            return computed.apply(context, getattr(np, name), [owner])
+        case View() | Computed(), _ if name in ARRAY_METHODS and computed.is_array(owner):
+            return Method(owner, name)
+        case View() | Computed(), "shape":
             return Tuple(tuple(map(weak, owner.shape)))
-        case View(), "size":
+        case View() | Computed(), "size":
             return weak(indexing.size(context, owner))
-        case View(), "ndim":
+        case View() | Computed(), "ndim":
             return Known(len(owner.shape))
-        case View(), "T":
-            return owner._replace(shape=owner.shape[::-1], strides=owner.strides[::-1], is_whole=False)
-        case View(), "dtype" | "itemsize":
+        case View() | Computed(), "T":
+            return computed.with_views(owner, lambda v: v.part(v.offset, v.shape[::-1], v.strides[::-1]))
+        case View() | Computed(), "dtype" | "itemsize":
             return _of_dtype(owner.dtype, name)
         case _, "dtype" | "itemsize" if kind and not kind.weak:
             return _of_dtype(kind.type.dtype, name)
@@ -116,9 +128,8 @@ def attribute(context: Context, owner: Operand, name: str) -> Operand:
             return complex_numbers.part(context, owner, name)
         case Range(), "start" | "stop" | "step":
             return weak(getattr(owner, name))
-    hint = ": an array has shape, size, ndim, dtype, itemsize and T" if isinstance(owner, View) else ""
-    if hint and name in ("sum", "min", "max", "any", "all"):
-        hint = f": use the built-in {name}() on a row"
+    hint = f": an array has shape, size, ndim, dtype, itemsize, T, {', '.join(ARRAY_METHODS)}"
+    hint = hint if isinstance(owner, AnyArray) else ""
     if isinstance(owner, View) and owner.dtype.names:
         hint = f": its fields are {', '.join(owner.dtype.names)}"
     context.fail(f"{describe(owner)} has no attribute {name} in a kernel{hint}")
@@ -151,6 +162,10 @@ def _of_object(context: Context, owner: object, name: str) -> Operand:
             context.watch(vars(owner), name, vars(owner).get(name, ABSENT))
     elif isinstance(owner, type) and isinstance(value, MethodType):  # A class method is bound anew each time.
         context.class_attribute(owner, name)
+    elif isinstance(value, MethodType) and value.__self__ is owner:  # and so is an object's
+        context.class_attribute(type(owner), name)
+        if hasattr(owner, "__dict__"):
+            context.watch(vars(owner), name, vars(owner).get(name, ABSENT))
     elif not isinstance(owner, np.dtype | np.finfo | np.iinfo | int | float | complex | str):
         context.watch(owner, name, value)
     return context.lift(value, name)

@@ -22,6 +22,7 @@ from polykern.compiler.frontend.dtypes import (
     scalar_type,
 )
 from polykern.compiler.frontend.values import (
+    AnyArray,
     Complex,
     Known,
     LargeInt,
@@ -31,7 +32,6 @@ from polykern.compiler.frontend.values import (
     Range,
     Tile,
     Tuple,
-    View,
     describe,
     is_record,
     weak,
@@ -97,7 +97,7 @@ def kind_of(context: Context, operand: Operand) -> Kind:
 def any_kind_of(context: Context, operand: Operand) -> Kind:
     if kind := kind_or_none(context, operand):
         return kind
-    hint = ": a kernel works on single elements, so index it" if isinstance(operand, View) else ""
+    hint = ": index it, or use NumPy's function" if isinstance(operand, AnyArray) else ""
     hint = ": take one of its fields" if is_record(operand) else hint
     context.fail(f"expected a number here, not {describe(operand)}{hint}")
 
@@ -327,6 +327,6 @@ def truth(context: Context, operand: Operand) -> ir.Value:
         case Tuple(items):
             own = context.own_method(operand, "__bool__") or context.own_method(operand, "__len__")
             return truth(context, own) if own else ir.constant(ir.BOOL, bool(items))
-    hint = ": test its elements or its length" if isinstance(operand, View | Range) else ""
+    hint = ": test its elements or its length" if isinstance(operand, AnyArray | Range) else ""
     hint = ": use np.where, or reduce it to a number" if isinstance(operand, Tile) else hint
     context.fail(f"{describe(operand)} cannot be used as a condition{hint}")

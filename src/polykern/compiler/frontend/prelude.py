@@ -102,6 +102,24 @@ def holds_for(row: Any, deciding: Any) -> Any:
     return not deciding
 
 
+def is_singleton(subject: Any, constant: Any) -> Any:
+    """`subject is constant`, for None, True and False."""
+    return subject is None if constant is None else isinstance(subject, bool) and subject == constant
+
+
+def is_sequence_of(subject: Any, count: Any, or_more: Any) -> Any:
+    """To a pattern, an array is no sequence."""
+    return isinstance(subject, (tuple, range)) and (
+        len(subject) >= count if or_more else len(subject) == count
+    )
+
+
+def matched_argument(subject: Any, cls: Any, position: Any) -> Any:
+    if position == 0 and cls in (bool, int, float, str, tuple):
+        return subject
+    return getattr(subject, cls.__match_args__[position])
+
+
 def greatest_common_divisor(a: Any, b: Any) -> Any:
     while b != 0:
         a, b = b, a % b

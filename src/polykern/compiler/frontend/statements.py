@@ -7,22 +7,35 @@ import sys
 from collections.abc import Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import elements, indexing, loops, texts
+from polykern.compiler.frontend import assignment, computed, elements, indexing, loops, patterns, texts
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.expressions import OPERATORS, Expressions, unsupported
 from polykern.compiler.frontend.iteration import Iteration, State, unpacked
 from polykern.compiler.frontend.merging import branch
 from polykern.compiler.frontend.names import assigned_names
 from polykern.compiler.frontend.numbers import kind_or_none
-from polykern.compiler.frontend.values import NONE, UNBOUND, Operand, View, describe, is_none
+from polykern.compiler.frontend.values import NONE, UNBOUND, Computed, Known, Operand, View, describe, is_none
 from polykern.spec import FaultKind
 
 MAX_INSTRUCTIONS = 30_000  # a statement counts as one too, since it may build none
 _ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
+_EXCEPTIONS: dict[type, FaultKind] = {
+    ValueError: FaultKind.VALUE,
+    IndexError: FaultKind.INDEX,
+    OverflowError: FaultKind.OVERFLOW,
+    ZeroDivisionError: FaultKind.ZERO_DIVISION,
+    AssertionError: FaultKind.ASSERTION,
+    TypeError: FaultKind.TYPE,
+    RuntimeError: FaultKind.RUNTIME,
+    NotImplementedError: FaultKind.NOT_IMPLEMENTED,
+    Exception: FaultKind.OTHER,
+}
 
 
 class Statements(Expressions):
     """Runs statements on the current frame."""
+
+    _list: Operand | None = None  # what is being assigned, if it was written as a list
 
     def run(self, body: Sequence[ast.stmt]) -> None:
         context = self.context
@@ -47,7 +60,10 @@ class Statements(Expressions):
         context = self.context
         match node:
             case ast.Assign():
+                if not any(isinstance(target, ast.Name) for target in node.targets):
+                    self.once(node.value, nested=all(isinstance(t, ast.Subscript) for t in node.targets))
                 value = self.evaluate(node.value)
+                self._list = value if isinstance(node.value, ast.List) else None
                 for target in node.targets:
                     self._assign(target, value)
             case ast.AugAssign():
@@ -77,6 +93,13 @@ class Statements(Expressions):
                 context.frame.variables[node.name] = self.closure(node)
             case ast.Raise(ast.Call(args=[ast.Constant(str() as message)])) if context.frame.is_library:
                 context.fail(message)  # The library raises only for what is known when compiling.
+            case ast.Raise():
+                self._raise(node)
+            case ast.Match():
+                if part := patterns.unsupported_part(node):
+                    context.node = ast.copy_location(ast.Pass(), part)
+                    unsupported(context, part)
+                self.run(patterns.as_branches(node))
             case ast.Pass():
                 pass
             case _:
@@ -101,6 +124,27 @@ class Statements(Expressions):
         else:  # The message is evaluated only on failure.
             branch(context, holds, lambda: None, check)
 
+    def _raise(self, node: ast.Raise) -> None:
+        context, made = self.context, node.exc
+        given = [*made.args, *made.keywords] if isinstance(made, ast.Call) else []
+        if (
+            not made
+            or node.cause
+            or given[1:]
+            or any(isinstance(g, ast.keyword | ast.Starred) for g in given)
+        ):
+            context.fail('in a kernel, raise takes a class and at most a message: raise ValueError("why")')
+        cls = self.evaluate(made.func if isinstance(made, ast.Call) else made)
+        kind = next((kind for own, kind in _EXCEPTIONS.items() if cls[0] is own), None)
+        if not (kind and isinstance(cls, Known)):
+            names = ", ".join(own.__name__ for own in _EXCEPTIONS)
+            context.fail(f"a kernel cannot raise {describe(cls)}: use one of {names}")
+        written = message_of(node)
+        message = self.evaluate(written) if written else Known(default_message(node))
+        context.note("raise", kind)
+        context.check(ir.FALSE, kind, *texts.fault_message(context, message))
+        context.joins[-1].abandon()
+
     def _assign(self, target: ast.expr, value: Operand) -> None:
         context = self.context
         outer, context.node = context.node, target
@@ -109,7 +153,10 @@ class Statements(Expressions):
             case ast.Name():
                 context.frame.variables[target.id] = value
             case ast.Subscript() | ast.Attribute():
-                elements.write(context, self._place(target), value)
+                place = self._place(target)
+                if value is self._list and place.dtype.names:
+                    context.fail("a list cannot be assigned to records: use a tuple")
+                assignment.assign(context, place, value)
             case ast.Tuple() | ast.List():
                 self._unpack(target.elts, value)
             case _:
@@ -122,6 +169,7 @@ class Statements(Expressions):
             if not (isinstance(owner, View) and target.attr in (owner.dtype.names or ())):
                 context.fail("only names and array elements, or their fields, can be assigned in kernels")
             return elements.field(context, owner, target.attr)
+        _refuse_computed(context, owner)
         if not isinstance(owner, View):
             context.fail(f"cannot assign to an item of {describe(owner)}: only arrays can be changed")
         return indexing.subscript(context, owner, self.indices(target.slice))
@@ -145,16 +193,24 @@ class Statements(Expressions):
             place = self._place(target)
             old = elements.read(context, place)
             context.node = node
-            elements.write(context, place, self.operate(node.op, old, self.evaluate(node.value)))
+            operand = self.evaluate(self.once(node.value, nested=True))
+            assignment.update(context, place, operand, self.operate(node.op, old, operand))
         else:
-            old, operand = self.evaluate(target), self.evaluate(node.value)
+            old = self.evaluate(target)
+            _refuse_computed(context, old)
+            is_array = computed.is_array(old)
+            operand = self.evaluate(self.once(node.value, nested=True) if is_array else node.value)
             in_place = context.own_method(old, f"__i{OPERATORS[type(node.op)]}__", operand)
+            if isinstance(old, View) and is_array:
+                assignment.update(context, in_place := old, operand, self.operate(node.op, old, operand))
             self._assign(target, in_place or self.operate(node.op, old, operand))
 
     def _loop(self, node: ast.For | ast.While) -> None:
         context = self.context
         context.node = node.iter if isinstance(node, ast.For) else node
-        iteration = Iteration(context, self.evaluate(node.iter) if isinstance(node, ast.For) else None)
+        iteration = Iteration(
+            context, self.evaluate(self.once(node.iter)) if isinstance(node, ast.For) else None
+        )
 
         def test(state: State) -> ir.Value:
             return iteration.goes_on(state) if isinstance(node, ast.For) else self.condition(node.test)
@@ -170,8 +226,24 @@ class Statements(Expressions):
         context.note("break")
 
 
-def default_message(node: ast.Assert) -> str:
-    return f"assertion failed: {ast.unparse(node.test)}"
+def message_of(node: ast.Assert | ast.Raise) -> ast.expr | None:
+    if isinstance(node, ast.Assert):
+        return node.msg
+    return node.exc.args[0] if isinstance(node.exc, ast.Call) and node.exc.args else None
+
+
+def default_message(node: ast.Assert | ast.Raise) -> str:
+    return (
+        f"assertion failed: {ast.unparse(node.test)}" if isinstance(node, ast.Assert) else ast.unparse(node)
+    )
+
+
+def _refuse_computed(context: Context, operand: Operand) -> None:
+    if isinstance(operand, Computed):
+        context.fail(
+            "a computed array has no memory, and cannot be changed: compute a new one, or first store it in "
+            "an argument or in np.zeros(length)"
+        )
 
 
 def _refuse_narrow_sum(context: Context, name: str, before: Operand) -> None:

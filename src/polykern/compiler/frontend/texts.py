@@ -108,12 +108,12 @@ def binary(context: Context, op: str, left: Operand, right: Operand) -> Operand:
 
 
 def fault_message(context: Context, message: Operand) -> list[str | ir.Value]:
-    """The message of an `assert`, as the pieces of a fault's."""
+    """The message of an `assert` or a `raise`, as the pieces of a fault's."""
     pieces = _pieces(context, message)
     if sum(not isinstance(piece, str) for piece in pieces) > (
         most := FaultRecord.LENGTH - FaultRecord.VALUES
     ):
-        context.fail(f"the message of an assert can show at most {most} numbers")
+        context.fail(f"the message of an assert or a raise can show at most {most} numbers")
     return pieces
 
 
@@ -135,6 +135,6 @@ def _pieces(context: Context, message: Operand) -> list[str | ir.Value]:
             separated = [piece for item in items for piece in (", ", *_pieces(context, item))]
             return ["(", *separated[1:], ",)" if len(items) == 1 else ")"]
     context.fail(
-        "the message of an assert must be a string, or an f-string of integers with no format: "
+        "the message of an assert or a raise must be a string, or an f-string of integers with no format: "
         "print() anything else before it"
     )

@@ -88,6 +88,23 @@ class View(NamedTuple):
         return self._replace(offset=offset, shape=tuple(shape), strides=tuple(strides), is_whole=False)
 
 
+class Computed(NamedTuple):
+    """An element-wise function of numbers and of arrays, which all have its shape: see `computed`."""
+
+    function: Callable[..., Any]
+    operands: tuple[Operand, ...]
+    dtype: np.dtype[Any]
+    made_after: int  # so many of the context's `locations`
+    loop_depth: int
+
+    @property
+    def shape(self) -> tuple[ir.Value, ...]:
+        return next(operand.shape for operand in self.operands if isinstance(operand, View | Computed))
+
+
+AnyArray: TypeAlias = View | Computed
+
+
 class Tile(NamedTuple):
     """A small array, held as one element that stands for each: see `ir.tiles`."""
 
@@ -140,7 +157,7 @@ class Closure(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A method of a NamedTuple, a number or a tile, bound to it."""
+    """A method of a NamedTuple, a number, an array or a tile, bound to it."""
 
     owner: Operand
     name: str
@@ -153,7 +170,7 @@ class Unusable(NamedTuple):
 
 
 Operand: TypeAlias = (
-    Known | Number | Narrow | Complex | LargeInt | Tuple | View | Tile | Text | OneOf
+    Known | Number | Narrow | Complex | LargeInt | Tuple | View | Computed | Tile | Text | OneOf
     | Range | Zip | Slice | Closure | Method | Unusable
 )  # fmt: skip
 
@@ -217,6 +234,8 @@ def describe(operand: Operand) -> str:
             return "a Python int"
         case Tuple(items, cls):
             return f"a {cls.__name__} of {len(items)}"
+        case Computed():
+            return f"a computed {len(operand.shape)}-d array of {operand.dtype}"
         case View():
             return f"a {len(operand.shape)}-d array of {operand.dtype}"
     return "a function" if isinstance(operand, Closure) else f"a {type(operand).__name__.lower()}"

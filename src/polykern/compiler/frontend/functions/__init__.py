@@ -10,8 +10,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from polykern.compiler.frontend import computed
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.functions import (
+    arrays,
     atomics,
     cmath_module,
     groups,
@@ -20,12 +22,13 @@ from polykern.compiler.frontend.functions import (
     number_methods,
     numpy_composites,
     numpy_scalars,
+    operator_module,
     output,
     python_builtins,
     tiles,
 )
 from polykern.compiler.frontend.tiles import call_for_each
-from polykern.compiler.frontend.values import Known, Operand, Tile
+from polykern.compiler.frontend.values import AnyArray, Known, Operand, Tile
 
 _HANDLERS: dict[Any, Callable[..., Operand]] = {
     **python_builtins.HANDLERS,
@@ -38,16 +41,11 @@ _HANDLERS: dict[Any, Callable[..., Operand]] = {
     **groups.HANDLERS,
     **atomics.HANDLERS,
     **tiles.HANDLERS,
+    **arrays.HANDLERS,
+    **operator_module.HANDLERS,
 }
-_ELEMENT_WISE = {
-    abs,
-    divmod,
-    pow,
-    *math_module.HANDLERS,
-    *numpy_scalars.HANDLERS,
-    *numpy_composites.HANDLERS,
-    *intrinsics.HANDLERS,
-}
+_ON_ARRAYS = {abs, divmod, pow, *numpy_scalars.HANDLERS, *numpy_composites.HANDLERS}
+_ON_TILES = {*_ON_ARRAYS, *math_module.HANDLERS, *intrinsics.HANDLERS}
 
 
 def call(
@@ -60,7 +58,12 @@ def call(
     if not handler:
         return None
     apply = partial(_apply, context, handler, function.__name__)
-    if function in _ELEMENT_WISE or numpy_scalars.is_scalar_class(function):
+    is_class = numpy_scalars.is_scalar_class(function)
+    if (is_class or function in _ON_ARRAYS) and any(map(computed.is_array, arguments)):
+        if keywords:
+            context.fail(f"with an array, {function.__name__}() takes no keywords in a kernel")
+        return computed.apply(context, function, arguments)
+    if is_class or function in _ON_TILES:
         return call_for_each(context, apply, arguments, keywords)
     return apply(arguments, keywords)
 
@@ -68,8 +71,9 @@ def call(
 def call_method(
     context: Context, name: str, arguments: Sequence[Operand], keywords: Mapping[str, Operand]
 ) -> Operand:
-    """The result of a method of the number or tile that is the first argument."""
+    """The result of a method of the number, array or tile that is the first argument."""
     handlers = tiles.METHODS if isinstance(arguments[0], Tile) else number_methods.HANDLERS
+    handlers = arrays.METHODS if isinstance(arguments[0], AnyArray) else handlers
     return _apply(context, handlers[name], name, arguments, keywords)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic, complex_numbers, prelude
+from polykern.compiler.frontend import arithmetic, complex_numbers, computed, names, operators, prelude
 from polykern.compiler.frontend.comparisons import compare
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import COMPLEX, NarrowType
@@ -35,6 +35,8 @@ from polykern.compiler.frontend.values import (
     NONE,
     ONE,
     ZERO,
+    AnyArray,
+    Computed,
     Known,
     Operand,
     Range,
@@ -116,17 +118,18 @@ def _power(context: Context, base: Operand, exp: Operand, mod: Operand = NONE) -
     return context.call(prelude.modular_power, base, exp, mod)
 
 
-def _is_long_row(operand: Operand) -> bool:
+def _is_long_row(context: Context, operand: Operand) -> bool:
     """Whether it is a 1-d array that takes a loop, since its items cannot all be listed when compiling."""
-    if not (isinstance(operand, View) and len(operand.shape) == 1):
+    if not (isinstance(operand, AnyArray) and len(operand.shape) == 1):
         return False
+    computed.require_fresh(context, operand)
     return operand.shape[0].op != "constant" or operand.shape[0].data > MAX_UNROLLED_ITEMS
 
 
 def _extreme(name: str, context: Context, first: Operand, /, *rest: Operand) -> Operand:
     """Python's `min` and `max` keep the earlier of two numbers unless the later one beats it."""
-    if not rest and _is_long_row(first):
-        assert isinstance(first, View)
+    if not rest and _is_long_row(context, first):
+        assert isinstance(first, AnyArray)
         has_items = context.builder.compare("gt", first.shape[0], 0)
         context.check(has_items, FaultKind.VALUE, f"{name}() of an empty array")
         return context.call(prelude.extreme_of, first, Known(min if name == "min" else max))
@@ -164,7 +167,7 @@ def _len(context: Context, operand: Operand, /) -> Operand:
     match operand:
         case Tuple(items):
             return context.own_method(operand, "__len__") or Known(len(items))
-        case View() if operand.shape:
+        case View() | Computed() if operand.shape:
             return weak(operand.shape[0])
         case Tile():
             return Known(operand.shape[0])
@@ -219,13 +222,13 @@ def _reversed(context: Context, sequence: Operand, /) -> Operand:
 
 
 def _sum(context: Context, iterable: Operand, /, start: Operand = ZERO) -> Operand:
-    if _is_long_row(iterable):
+    if _is_long_row(context, iterable):
         return context.call(prelude.sum_of, iterable, start)
-    return reduce(partial(arithmetic.binary, context, "add"), items_of(context, iterable), start)
+    return reduce(partial(operators.binary, context, "add"), items_of(context, iterable), start)
 
 
 def _any_or_all(op: str, context: Context, iterable: Operand, /) -> Operand:
-    if _is_long_row(iterable):
+    if _is_long_row(context, iterable):
         return context.call(prelude.holds_for, iterable, Known(op == "or"))
     truths = (truth(context, item) for item in items_of(context, iterable))
     return weak(reduce(partial(context.builder.binary, op), truths, ir.constant(ir.BOOL, op == "and")))
@@ -236,7 +239,7 @@ def _type(context: Context, operand: Operand, /) -> Known:
         return Known(np.void if operand.cls.dtype.names else np.ndarray)
     if isinstance(operand, Known | Tuple):
         return Known(type(operand.object) if isinstance(operand, Known) else operand.cls)
-    if isinstance(operand, View):
+    if isinstance(operand, AnyArray):
         return Known(np.void if is_record(operand) else np.ndarray)
     if isinstance(operand, Range) or is_string(operand):
         return Known(range if isinstance(operand, Range) else str)
@@ -251,6 +254,12 @@ def _isinstance(context: Context, operand: Operand, classes: Operand, /) -> Know
         return Known(issubclass(_type(context, operand).object, getattr(classes, "object", None)))  # type: ignore[arg-type]
     except TypeError:
         context.fail(f"isinstance() takes a class or a tuple of classes, not {describe(classes)}")
+
+
+def _getattr(context: Context, owner: Operand, name: Operand, /) -> Operand:
+    if not (isinstance(name, Known) and isinstance(name.object, str)):
+        context.fail("the name that getattr() takes must be a string that is known when compiling")
+    return names.attribute(context, owner, name.object)
 
 
 def _breakpoint(context: Context) -> Operand:
@@ -268,6 +277,7 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     enumerate: _enumerate,
     float: python_float,
     complex: _complex,
+    getattr: _getattr,
     isinstance: _isinstance,
     operator.index: _index,
     int: lambda context, number=ZERO, /: to_int(context, number),

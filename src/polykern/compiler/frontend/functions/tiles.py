@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from polykern.compiler import ir
 from polykern.compiler.frontend import arithmetic, tiles
 from polykern.compiler.frontend.context import Context
@@ -155,10 +153,8 @@ def _refuse_if_strict(context: Context, what: str) -> None:
 
 
 def _reduce(
-    name: str, context: Context, tile: Operand, axis: Operand = NONE, *, keepdims: Operand = _NO
+    name: str, context: Context, tile: Tile, axis: Operand = NONE, *, keepdims: Operand = _NO
 ) -> Operand:
-    if not isinstance(tile, Tile):
-        context.fail(f"np.{name}() takes a tile in a kernel, not {describe(tile)}")
     if name in _TESTS:
         name, tile = _TESTS[name], tiles.tile_of(context, Number(truth(context, tile.element)), tile.shape)
     rank, own = len(tile.shape), tiles.kind_of_tile(context, tile).type
@@ -300,6 +296,4 @@ HANDLERS: dict[Any, Callable[..., Operand]] = {
     language.tile_full: _full,
     language.tile_arange: _arange,
     language.tile_matmul: _matmul,
-    np.matmul: multiply,
-    **{getattr(np, name): METHODS[name] for name in _REDUCTIONS},
 }

@@ -87,7 +87,7 @@ class Instance:
         if entered is self or entered.after is node:
             return None
         callee = self.calls[node][0][0]
-        is_direct = isinstance(callee, Closure | Method) or callee.object is entered.frame.function
+        is_direct = isinstance(callee, Closure | Method) or callee[0] is entered.frame.function
         return entered if is_direct else None
 
 

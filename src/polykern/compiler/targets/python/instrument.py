@@ -14,8 +14,10 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
-from polykern.compiler.frontend.generators import is_reduced
+from polykern.compiler.frontend.generators import Comprehension, is_reduced
+from polykern.compiler.frontend.patterns import Implied, as_branches
 from polykern.compiler.frontend.source import FunctionNode, Source
+from polykern.compiler.frontend.statements import message_of
 from polykern.compiler.frontend.values import Known, Tuple
 from polykern.compiler.targets.python import replay
 from polykern.compiler.targets.python.hooks import HOOKS, Step
@@ -201,13 +203,19 @@ class _Copier:
             case ast.Return(ast.expr() as value) | ast.Expr(value):
                 yield _with(node, value=self._expression(value))
             case ast.Assert() if not sys.flags.optimize:
-                inputs = [node.msg] if node.msg else []
-                failure = ast.Expr(self._operate(Step(node, replay.failure, node), inputs))
-                yield ast.If(ast.UnaryOp(ast.Not(), self._condition(node.test)), [failure], [])
+                yield ast.If(ast.UnaryOp(ast.Not(), self._condition(node.test)), [self._failure(node)], [])
+            case ast.Raise():
+                yield self._failure(node)
+            case ast.Match():
+                yield from self._block(as_branches(node))
             case ast.FunctionDef():
                 yield self._definition(node)  # type: ignore[misc]
             case _:
                 yield node
+
+    def _failure(self, node: ast.Assert | ast.Raise) -> ast.stmt:
+        message = message_of(node)
+        return ast.Expr(self._operate(Step(node, replay.failure, node), [message] if message else []))
 
     def _assignment(self, targets: Sequence[ast.expr], value: ast.expr) -> ast.stmt:
         new = list(map(self._target, targets))
@@ -246,6 +254,8 @@ class _Copier:
 
     def _copy(self, node: ast.expr) -> ast.expr:
         match node:
+            case Implied():
+                return self._object(node.object)
             case ast.Name() | ast.Constant():
                 return node
             case ast.Attribute(owner) if self._is_always(owner, "value", lambda o: isinstance(o, Known)):
@@ -261,8 +271,8 @@ class _Copier:
             case ast.IfExp():
                 arms = map(self._expression, (node.body, node.orelse))
                 return self._joined((node, 0), ast.IfExp(self._condition(node.test), *arms))
-            case ast.Tuple():
-                return _with(node, elts=self._spread(node, node.elts))
+            case ast.Tuple() | ast.List() | ast.Set():
+                return ast.Tuple(self._spread(node, node.elts), ast.Load())
             case ast.Slice():
                 return ast.Slice(
                     *(end and self._expression(end) for end in (node.lower, node.upper, node.step))
@@ -321,7 +331,7 @@ class _Copier:
         if self._is_always(node.func, "value", lambda o: isinstance(o, Known) and o.object is breakpoint):
             return _with(node, func=function)
         keywords = [_with(keyword, value=self._expression(keyword.value)) for keyword in node.keywords]
-        if node.args and isinstance(node.args[0], ast.GeneratorExp):
+        if node.args and isinstance(node.args[0], Comprehension):
             return self._call_on_generator(node, node.args[0], function, keywords)
         given = self._spread(node, node.args)
         if not any(instance.helper(node) for instance in self._instances[node]):
@@ -335,7 +345,7 @@ class _Copier:
         return self._hook("leave", step, ast.Call(function, given, [*keywords, last]))
 
     def _call_on_generator(
-        self, node: ast.Call, generator: ast.GeneratorExp, callee: ast.expr, keywords: list[ast.keyword]
+        self, node: ast.Call, generator: Comprehension, callee: ast.expr, keywords: list[ast.keyword]
     ) -> ast.expr:
         """The frontend reads a generator as a function, and which one depends on the callee."""
         step, (clause, *others) = Step(node, replay.call, node, 1), generator.generators

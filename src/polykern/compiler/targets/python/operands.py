@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from polykern.compiler import ir
@@ -15,6 +16,7 @@ from polykern.compiler.frontend.tiles import bits_of, kind_of_tile, rows_and_col
 from polykern.compiler.frontend.values import (
     Closure,
     Complex,
+    Computed,
     Known,
     LargeInt,
     Method,
@@ -45,6 +47,21 @@ class Zipped(NamedTuple):
     """What `zip`, `enumerate` and `reversed` give."""
 
     parts: tuple[object, ...]
+
+
+class Unevaluated:
+    """What a variable holds for a computed array."""
+
+    def __init__(self, name: str, operands: tuple[object, ...], length: int) -> None:
+        self.name = name
+        self.operands = operands
+        self.length = length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(map(repr, self.operands))})"
 
 
 def _listed(texts: Iterable[str]) -> str:
@@ -97,6 +114,8 @@ class Operands:
                 return operand._replace(items=self._each(items, text))
             case Zip(parts):
                 return operand._replace(parts=self._each(parts, f"{text}.parts"))
+            case Computed(_, operands):
+                return operand._replace(operands=self._each(operands, f"{text}.operands"))
             case Range():
                 return Range(*(self._part(v, f"{text}.{name}") for name, v in operand._asdict().items()))
             case Slice():
@@ -151,6 +170,7 @@ class Operands:
             buffer.name, buffer.space = " or ".join(each.name for each in view.buffers), "argument"
             buffer.words = ArrayWords.at(-1 - len(self._emitter.spellings), 0)
             self._emitter.spellings[buffer.words] = f"{text}.memory"
+            self._context.addresses[buffer] = self._parameter(ir.I64, f"{text}.memory.address")
         return view._replace(
             buffers=(buffer,),
             choice=ir.constant(ir.I64, 0),
@@ -232,6 +252,11 @@ class Operands:
                 return f"range{_listed(map(spell, operand))}"
             case Slice():
                 return f"slice{each(operand)}"
+            case Computed(function, operands):
+                held = repr(function.__name__), each(operands), spell(operand.shape[0])
+                return f"{constant(Unevaluated)}{_listed(held)}"
+            case Method(View() | Computed() as owner):
+                return f"{constant(SimpleNamespace)}(__self__={self.give(owner)})"
             case Method(owner, name):
                 return f"{self.give(owner)}.{name}"
             case OneOf(strings, choice):

@@ -201,13 +201,13 @@ def unpacking(instance: Instance, targets: Sequence[ast.expr]) -> Operation:
     return replay.finish(Tuple(tuple(replay.shaped(target, value) for target in targets)))
 
 
-def failure(instance: Instance, node: ast.Assert) -> Operation:
+def failure(instance: Instance, node: ast.Assert | ast.Raise) -> Operation:
     """It takes the message, if there is one."""
     location = instance.frame.source.locate(node, instance.frame.name, instance.frame.caller)
-    plain = default_message(node)
+    plain, kind = default_message(node), instance.notes[node].get("raise", FaultKind.ASSERTION)
 
     def fail(item: WorkItem, message: object = plain) -> None:
-        raise item.fault(Site(FaultKind.ASSERTION, (str(message),), location))
+        raise item.fault(Site(kind, (str(message),), location))
 
     return fail
 
