@@ -143,7 +143,7 @@ def test_pickling():
     assert pickle.loads(pickle.dumps(saxpy.launch)) is saxpy.launch
     for function in undecorated, increment.__wrapped__:
         restored = pickle.loads(pickle.dumps(pk.kernel(function, fastmath=True)))
-        assert restored.__wrapped__ is function and restored._dispatcher.options.fastmath
+        assert restored.__wrapped__.__code__ == function.__code__ and restored._dispatcher.options.fastmath
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """From image to execution: one module or package for each backend. Adapters never see IR."""
 
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -69,6 +70,20 @@ BY_NAME_ONLY = {"mock", "python"}
 """The backends that no wildcard chooses."""
 
 ENTRY_POINT_GROUP = "polykern.adapters"
+
+
+def host_cores() -> tuple[set[int], int]:
+    """The cores that the process may run on, where the system tells, and how many it can keep busy."""
+    from polykern.adapters.native_cpu import cores
+
+    return cores.allowed_cores() if sys.platform == "linux" else set(), cores.available()
+
+
+def limit_host_threads(count: int | None) -> None:
+    """Set the process's share of the cores, or with None drop it. `POLYKERN_NUM_THREADS` overrides it."""
+    from polykern.adapters.native_cpu.adapter import limit_threads
+
+    limit_threads(count)
 
 
 @cache

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -262,8 +263,20 @@ class Array(Generic[Scalar]):
         self._block.reusable = False  # The consumer does not say which stream it will use.
         return interface
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.numpy(), self.device, self.memory)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """As with NumPy, protocol 5 can hand over the host's memory in place."""
+        in_place = int(protocol) >= 5 and self.device.info.is_host
+        return _restore, (self.__array__() if in_place else self.numpy(), str(self.device), self.memory)
+
+    def __copy__(self, memo: object = None) -> Array[Scalar]:
+        capturing.refuse(self.device, "reading an array back")
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
+    def __sizeof__(self) -> int:
+        """With its elements, wherever they are. Dask weighs results by this."""
+        return object.__sizeof__(self) + self.nbytes
 
     def __repr__(self) -> str:
         """It never waits for the device, so it shows no values."""
@@ -298,7 +311,17 @@ def allocate(device: Device, kind: MemoryKind, layout: Layout) -> Array[Any]:
     return over(claim.block, claim, layout, -layout.low)
 
 
-def _restore(values: NDArray[Any], device: Device, memory: str) -> Array[Any]:
+def _restore(values: NDArray[Any], origin: Device | str, memory: str) -> Array[Any]:
+    """It lands on a Dask worker's own device, else on the one it left, its backend's first, or the CPU."""
+    from polykern.runtime import devices, workers
     from polykern.runtime.creation import asarray
 
-    return asarray(values, device=device, memory=memory)
+    device = workers.own_device()
+    for selector in str(origin), str(origin).partition(":")[0]:
+        with suppress(Error):
+            device = device or devices.selected(selector)
+    device = device or devices.host_device()
+    if memory == "shared" and Feature.SHARED_MEMORY not in device.info.features:
+        memory = "host"
+    in_place = device.info.is_host and memory == "device" and values.flags.writeable and values.flags.aligned
+    return asarray(values, device=device, memory=memory, copy=False if in_place else None)

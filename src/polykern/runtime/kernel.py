@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
+import sys
 import types
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -56,6 +56,15 @@ class Kernel:
         self._dispatcher = Dispatcher(function, options or Options())
         self._examples: list[tuple[Size, tuple[Any, ...], Size | None]] = []
         self.launch = self._dispatcher.builtin()
+        if "IPython" in sys.modules:
+            from polykern import notebook
+
+            notebook.follow_reloads()
+
+    def _polykern_become(self, new: Kernel) -> None:
+        """For `%autoreload`. The dispatcher stays, since a saved `launch` holds it."""
+        Dispatcher.__init__(self._dispatcher, new._dispatcher.function, new._dispatcher.options)
+        self.__doc__, self._examples = new.__doc__, new._examples
 
     def example(self, global_size: Size, /, *args: Any, local_size: Size | None = None) -> None:
         """Name a launch that `polykern build` is to compile for. It only keeps the arguments until then."""
@@ -90,28 +99,28 @@ class Kernel:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._dispatcher.__reduce__()
+        return self._dispatcher.reduced(self)
+
+    def __dask_tokenize__(self) -> object:
+        return self._dispatcher.__dask_tokenize__()
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
+    def _polykern_contents(self) -> tuple[Any, ...]:
+        return self._dispatcher.contents()
+
+    def _polykern_arrive(self, functions: Sequence[types.FunctionType], classes: Sequence[type]) -> None:
+        from polykern.runtime.pickling.kernels import Arrived
+
+        self._dispatcher = Arrived(self, functions, classes)
+        self.launch = self._dispatcher.builtin()
 
     def __repr__(self) -> str:
-        return f"<pk.Kernel {self.__module__}.{self.__qualname__}>"
-
-
-def _find(module: str, name: str) -> Any:
-    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
-
-
-def reduced(function: types.FunctionType, options: Options) -> tuple[Any, ...]:
-    """How to pickle a kernel: by name if it has taken its function's, else as the function and options."""
-    name = function.__module__, function.__qualname__
-    with suppress(ImportError, AttributeError):
-        named = _find(*name)._dispatcher
-        if named.function is function:
-            return (_find, name) if named.options == options else (_with_options, (*name, options))
-    return Kernel, (function, options)
-
-
-def _with_options(module: str, name: str, options: Options) -> Kernel:
-    return Kernel(_find(module, name).__wrapped__, options)
+        code, chosen = self._dispatcher.function.__code__, self._dispatcher.options._asdict()
+        parameters, usual = ", ".join(code.co_varnames[: code.co_argcount]), Options()._asdict()
+        options = "".join(f", {name}={value}" for name, value in chosen.items() if value != usual[name])
+        return f"<pk.Kernel {self.__module__}.{self.__qualname__}({parameters}){options}>"
 
 
 @overload

@@ -15,12 +15,15 @@ from polykern.runtime.locks import SETUP
 from polykern.runtime.parameters import Parameter, enclosing_names, parameters_of
 from polykern.runtime.queues import stream_of
 from polykern.runtime.variants import Family, family_of
+from polykern.runtime.views import advice_on_writing
 from polykern.spec import MAX_RANK, Word
 
 if TYPE_CHECKING:
     from polykern.compiler.plan import Target
     from polykern.compiler.printing import Template
     from polykern.compiler.trace import Trace, Watch
+    from polykern.runtime.kernel import Kernel
+    from polykern.runtime.stand_ins import Swaps
     from polykern.runtime.streams import Stream
 
 _MOST_TRACES = 256
@@ -62,13 +65,18 @@ class BaseDispatcher(launcher.Table):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
+        self._swaps: dict[tuple[type, ...], Swaps] = {}  # by the types of a call's values
 
     def __call__(self, *given: Any, **keywords: Any) -> None:
         try:
-            self._launch(given, keywords)
+            swaps = self._swaps.get(tuple(map(type, given))) if self._swaps else None
+            if swaps and not launcher.is_diverted() and (swapped := swaps.apply(given, keywords)):
+                self.builtin()(*swapped, **keywords)
+            else:
+                self._launch(given, keywords)
         except InternalError:
             raise
-        except Error as error:
+        except (Error, KeyboardInterrupt) as error:
             raise error.with_traceback(self._shown(error.__traceback__)) from None
 
     def checked(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> Launch | None:
@@ -89,7 +97,8 @@ class BaseDispatcher(launcher.Table):
         for first in sorted(trace.written):
             if not arguments.views[first].writable:
                 raise ArgumentValueError(
-                    f"{arguments.names[first]} is read-only, and kernel {self.name} writes to it"
+                    f"{arguments.names[first]} is read-only, and kernel {self.name} writes to it: "
+                    + advice_on_writing(arguments.values)
                 )
         if 0 in size:
             return None
@@ -121,6 +130,8 @@ class BaseDispatcher(launcher.Table):
             # Launches that keep crossing queues stay here, as do those that print or may be debugged.
             if not (crossed or trace.prints or stream.opened.device.info.target.is_source):
                 self.learn(launch, repeated=repeated)
+            if repeated and not all(view.is_usual for view in arguments.views.values()):
+                self._learn_swaps(launch)
             return
 
         from polykern.runtime import staging
@@ -131,6 +142,17 @@ class BaseDispatcher(launcher.Table):
             arguments.place(first, view)
         self._run(launch)
         staging.download(stream, on_host, staged, trace.written)
+
+    def _learn_swaps(self, launch: Launch) -> None:
+        from polykern.runtime import stand_ins
+
+        key = tuple(map(type, launch.given))
+        if (
+            key not in self._swaps
+            and len(self._swaps) < _MOST_TRACES
+            and (swaps := stand_ins.swaps_for(launch))
+        ):
+            self._swaps[key] = swaps
 
     # What differs between kinds of kernel.
 
@@ -175,9 +197,23 @@ class Dispatcher(BaseDispatcher):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as its kernel, which is what a pickled `kernel.launch` needs."""
-        from polykern.runtime.kernel import reduced
+        return self.reduced(None)
 
-        return reduced(self.function, self.options)
+    def reduced(self, kernel: Kernel | None) -> tuple[Any, ...]:
+        from polykern.runtime.pickling import kernels, parcels
+
+        return parcels.reduce(kernel or kernels.kernel_of(self), self.function)
+
+    def contents(self) -> tuple[Any, ...]:
+        """How it is pickled within a parcel."""
+        from polykern.runtime.pickling import kernels
+
+        return kernels.reduce_contents(self)
+
+    def __dask_tokenize__(self) -> object:
+        from polykern.runtime.pickling import parcels
+
+        return parcels.token(self.__reduce__())
 
     def explain(self, given: tuple[Any, ...], target: str | None, global_size: Any, local_size: Any) -> str:
         from polykern.compiler import build

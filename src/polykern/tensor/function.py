@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections.abc import Callable, Hashable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -37,6 +38,14 @@ class Fused(Generic[Parameters, Result]):
         self._known: dict[Hashable, Node] = {}
         self._runners: dict[Hashable, Runner] = {}
         self._shortcuts = Shortcuts(function)
+        if "IPython" in sys.modules:
+            from polykern import notebook
+
+            notebook.follow_reloads()
+
+    def _polykern_become(self, new: Self) -> None:
+        """For `%autoreload`."""
+        vars(self).update(vars(new))
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if outer := Call.running.call:  # It is part of another fused function.
@@ -100,17 +109,20 @@ class Fused(Generic[Parameters, Result]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if it has taken its function's, as a plain function is."""
-        import pkgutil
+    def __reduce__(self) -> tuple[Any, ...]:
+        from polykern.runtime.pickling import parcels
 
-        function: Any = self.__wrapped__
-        try:
-            if pkgutil.resolve_name(f"{function.__module__}:{function.__qualname__}") is self:
-                return str(function.__qualname__)
-        except (ImportError, AttributeError, ValueError):
-            pass
-        return Fused, (function, self._tunes)
+        function = self.__wrapped__
+        is_plain = isinstance(function, types.FunctionType)
+        return parcels.reduce(self, function) if is_plain else self._polykern_contents()
+
+    def __dask_tokenize__(self) -> object:
+        from polykern.runtime.pickling import parcels
+
+        return parcels.token(self.__reduce__())
+
+    def _polykern_contents(self) -> tuple[Any, ...]:
+        return Fused, (self.__wrapped__, self._tunes)
 
     def __repr__(self) -> str:
         return f"<pk.fuse of {self.__wrapped__!r}>"

@@ -15,9 +15,12 @@ MOST_THREADS = 4096
 _MEMBERSHIP = "/proc/self/cgroup"
 _CGROUPS = "/sys/fs/cgroup"
 
+share: int | None = None
+"""Set where processes have divided the cores among them."""
+
 
 def thread_count() -> int:
-    """`POLYKERN_NUM_THREADS`, or else the cores that affinity and cgroup quotas leave to the process."""
+    """`POLYKERN_NUM_THREADS`, or else the process's share of the cores that are available."""
     if setting := os.environ.get("POLYKERN_NUM_THREADS", "").strip():
         with suppress(ValueError):
             if 1 <= int(setting) <= MOST_THREADS:
@@ -25,6 +28,18 @@ def thread_count() -> int:
         raise ArgumentValueError(
             f"POLYKERN_NUM_THREADS must be a whole number from 1 to {MOST_THREADS}, not {setting!r}"
         )
+    return min(available(), share or _dask_threads() or MOST_THREADS)
+
+
+def _dask_threads() -> int:
+    """What Dask has given the workers of this process, unless they are only threads of their client."""
+    workers = list(getattr(getattr(sys.modules.get("distributed.worker"), "Worker", None), "_instances", ()))
+    running = [worker for worker in workers if worker.status.name in ("running", "paused")]
+    return sum(w.state.nthreads for w in running if not w.scheduler.address.startswith("inproc://"))
+
+
+def available() -> int:
+    """The cores that affinity and cgroup quotas leave to the process."""
     if sys.platform != "linux":
         return os.cpu_count() or 1
     return min([len(allowed_cores()), *_quotas()])

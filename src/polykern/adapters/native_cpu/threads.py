@@ -20,13 +20,18 @@ STACK_BYTES = 32 << 20  # address space only, until it is touched
 
 _CRASH_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 _libc = ctypes.PyDLL(None)
+_pools: dict[int, Pool] = {}  # one for each share that the process has had. All but one sleep
+os.register_at_fork(after_in_child=_pools.clear)
 
 
 def start(process: Process) -> None:
     """Start as many workers as are wanted and the system gives, and tell `process` of them."""
     wanted = cores.thread_count()
-    if wanted == 1:
+    if wanted == 1 and not process.pool:  # A launch in progress may be about to read the pool's address.
         process.threads = 1
+        return
+    if known := _pools.get(wanted):
+        process.pool, process.threads = addressof(known), known.threads
         return
     code = routines.load("cpu_pool", _generate, ["share", "finish", "work"], level=0)
     memory = immortal(ctypes.create_string_buffer(LINE + sizeof(Pool) + wanted * sizeof(Slot)))
@@ -44,6 +49,7 @@ def start(process: Process) -> None:
             pool.threads += 1
         process.share, process.finish = code["share"], code["finish"]
         process.pool, process.threads = addressof(pool), pool.threads
+        _pools[wanted] = pool
 
 
 def _generate() -> Module:

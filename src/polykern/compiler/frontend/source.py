@@ -8,8 +8,10 @@ import bisect
 import dis
 import functools
 import inspect
+import io
 import linecache
 import re
+import sys
 import tokenize
 import warnings
 import weakref
@@ -23,6 +25,8 @@ from polykern.errors import CompileError, Location
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _MOST_VERSIONS = 8
+_MOST_TRACED_BACK = 1024
+_ERASED = "<dynamic-code>"
 _FIXED_PACKAGES = ("polykern", "numpy", "math", "builtins", "ml_dtypes")
 
 
@@ -93,9 +97,7 @@ def _entry(code: CodeType, namespace: dict[str, object]) -> _Entry:
         linecache.checkcache(code.co_filename)
         lines = linecache.getlines(code.co_filename, namespace)
         # A function that is defined further down, or made later by another, is not reachable yet.
-        versions = _files.setdefault(code.co_filename, deque(maxlen=_MOST_VERSIONS))
-        if lines not in versions:
-            versions.appendleft(lines)
+        offer(code.co_filename, lines or _command_lines() * (code.co_filename == "<string>"))
         _entries[id(code)] = _Entry(lines)
         weakref.finalize(code, _entries.pop, id(code)).atexit = False
     return _entries[id(code)]
@@ -104,23 +106,79 @@ def _entry(code: CodeType, namespace: dict[str, object]) -> _Entry:
 _files: dict[str, deque[list[str]]] = {}  # the texts that each file has had, the latest first
 
 
+def offer(file: str, lines: list[str], codes: Sequence[CodeType] = ()) -> None:
+    """Note one more text that a file has had. It is the first to be tried for these functions."""
+    versions = _files.setdefault(file, deque(maxlen=_MOST_VERSIONS))
+    if lines not in versions:
+        versions.appendleft(lines)
+    for code in codes:
+        _entry(code, {}).lines = lines
+
+
+def _command_lines() -> list[str]:
+    """The program of `python -c`, which is the last argument that the interpreter took for itself."""
+    if sys.argv[:1] != ["-c"] or len(sys.orig_argv) <= len(sys.argv):
+        return []
+    return io.StringIO(sys.orig_argv[-len(sys.argv)].removeprefix("-c"), newline=None).readlines()
+
+
 def source_of(function: FunctionType, caller: Location | None) -> Source:
     code = function.__code__
     entry = _entry(code, function.__globals__)
+    if entry.source is None and code.co_filename == _ERASED:
+        entry.source = _in_any_file(function)
     if entry.source is None:
         for lines in entry.lines, *_files[code.co_filename]:
             if node := _find(code, lines, trusted=is_fixed(function.__module__)):
                 entry.source = Source(node, code.co_filename, lines)
                 break
         else:
-            raise CompileError(_why_missing(function, entry.lines), caller)
+            entry.source = _in_notebook(code, entry.lines) if "IPython" in sys.modules else None
+    if entry.source is None:
+        raise CompileError(_why_missing(function, entry.lines), caller)
     return entry.source
+
+
+def _in_notebook(code: CodeType, own: list[str]) -> Source | None:
+    """`%%time` and its like compile text that has no file, and `%autoreload` numbers a function from 1."""
+    from polykern import notebook
+
+    definition = re.compile(rf"\s*def\s+{re.escape(code.co_name)}\b")
+    for lines in [own] if own else notebook.magic_texts():
+        for first in code.co_firstlineno, *(n for n, line in enumerate(lines, 1) if definition.match(line)):
+            if node := _find(code.replace(co_firstlineno=first), lines, trusted=False):
+                return Source(node, code.co_filename, lines)
+    return None
+
+
+_traced_back: dict[CodeType, Source] = {}
+
+
+def _in_any_file(function: FunctionType) -> Source | None:
+    """A function that cloudpickle has sent knows its line, and no longer its file."""
+    code, script = function.__code__, function.__globals__.get("__file__", "")
+    if code in _traced_back:  # Each task brings another copy.
+        return _traced_back[code]
+    if len(_traced_back) >= _MOST_TRACED_BACK:
+        _traced_back.clear()
+    texts = [(file, lines) for file, versions in list(_files.items()) for lines in list(versions)]
+    texts += ((file, linecache.getlines(file)) for file in (script, *linecache.cache.copy()))
+    for file, lines in texts:
+        head = "".join(lines[code.co_firstlineno - 1 :][: 1 if code.co_name == "<lambda>" else 32])
+        if code.co_name.strip("<>") in head and (node := _find(code, lines, trusted=False)):
+            return _traced_back.setdefault(code, Source(node, file, lines))
+    return None
 
 
 def _why_missing(function: FunctionType, lines: list[str]) -> str:
     name, file = function.__name__, function.__code__.co_filename
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         return f"{name}() is async, which is not supported in kernels: make it a plain function"
+    if file == _ERASED:
+        return (
+            f"{name}() was pickled without its source: put it under @pk.kernel in the process that defines "
+            "it, and send that kernel, which other kernels can call too"
+        )
     if lines:
         return (
             f"the source of {name}() in {file} is not the code that Python is running: "
@@ -128,7 +186,7 @@ def _why_missing(function: FunctionType, lines: list[str]) -> str:
         )
     return (
         f"the source of {name}() is not available ({file}): define it in a file or a notebook cell, "
-        "not through exec(), python -c or standard input"
+        "not through exec() or standard input"
     )
 
 

@@ -97,6 +97,9 @@ class Bundle:
     def __repr__(self) -> str:
         return f"<pk.Bundle {self.__file.name}: {', '.join(self)}>"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
     def __str__(self) -> str:
         """All that it holds."""
         lines = [f"{self.__file.name}: {len(self.__file.data):,} bytes, built by polykern {self.__writer}"]
@@ -152,7 +155,10 @@ class _BundledDispatcher(Dispatcher):
         )
         self.signatures = [self._stored(data, has_images) for data in stored["signatures"]]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def reduced(self, kernel: Kernel | None) -> tuple[Any, ...]:
+        return self.contents()
+
+    def contents(self) -> tuple[Any, ...]:
         return _unpickled_kernel, (self.file.data, self.file.name, self.attribute)
 
     def _stored(self, data: Any, has_images: bool) -> _Stored:

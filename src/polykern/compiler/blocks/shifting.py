@@ -1,0 +1,118 @@
+"""The kernel for one block of a launch. More words say where the block and its windows lie in the whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from polykern.compiler import ir
+from polykern.compiler.blocks.coordinates import Coordinates, remainder_in, summed
+from polykern.compiler.ir.nodes import word
+from polykern.compiler.ir.rewriter import Rewriter
+from polykern.compiler.plan import Site
+from polykern.compiler.signature import ArrayWords, Signature
+from polykern.errors import Location
+from polykern.spec import FaultKind, Word
+
+LONGEST = 1 << 56
+
+
+class Window(NamedTuple):
+    """An axis of which a block holds a part. A window that runs over an end goes on at the other."""
+
+    array: int
+    axis: int
+    is_cyclic: bool  # see `Reach`
+    is_checked: bool  # it may not hold all that the block touches
+
+
+def words_for(
+    origins: Sequence[int], sizes: Sequence[int], starts: Sequence[int], lengths: Sequence[int]
+) -> Iterator[int]:
+    """For each split dimension, where the block starts and the whole size; then the same for each window."""
+    for pair in *zip(origins, sizes, strict=True), *zip(starts, lengths, strict=True):
+        yield from pair
+
+
+def shifted(
+    kernel: ir.Kernel, signature: Signature, first: int, split: Sequence[int], windows: Sequence[Window]
+) -> ir.Kernel:
+    """`split` are the dimensions along which there are several blocks. `words_for` start at word `first`."""
+    return _Shifter(kernel, signature, first, split, windows).rewrite(kernel)
+
+
+class _Shifter(Rewriter):
+    def __init__(
+        self,
+        kernel: ir.Kernel,
+        signature: Signature,
+        first: int,
+        split: Sequence[int],
+        windows: Sequence[Window],
+    ) -> None:
+        super().__init__()
+        self._kernel, self._coordinates = kernel, Coordinates(kernel, signature)
+        self._origins: dict[int, ir.Value] = {}
+        self._windows: dict[tuple[int, int], tuple[Window, ir.Value]] = {}  # each with its start
+        self._wholes: dict[int, ir.Value] = {}  # for the words that hold only the block's own lengths
+        self._locations: dict[int, Location] = {}  # of the latest check that shows each word
+        for dimension in split:
+            self._origins[dimension] = word(ir.I64, first, 0, LONGEST)
+            self._wholes[Word.GLOBAL_SIZE + dimension] = word(ir.I64, first + 1, 1, LONGEST)
+            first += 2
+        for window in windows:
+            shape = ArrayWords.at(window.array, self._coordinates.types[window.array].ndim).shape
+            self._windows[window[:2]] = window, word(ir.I64, first, -LONGEST, 2 * LONGEST)
+            self._wholes[shape[window.axis]] = word(ir.I64, first + 1, 0, LONGEST)
+            first += 2
+        self._windowed = {window.array for window in windows}
+
+    def leaf(self, old: ir.Value) -> ir.Value:
+        if old.op == "word":
+            return self._wholes.get(old.data.number, old)
+        if old.op not in ("global_id", "group_id") or not (origin := self._origins.get(old.data.number)):
+            return old
+        if old.op == "group_id" and self._kernel.local_size:
+            origin = self.builder.binary("floor_divide", origin, self._kernel.local_size[old.data.number])
+        return self.builder.binary("exact_add", old, origin)
+
+    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        if old.op == "check":
+            self._locations |= {arg.data.number: old.data.location for arg in old.args if arg.op == "word"}
+        if old in self._coordinates.terms and old.data.words.address in self._windowed:
+            builder, step = self.builder, self._coordinates.step(old)
+            offset = ir.constant(ir.I64, 0)
+            for axis, stride in enumerate(old.data.words.strides):
+                offset = builder.binary(
+                    "add", offset, builder.binary("mul", self._index(old, axis), word(ir.I64, stride))
+                )
+            inner = summed(self, self._coordinates.terms[old], None)
+            args = builder.binary("add", builder.binary("mul", offset, step), inner), *args[1:]
+        return super().instruction(old, args)
+
+    def _index(self, access: ir.Value, axis: int) -> ir.Value:
+        """Within the window."""
+        builder, terms = self.builder, self._coordinates.terms[access]
+        index = summed(self, terms, axis)
+        if (key := (access.data.words.address, axis)) not in self._windows:
+            return index
+        window, start = self._windows[key]
+        if window.is_cyclic and (remainder := remainder_in(terms, axis)):
+            return builder.binary("sub", self.value(remainder.args[0]), start)
+        inside = builder.binary("sub", index, start)
+        if window.is_checked:
+            number = access.data.words.shape[axis]
+            held, length = word(ir.I64, number, low=0), self._wholes[number]
+            ahead = builder.select(
+                builder.compare("lt", inside, held), inside, builder.binary("sub", inside, length)
+            )
+            inside = builder.select(
+                builder.compare("lt", inside, 0), builder.binary("add", inside, length), ahead
+            )
+            message = (
+                f" along axis {axis} of array {access.data.name} is beyond its block's halo: raise halo="
+            )
+            location = self._locations.get(number) or Location("<unchecked>", 0, self._kernel.name, "", 0, 0)
+            site = Site(FaultKind.INDEX, ("index ", message), location, ())
+            builder.emit("check", ir.VOID, (builder.compare("below", inside, held), index), site)
+        return inside
