@@ -59,15 +59,17 @@ class Gradients:
             )
         self._function: Callable[..., Any] = backward
         if isinstance(backward, Kernel):
-            # An updated array's gradient comes in and goes out in one parameter.
-            outputs = {gradient_of(n): gradient_of(n) if n in forward.updated else n for n in self._results}
+            # An output's gradient has its shape. That of an updated array comes in and goes out.
+            alike = {name: gradient_of(name) for name in self.incoming}
+            rules = ((name, forward.outputs[name].given) for name in self.incoming)
+            alike |= {
+                like: alike[n] for n, like in rules if isinstance(like, str) and like not in forward.updated
+            }
+            outputs = {gradient_of(name): alike.get(name, name) for name in self._results}
             size = forward.size.given
-            size = gradient_of(size) if isinstance(size, str) and size in self.incoming else size
-            needed = (
-                *outputs.values(),
-                *forward.local_size.names,
-                *forward.size.names * (size is forward.size.given),
-            )
+            size = alike.get(size, size) if isinstance(size, str) else size
+            needed = {*outputs.values(), *forward.local_size.names}
+            needed.update([size] if isinstance(size, str) else forward.size.names)
             self.sized = tuple(name for name in forward.parameters if name in needed and name not in names)
             functional = Functional(backward, outputs, size, forward.local_size.given, unused=self.sized)
             function = wrap(functional)

@@ -7,10 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter, call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from polykern.compiler.trace import Watch
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.interop import dlpack, usage
 from polykern.interop.functional import Extent, Functional, Output, Shaped
@@ -18,11 +20,11 @@ from polykern.interop.gradients import Backward, Gradients
 from polykern.interop.optional import library
 
 if TYPE_CHECKING:
-    from polykern.compiler.trace import Watch
     from polykern.runtime.kernel import Kernel
 
 _SCHEMA_TYPES = {np.ndarray: "Tensor", float: "Scalar", tuple: "Scalar[]"}
 _MOST_PLANS = 512
+_TENSOR_KEY = attrgetter("shape", "dtype", "device")
 
 _names: Counter[str] = Counter()
 
@@ -58,7 +60,8 @@ def torch_op(
     def define_backward(functional: Functional) -> Callable[..., Any]:
         derived.append(_Operator(torch, functional, operator.kinds))
         defined = derived[0].define(_unique_name(derived[0].functional.name, derived))
-        return lambda **values: defined(**{name: values[name] for name in derived[0].kinds if name in values})
+        names = list(derived[0].kinds)
+        return lambda **values: defined(*map(values.get, names))
 
     gradients = None if backward is None else Gradients(functional, backward, define_backward)
     defined = operator.define(name or _unique_name(functional.name, [operator, *derived], backward))
@@ -103,12 +106,9 @@ class _Operator:
         """Of the operator's parameters. A kernel's others keep their defaults."""
         self.schema = self._schema()
         self._plans: dict[tuple[Any, ...], _Plan] = {}
-        self._deciding = functional.named | usage.constants_of(functional)
-        self._order = [
-            [*functional.inputs, *functional.outputs].index(name) for name in functional.parameters
-        ]
-        for position, name in enumerate(functional.outputs, len(functional.inputs)):
-            self._order[functional.parameters.index(name)] = position
+        self._decide_by(functional.named | usage.constants_of(functional))
+        places = {name: n for n, name in enumerate((*functional.inputs, *functional.outputs))}
+        self._order = [places[name] for name in functional.parameters]
         self._is_plain = list(self.kinds) == list(functional.inputs) and not (
             functional.defaults or tuple in self.kinds.values()
         )
@@ -132,6 +132,8 @@ class _Operator:
         return defined
 
     def inputs(self, args: Sequence[Any]) -> dict[str, Any]:
+        if self._is_plain:
+            return dict(zip(self.kinds, args, strict=True))
         given = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in zip(self.kinds, args, strict=False)
@@ -148,7 +150,7 @@ class _Operator:
             raise ArgumentValueError(
                 f"argument {first!r} is on {one} and {second!r} is on {other}: move one with .to(...)"
             )
-        return next(iter(places), "cpu" if tensors else self.torch.get_default_device())
+        return next(iter(places), self.torch.device("cpu") if tensors else self.torch.get_default_device())
 
     def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, Shaped]:
         """With PyTorch's dtypes."""
@@ -168,27 +170,25 @@ class _Operator:
         )
 
     def run(self, *args: Any) -> Any:
-        functional = self.functional
         values = args if self._is_plain else tuple(self.inputs(args).values())
-        tensor, deciding = self.torch.Tensor, self._deciding
-        key = tuple(
-            [
-                (value.shape, value.dtype, value.device)
-                if isinstance(value, tensor)
-                else repr(value)
-                if name in deciding or type(value) is tuple
-                else type(value)
-                for name, value in zip(functional.inputs, values)  # noqa: B905
-            ]
-        )
-        plan = self._plans.get(key)
-        if plan is None or not all([watch.holds() for watch in plan.watches]):  # noqa: C419
-            plan = self._plan(dict(zip(functional.inputs, values, strict=True)))
-            if deciding is self._deciding:
-                self._plans = {**self._plans, key: plan} if len(self._plans) < _MOST_PLANS else {key: plan}
+        keys, plans = self._keys, self._plans
+        plan = plans.get(key := tuple(map(call, keys, values)))
+        if plan is None or not all(map(Watch.holds, plan.watches)):
+            plan = self._plan(dict(zip(self.functional.inputs, values, strict=True)))
+            if keys is self._keys:
+                self._plans = {**plans, key: plan} if len(plans) < _MOST_PLANS else {key: plan}
         outputs = [make(values) for make in plan.makers]
         plan.launch(*map((*values, *outputs).__getitem__, self._order))
         return _result(outputs)
+
+    def _decide_by(self, names: frozenset[str]) -> None:
+        """Tell plans apart by the values of these numbers, and by the types of the others."""
+        self._deciding, self._plans = names, {}
+        kinds = ((name, self.kinds.get(name)) for name in self.functional.inputs)
+        self._keys = tuple(
+            _TENSOR_KEY if kind is np.ndarray else repr if name in names or kind is tuple else type
+            for name, kind in kinds
+        )
 
     def _plan(self, inputs: dict[str, Any]) -> _Plan:
         functional, torch = self.functional, self.torch
@@ -201,12 +201,14 @@ class _Operator:
             }
         )
         if not prepared.consulted <= self._deciding:
-            self._deciding |= prepared.consulted
+            self._decide_by(self._deciding | prepared.consulted)
 
         def maker(name: str, shape: Any, dtype: Any) -> Callable[..., Any]:
-            if name in functional.updated:
-                position = functional.inputs.index(name)
-                return lambda values: values[position].clone(memory_format=torch.contiguous_format)
+            like = functional.outputs[name].given
+            if isinstance(like, str) and (name == like or inputs[like].device == device):
+                make = torch.zeros_like if name in prepared.zeroed else torch.empty_like
+                make, position = torch.clone if name == like else make, functional.inputs.index(like)
+                return lambda values: make(values[position], memory_format=torch.contiguous_format)
             make = torch.zeros if name in prepared.zeroed else torch.empty
             return lambda _: make(shape, dtype=dtype, device=device)
 
@@ -228,17 +230,17 @@ class _Autograd(NamedTuple):
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         """An updated array is saved as it came in."""
         gradients, functional = self.gradients, self.operator.functional
-        outputs = dict(
-            zip(functional.outputs, output if isinstance(output, tuple) else [output], strict=True)
-        )
-        values = outputs | self.operator.inputs(inputs)
-        tensors = {n: v for n, v in values.items() if isinstance(v, self.operator.torch.Tensor)}
-        ctx.saved_names = [name for name in gradients.saved if name in tensors]
-        ctx.save_for_backward(*map(tensors.__getitem__, ctx.saved_names))
-        ctx.others = {name: value for name, value in values.items() if name not in tensors}
-        for name in tensors.keys() & gradients.sized:  # Its memory need not be kept.
-            ctx.others[name] = tensors[name].new_empty(()).expand(tensors[name].shape)
-        ctx.mark_non_differentiable(*(v for name, v in outputs.items() if name not in gradients.incoming))
+        outputs = dict(zip(functional.outputs, output if type(output) is tuple else [output], strict=True))
+        values, tensor = outputs | self.operator.inputs(inputs), self.operator.torch.Tensor
+        ctx.saved_names = [name for name in gradients.saved if isinstance(values[name], tensor)]
+        ctx.save_for_backward(*map(values.__getitem__, ctx.saved_names))
+        ctx.others = {name: values[name] for name in gradients.saved if name not in ctx.saved_names}
+        for name in gradients.sized:
+            if isinstance(value := values[name], tensor):  # Its memory need not be kept.
+                value = value.new_empty(()).expand(value.shape)
+            ctx.others[name] = value
+        if len(outputs) > len(gradients.incoming):
+            ctx.mark_non_differentiable(*(v for name, v in outputs.items() if name not in gradients.incoming))
 
     def backward(self, ctx: Any, *incoming: Any) -> tuple[Any, ...]:
         names = list(self.operator.kinds)[: len(ctx.needs_input_grad)]
