@@ -1,10 +1,9 @@
 """Other numbers and arrays for a captured graph."""
 
-import gc
 import itertools
-import tracemalloc
 from typing import NamedTuple
 
+import leaks
 import numpy as np
 import pytest
 from graphs.capturing import N, add, arrays, captured, increment, like, rotate, scale, shifted
@@ -178,20 +177,12 @@ def test_memory_is_flat_over_captures_updates_and_queues(name):
 
     graph = captured(device, step)
 
-    def traced_after(rounds):
-        for number in itertools.islice(numbers, rounds):
+    def work():
+        for number in itertools.islice(numbers, 64):
             captured(device, step).replay()
             graph.update(by=number, a=0.5 * number)
             graph.replay(queue=device.queue())
             x.fill(1)  # An array remembers the queues that have read it since it was written.
             device.wait()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
 
-    traced_after(3)
-    tracemalloc.start()
-    try:
-        before = traced_after(64)
-        assert traced_after(64) - before < 20_000
-    finally:
-        tracemalloc.stop()
+    assert leaks.grows_by_less(20_000, work)

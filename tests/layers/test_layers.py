@@ -5,8 +5,8 @@ import io
 import json
 import sys
 import threading
-import tracemalloc
 
+import leaks
 import numpy as np
 import pytest
 from runtime.kernels import gather, increment, slow_assign
@@ -213,19 +213,18 @@ def test_names_stay_text(mock, tmp_path):
 def test_memory_is_bounded_on_a_long_run(mock, tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "_MOST_PENDING", 16)
     monkeypatch.setattr("polykern.runtime.layers.timeline._MOST_BARS", 16)
-    x, events, sizes = pk.zeros(8, device=mock), mock.open().context.events, []
+    x, events = pk.zeros(8, device=mock), mock.open().context.events
     before = len(events)
+
+    def work():
+        for _ in range(384):
+            increment.launch(8, x)
+        assert len(events) < before + 100
+
     with pk.profile(show=False) as profile, layers.Trace(path := tmp_path / "trace.json"), layers.Leaks():
-        tracemalloc.start()
-        for _ in range(2):
-            for _ in range(384):
-                increment.launch(8, x)
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-            assert len(events) < before + 100
-        tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 30_000 and len(events) <= before
-    assert profile.kernels[0].calls == len(spans(path, "kernel")) == 768
+        assert leaks.grows_by_less(30_000, work)
+    assert len(events) <= before
+    assert profile.kernels[0].calls == len(spans(path, "kernel")) == x.numpy()[0]
 
 
 def test_leaks_are_found_with_their_lines(any_device, capsys):

@@ -1,13 +1,11 @@
-import gc
 import itertools
 import random
-import sys
 import threading
-import tracemalloc
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import leaks
 import numpy as np
 import pytest
 
@@ -49,21 +47,13 @@ def test_new_shapes_do_not_compile(device, compiles):
 def test_a_nested_kernel_compiles_once_and_leaves_nothing(compiles):
     x, amount = np.zeros(8), fresh()
 
-    def kept_by(launches):
-        tracemalloc.start()
-        for _ in range(launches):
+    def launch(times=100):
+        for _ in range(times):
             adder(amount).launch(8, x)
-        gc.collect()
-        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # They hold attribute names.
-        kept, _ = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return kept
 
-    for _ in range(1600):
-        adder(amount).launch(8, x)
-    kept = min(kept_by(100) for _ in range(4))  # a table of the interpreter's may be rebuilt during one
+    launch(2000)
     assert (len(compiles), x[0]) == (1, 2000 * amount)
-    assert kept < 20_000
+    assert leaks.grows_by_less(20_000, launch)
 
 
 def test_a_kernel_is_collected_and_keeps_no_argument(python_launches):
