@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from polykern.compiler.targets.ptx_machine import NvidiaGpu
 
 _U16 = UNSIGNED[16]
-DIRECT = 0
 
 
 class Warps(VectorThreads):
@@ -105,10 +104,8 @@ class Warps(VectorThreads):
     def fill(self, targets: Sequence[Storage], loop: Loop) -> None:
         """A thread's two 16-bit neighbours are too few for global memory, so they gather in shared memory."""
         target, *others = targets
-        if (
-            others
-            or target.shape[0] * target.shape[1] <= DIRECT
-            or not (target.shape in self._narrow and target.buffer.words and target.buffer.type is _U16)
+        if others or not (
+            target.shape in self._narrow and target.buffer.words and target.buffer.type is _U16
         ):
             return super().fill(targets, loop)
         assert isinstance(target, Window)

@@ -12,7 +12,6 @@ from polykern.native.builder import BF16, I64, PTR, Function, Value, Variable, c
 _MOST_ROWS = 8
 _MOST_VECTORS = 4
 _UNROLLED = 4
-SPREAD = 1
 
 
 class RegisterKernel:
@@ -94,7 +93,7 @@ class RegisterKernel:
         ahead = blocks.b.ahead
         assert ahead
         turn = f.binary("udiv", row, self.rows)
-        are_many = f.compare("sge", blocks.rows, self.rows * _UNROLLED * self.panels * SPREAD)
+        are_many = f.compare("sge", blocks.rows, self.rows * _UNROLLED * self.panels)
         panel = f.add(panel, f.select(are_many, f.binary("urem", turn, self.panels), 0))
         turn = f.select(are_many, f.binary("udiv", turn, self.panels), turn)
         stride = f.select(f.compare("slt", turn, _UNROLLED), ahead.line_stride, 0)
