@@ -123,9 +123,9 @@ def with_numpy(image: np.ndarray) -> np.ndarray:
     return (colour * (255 * (0.1 + 0.9 * paper)) + 0.5).astype(np.uint8)
 
 
-def landscape(width: int = 1280, height: int = 800) -> np.ndarray:
+def landscape(width: int) -> np.ndarray:
     """Hills and balloons at sunset, with a camera's grain for the filter to remove."""
-    generator = np.random.default_rng(7)
+    generator, height = np.random.default_rng(7), math.ceil(width * 5 / 8)
     y, x = np.ogrid[:height, :width]
     y, x = y / height, x / height
 
@@ -174,14 +174,17 @@ def same_file(first: str, second: str) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("image", nargs="?", type=os.path.expanduser, help="default: a generated landscape")
+    parser.add_argument("--size", type=int, default=1280, help="the landscape's width; default: 1280")
     parser.add_argument("--output", help="default: demo.png, or demo-2.png if that is the input")
     options = parser.parse_args()
+    if options.size < 1:
+        parser.error("--size must be positive")
     source = options.image or ""
     output = options.output or ("demo-2.png" if same_file(source, "demo.png") else "demo.png")
     if same_file(source, output):
         sys.exit(f"demo: will not write over the input, {source!r}")
     try:
-        image, alpha = read(source) if source else (landscape(), None)
+        image, alpha = read(source) if source else (landscape(options.size), None)
     except Image.UnidentifiedImageError:
         sys.exit(f"demo: cannot read {source!r}: it is not a picture in a format that Pillow knows")
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file

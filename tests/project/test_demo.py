@@ -29,10 +29,8 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-def test_the_default_picture_is_filtered_and_timed(run, monkeypatch, capsys):
-    small = demo.landscape(160, 100)
-    monkeypatch.setattr(demo, "landscape", lambda: small)
-    cartoon = run()
+def test_the_default_picture_is_filtered_and_timed(run, capsys):
+    small, cartoon = demo.landscape(160), run("--size", "160")
     assert cartoon.shape == (100, 160, 3)
     sky = np.s_[:10, 65:80]
     assert np.diff(cartoon[sky][..., 0] / 255).std() < np.diff(small[0][sky]).std() / 3
