@@ -374,6 +374,8 @@ class Peer(NamedTuple):
 # The .icd file in Intel's wheel names a path that does not exist.
 _INTEL_WHEEL = Path(sys.prefix, "lib", "libintelocl.so")
 
+_JAX_ON_CPU = Peer(partial(Jax, "cpu"), {"JAX_PLATFORMS": "cpu"})
+_JAX_ON_CUDA = Peer(partial(Jax, "cuda"), {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
 PEERS = {
     "polykern": Peer(partial(Polykern, "cpu")),
     "polykern:1-thread": Peer(partial(Polykern, "cpu"), {"POLYKERN_NUM_THREADS": "1"}),
@@ -381,6 +383,8 @@ PEERS = {
     "polykern:tensors": Peer(partial(PolykernOnTensors, "cpu")),
     "polykern:cuda": Peer(PolykernCuda),
     "polykern:cuda-tensors": Peer(partial(PolykernOnTensors, "cuda")),
+    "polykern:jax": _JAX_ON_CPU,
+    "polykern:cuda-jax": _JAX_ON_CUDA,
     "polykern:pocl": Peer(partial(PolykernOpenCL, "Portable Computing Language"), {"POCL_AFFINITY": "1"}),
     "polykern:intel": Peer(partial(PolykernOpenCL, "Intel(R) OpenCL'")),
     "polykern:nvidia": Peer(partial(PolykernOpenCL, "NVIDIA")),
@@ -397,8 +401,8 @@ PEERS = {
     "torch": Peer(Torch),
     "torch:cpu": Peer(partial(Torch, "cpu")),
     "inductor": Peer(partial(Torch, "cpu")),
-    "jax": Peer(partial(Jax, "cuda"), {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
-    "jax:cpu": Peer(partial(Jax, "cpu"), {"JAX_PLATFORMS": "cpu"}),
+    "jax": _JAX_ON_CUDA,
+    "jax:cpu": _JAX_ON_CPU,
     "numpy": Peer(NumPy),
     "triton": Peer(Triton),
 }

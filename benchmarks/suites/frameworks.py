@@ -132,21 +132,29 @@ def _jitted(make, length: int, steps: int, library) -> Measure:
     return timer(seconds, 1)
 
 
+OPERATORS = {
+    "cpu": [("polykern", "polykern:tensors", _polykern_operator), ("numba", "torch:cpu", _numba_operator)],
+    "cuda": [
+        ("polykern", "polykern:cuda-tensors", _polykern_operator),
+        ("triton", "triton", _triton_operator),
+    ],
+}
+JAX = {"cpu": ("polykern:jax", "jax:cpu"), "cuda": ("polykern:cuda-jax", "jax")}
+
+
 def rows(device: str, scale: str) -> list[Row]:
     if scale == "small":
         return []
-    torch, jax = ("torch:cpu", "jax:cpu") if device == "cpu" else ("triton", "jax")
-    rival, make_rival = ("numba", _numba_operator) if device == "cpu" else ("triton", _triton_operator)
-    made = []
+    made, (own, jax) = [], JAX[device]
     for case, with_backward in ("operator", False), ("operator_gradient", True):
-        makers = ("polykern", _polykern_operator), (rival, make_rival)
         contenders = [
-            Contender(label, torch, partial(_operator, make, with_backward)) for label, make in makers
+            Contender(*who, partial(_operator, make, with_backward)) for *who, make in OPERATORS[device]
         ]
-        made.append(Row(case, str(ITEMS), contenders, [faster(1, rival)]))
-    for length, steps in [(ITEMS, 200), (1 << 24, 10)] if scale == "large" else [(ITEMS, 2)]:
-        makers = [("polykern", _polykern_step), ("xla", _own_step)]
-        makers += [("pure_callback", _callback_step)] * (length == ITEMS)
-        contenders = [Contender(label, jax, partial(_jitted, make, length, steps)) for label, make in makers]
+        target = faster(1, "triton") if device == "cuda" else Target("", "numba")
+        made.append(Row(case, str(ITEMS), contenders, [target], rounds=15 if scale == "large" else 1))
+    for length, steps in [(ITEMS, 200), (1 << 24, 20)] if scale == "large" else [(ITEMS, 2)]:
+        ways = [("polykern", own, _polykern_step), ("xla", jax, _own_step)]
+        ways += [("pure_callback", jax, _callback_step)] * (length == ITEMS)
+        contenders = [Contender(*who, partial(_jitted, make, length, steps)) for *who, make in ways]
         made.append(Row("jax_step", str(length), contenders, [Target("", "xla")]))
     return made
