@@ -38,6 +38,9 @@ ASSIGNMENTS = [
     "s = np.zeros(5); s += x[i, 0]; t = s.copy(); s[:] = s[::-1]; y[i, 0] = s - t; y[i, 1] = np.ones(5) + s",
     "m = np.zeros((3, 3), np.int32); m[:] = 1, 2, 3; y[i, :, :3] = m * np.full(3, i); y[i, 0, 4] = m.sum()",
     "v = np.array([x[i, 0, 0], 2, i]); y[i, :, 0] = np.cross(v, x[i, 1, :3]); y[i, 0, 1] = v @ (1, 2, 3)",
+    "m = np.array([[1, 2], [i, 4]]); y[i, :2, :2] = m @ m; y[i, 2, :2] = m @ x[i, 0, :2] + x[i, 1, :2] @ m",
+    "y[i, 0] = x[i, 0].clip(max=4) * [1, 2, 3, 4, 5]; y[i, 1, :2] = np.max([i, 0.5]), np.count_nonzero(x)",
+    "y[i, 0, 0] = sum(k * v for k, v in enumerate(reversed(x[i, 0] + 1)))",
 ]
 
 
@@ -88,6 +91,16 @@ def test_overlapping_arguments_are_read_before_they_are_written(device):
         assert np.array_equal(got.numpy(), expected)
 
 
+def test_a_graph_sees_arrays_come_to_overlap(device):
+    a, b = (pk.asarray(np.arange(100.0), device=device) for _ in range(2))
+    with device.default_queue.capture() as graph:
+        pk.kernel(kernel_of("y[:] = x")).launch(1, a[1:], b[:-1])
+    graph.replay()
+    graph.update(x=a[:-1])
+    graph.replay()
+    assert a.numpy().tolist() == [0, 0, *range(98)]
+
+
 def test_parts_of_one_array(device):
     body = "y[i, 0, 1:] += y[i, 0, :-1]; y[i, 1] = y[i, 0] - y[i, 2]; y[i, :, 1] = y[i, :, 0] * y[i, :, 2]"
     check(
@@ -126,6 +139,7 @@ def test_faults(device, body, error, message):
         "d = x[i] + 1; pk.atomic_add(x, (i, 0), 1); y[i, 0] = sum(d)",
         "d = x[i] + 1; pk.barrier(); y[i, 0] = d.sum()",
         "d = x[i] + 1; for k in range(len(d)): y[i, k] = d[0]",
+        "for k in range(2): d = x[i] + k; for k in range(len(d)): y[i, k] = d[0]",
         "for v in x[i] + 1: x[i, 4] = v",
         "def change():;  x[i, 0] = 0;  return 1; y[i] = x[i] * 2 + change()",
         "p = np.ones(3); d = p + 1; p[0] = 5; y[i, 0] = d[0]",
@@ -169,6 +183,12 @@ def test_special_values_in_reductions(device):
     x[0, 3], x[1, [5, 69]], x[2, [0, 66]], x[3, [1, 68]] = np.inf, np.nan, (np.inf, -np.inf), 3e38
     body = "y[i] = x[i].sum(), x[i].max(), x[i].argmin(), x[i].argmax(), x[i, :0].sum(), x[i, :0].mean()"
     check(device, kernel_of(body), 5, np.zeros((5, 6)), x)
+
+
+def test_searchsorted(device):
+    x = np.array([-np.inf, 0, 0.1, 1, 1, 1, 2, np.nan, np.nan], np.float32)
+    body = "s = np.searchsorted; y[i] = s(x, x[i]), s(x, x[i], side='right'), s(x, i / 10, 'right')"
+    check(device, kernel_of(body), 9, np.zeros((9, 3)), x)
 
 
 def test_a_long_sum_is_as_accurate_as_numpys():

@@ -181,6 +181,22 @@ def test_lists_that_are_used_at_once(device):
     check(device, kernel, 4, np.zeros((4, 6)), np.arange(4.0))
 
 
+def test_generators_that_are_used_at_once(device):
+    def kernel(out, x):
+        i = pk.global_id(0)
+        a, b = (k * i for k in (1, 2))
+        out[i, :2] = Point(*(v + a for v in Point(b, 1))) + Point(*[i - k for k in range(2)])
+        out[i, 2:4] = [x[k] * i for k in range(2)]
+        for v in [x[k] for k in (i, 0)]:
+            out[i, 4] += v
+        out[i, 5] = min(abs(v - 2) for v in x[: i + 1]) + max(-1 - k for k in range(4) if k >= i)
+        out[i, 6] = max(x[j] - k for j in range(i + 1) for k in range(j + 1))
+
+    check(device, kernel, 4, np.zeros((4, 7)), np.array([5, -3, 2, 8], np.float32))
+    with pytest.raises(ValueError, match=r"max\(\) of no items"):
+        launch(device, pk.kernel(kernel, strict=True), 5, np.zeros((5, 7)), np.ones(5, np.float32))
+
+
 def test_the_operator_module(device):
     def kernel(out, x, combine: pk.Const):
         i = pk.global_id(0)

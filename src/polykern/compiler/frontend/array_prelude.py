@@ -88,6 +88,16 @@ def dot(left: Any, right: Any) -> Any:
     return _wide_sum(_widened(left.astype(common)) * _widened(right.astype(common))).astype(common)
 
 
+def matrix_product(left: Any, right: Any) -> Any:
+    if left.ndim == 2:
+        return np.array([_items_of_product(row, right) for row in left])
+    return np.array(_items_of_product(left, right)) if right.ndim == 2 else dot(left, right)
+
+
+def _items_of_product(row: Any, right: Any) -> Any:
+    return tuple(dot(row, column) for column in right.T) if right.ndim == 2 else dot(row, right)
+
+
 def cross(left: Any, right: Any) -> Any:
     (a, b, c), (x, y, z) = left, right
     return np.array((b * z - c * y, c * x - a * z, a * y - b * x))
@@ -114,6 +124,28 @@ def place_of_extreme(beats: Any, array: Any) -> Any:
 
 def holds(combine: Any, start: Any, array: Any) -> Any:
     return fold(array, combine, np.bool_(start))
+
+
+def count_nonzero(array: Any) -> Any:
+    return total(array != 0)
+
+
+def backwards(array: Any) -> Any:
+    return array[::-1]
+
+
+def place_in_order(array: Any, number: Any, follows_equals: Any) -> Any:
+    """`np.searchsorted`, to which NaN is the greatest number. NumPy compares in a type that holds both."""
+    number = np.array((number,))[0]
+    low, high = 0, len(array)
+    while low < high:
+        middle = low + (high - low) // 2
+        a, b = (number, array[middle]) if follows_equals else (array[middle], number)
+        if (a < b or (b != b and a == a)) != follows_equals:
+            low = middle + 1
+        else:
+            high = middle
+    return np.int64(low)
 
 
 def copy_elements(target: Any, source: Any) -> None:

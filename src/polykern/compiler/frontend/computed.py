@@ -73,7 +73,7 @@ def apply(context: Context, function: Callable[..., Any], operands: Sequence[Ope
     operands = [_as_operand(context, operand) for operand in operands]
     shape = common_shape(context, *(operand.shape for operand in operands if isinstance(operand, AnyArray)))
     operands = [broadcast(each, shape) if isinstance(each, AnyArray) else each for each in operands]
-    result = Computed(function, tuple(operands), np.dtype(bool), len(context.locations), context.loop_depth)
+    result = Computed(function, tuple(operands), np.dtype(bool), len(context.locations), context.loops_begun)
     with context.builder.nested():  # A trial, which is dropped, gives the type.
         sample = _element(context, with_views(result, lambda view: view.part(view.offset, (), ())))
     if not kind_or_none(context, sample):
@@ -136,8 +136,8 @@ def require_fresh(context: Context, operand: Operand) -> None:
     if isinstance(operand, Computed) and not (context.frame.is_library or context.delegate):
         test = partial(_require_unchanged, context, operand, context.location())
         test()
-        if context.loop_depth > operand.loop_depth:
-            context.after_loops.setdefault(operand.loop_depth, []).append(test)
+        if later := [number for number in context.after_loops if number > operand.loops_before]:
+            context.after_loops[later[0]].append(test)
 
 
 def _require_unchanged(context: Context, array: Computed, use: Location) -> None:

@@ -114,8 +114,8 @@ class Context:
         self.node: ast.AST = ast.Pass()
         self.watches: dict[tuple[int, str], Watch] = {}
         self.locations: dict[ir.Value, Location] = {}  # of stores, atomics and float64 values
-        self.loop_depth = 0
-        self.after_loops: dict[int, list[Callable[[], None]]] = {}  # tests to make on coming back to a depth
+        self.loops_begun = 0
+        self.after_loops: dict[int, list[Callable[[], None]]] = {}  # tests, by the number of each open loop
         self.counters: set[ir.Value] = set()  # the variables of loops over ranges
         self.python_floats: set[ir.Value] = set()  # the words behind which the host puts their roundings
         self.statements_read = 0
@@ -141,6 +141,10 @@ class Context:
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    @property
+    def loop_depth(self) -> int:
+        return len(self.after_loops)
 
     @property
     def fusable(self) -> bool | None:

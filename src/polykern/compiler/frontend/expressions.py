@@ -21,7 +21,7 @@ from polykern.compiler.frontend import (
 )
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.indexing import Index
-from polykern.compiler.frontend.iteration import unpacked
+from polykern.compiler.frontend.iteration import is_counted, unpacked
 from polykern.compiler.frontend.merging import choose
 from polykern.compiler.frontend.numbers import kind_or_none, truth, unchecked
 from polykern.compiler.frontend.patterns import Implied
@@ -90,9 +90,9 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Delete: ("del", "leave it out"),
 }
 
-# The functions that only go through their first argument, or through each.
-_READ_FIRST = (enumerate, reversed, sum, min, max, any, all, len, tuple, math.prod, math.fsum, np.array)
-_READ_EACH = (zip, math.dist, np.dot, np.cross)
+# The functions that only go through their first argument, or through each, as all of NumPy's do.
+_READ_FIRST = (enumerate, reversed, sum, min, max, any, all, len, tuple, math.prod, math.fsum)
+_READ_EACH = (zip, math.dist)
 
 
 def unsupported(context: Context, node: ast.AST) -> NoReturn:
@@ -118,8 +118,11 @@ class Expressions:
         self._call = call
         self._as_tuples: set[ast.expr] = set()
 
-    def once(self, node: ast.expr, *, nested: bool = False) -> ast.expr:
-        """Say that only an expression's items will be used. A list then differs in nothing from a tuple."""
+    def once(self, node: ast.expr, *, nested: bool = False, at_once: bool = False) -> ast.expr:
+        """Say that only an expression's items will be used. A list then differs in nothing from a tuple, and
+        nor does a generator whose items are all taken `at_once`."""
+        if isinstance(node, ast.ListComp) or (at_once and isinstance(node, ast.GeneratorExp)):
+            self._as_tuples.add(node)
         if isinstance(node, ast.List):
             self._as_tuples.add(node)
             for item in node.elts if nested else ():
@@ -146,7 +149,9 @@ class Expressions:
             case ast.Constant():
                 return context.lift(node.value, "this constant")
             case ast.BinOp():
-                return self.operate(node.op, self.evaluate(node.left), self.evaluate(node.right))
+                left = self.evaluate(node.left)
+                right = self.once(node.right, nested=True) if computed.is_array(left) else node.right
+                return self.operate(node.op, left, self.evaluate(right))
             case ast.Attribute():
                 return names.attribute(context, self.evaluate(node.value), node.attr)
             case ast.Subscript():
@@ -176,6 +181,8 @@ class Expressions:
                 return Tuple(self._spread(node.elts))
             case ast.List() | ast.Set() if node in self._as_tuples:
                 return Tuple(self._spread(node.elts))
+            case ast.ListComp() | ast.GeneratorExp() if node in self._as_tuples:
+                return self.evaluate(generators.as_tuple(node))
             case ast.Slice():
                 return Slice(
                     *(self.evaluate(end) if end else NONE for end in (node.lower, node.upper, node.step))
@@ -229,23 +236,28 @@ class Expressions:
     def _invoke(self, callee: Operand, node: ast.Call) -> Operand:
         context = self.context
         match node.args:
-            case [ast.GeneratorExp() | ast.ListComp() as first, *rest] if function := generators.as_function(
-                context, callee, first
+            case [ast.GeneratorExp() | ast.ListComp() as first, *rest] if generators.is_taken_by(
+                callee, first
             ):
-                source, others = self.evaluate(self.once(first.generators[0].iter)), self._spread(rest)
+                clause, *inner = first.generators
+                source, others = self.evaluate(self.once(clause.iter)), self._spread(rest)
                 keywords = self._keywords(node)
                 if callee == Known(sum) and list(keywords) == ["start"]:
                     others, keywords = (*others, *keywords.values()), {}
-                if generators.is_reduced(callee):
+                counts = bool(others or keywords) or (is_counted(source) and not (clause.ifs or inner))
+                function = generators.as_function(context, callee, first, counts=counts)
+                if generators.is_reduced(function):
                     return self._call(context, self.closure(function), (source, *others), keywords)
                 items = self._call(context, self.closure(function), (source,), {})
                 return self._call(context, callee, (items, *others), keywords)
         if isinstance(callee, Known) and any(isinstance(argument, ast.List) for argument in node.args):
-            reads_first, reads_each = (
-                any(callee.object is f for f in fs) for fs in (_READ_FIRST, _READ_EACH)
+            is_numpys = (
+                isinstance(callee.object, np.ufunc)
+                or str(getattr(callee.object, "__module__", "")).split(".")[0] == "numpy"
             )
-            for argument in node.args if reads_each else node.args[:reads_first]:
-                self.once(argument, nested=callee.object is np.array)
+            reads_each = is_numpys or any(callee.object is f for f in _READ_EACH)
+            for argument in node.args[: None if reads_each else any(callee.object is f for f in _READ_FIRST)]:
+                self.once(argument, nested=is_numpys)
         return self._call(context, callee, self._spread(node.args, arity(callee, node)), self._keywords(node))
 
     def _subscript(self, owner: Operand, index: ast.expr) -> Operand:
@@ -267,7 +279,7 @@ class Expressions:
         operands: list[Operand] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                operands += unpacked(self.context, self.evaluate(self.once(node.value)), count)
+                operands += unpacked(self.context, self.evaluate(self.once(node.value, at_once=True)), count)
             else:
                 operands.append(self.evaluate(node))
         return tuple(operands)

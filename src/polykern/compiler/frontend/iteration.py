@@ -143,6 +143,23 @@ def _length(part: Range) -> int | None:
 MAX_UNROLLED_ITEMS = 1 << 12
 
 
+def is_counted(iterable: Operand) -> bool:
+    """Whether it surely has few enough items, and a number known when compiling, for `items_of`."""
+    if isinstance(iterable, Zip):
+        return any(map(is_counted, iterable.parts)) and not any(map(_is_unknown, iterable.parts))
+    return not _is_unknown(iterable) and (_count(iterable) or 0) <= MAX_UNROLLED_ITEMS
+
+
+def _is_unknown(iterable: Operand) -> bool:
+    return any(map(_is_unknown, iterable.parts)) if isinstance(iterable, Zip) else _count(iterable) is None
+
+
+def _count(iterable: Operand) -> int | None:
+    if isinstance(iterable, AnyArray) and iterable.shape:
+        return _length(_counted(iterable.shape[0]))
+    return _length(iterable) if isinstance(iterable, Range) else 0
+
+
 def items_of(context: Context, iterable: Operand) -> tuple[Operand, ...]:
     """All the items of something whose length is known when compiling."""
     if isinstance(iterable, Tuple):

@@ -67,10 +67,10 @@ class _Attempt:
 
 
 def loop(context: Context, parts: LoopParts) -> None:
-    context.loop_depth += 1
+    context.loops_begun += 1
+    context.after_loops[context.loops_begun] = []
     _unrolled_or_repeated(context, parts)
-    context.loop_depth -= 1
-    for test in context.after_loops.pop(context.loop_depth, ()):
+    for test in context.after_loops.popitem()[1]:
         test()
 
 

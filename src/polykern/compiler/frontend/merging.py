@@ -30,6 +30,7 @@ from polykern.compiler.frontend.values import (
     NONE,
     UNBOUND,
     Closure,
+    Computed,
     Known,
     LargeInt,
     Number,
@@ -116,7 +117,10 @@ def unify(context: Context, operands: Sequence[Operand], *, may_change: bool = F
         if seen[1:]
         else f"{seen[0]} that depends on the path"
     )
-    return Fixed(Unusable(f"is {problem}: it must have one type when compiled"), None)
+    advice = "it must have one type when compiled"
+    if any(isinstance(operand, Computed) for operand in operands):
+        advice = "keep one array, and change it with += or `[:] =`"
+    return Fixed(Unusable(f"is {problem}: {advice}"), None)
 
 
 def _identity(operand: Operand) -> object:

@@ -35,7 +35,7 @@ from polykern.compiler.trace import ABSENT
 NUMBER_METHODS = "astype", "bit_count", "bit_length", "conj", "conjugate", "is_integer", "item", "view"
 ARRAY_METHODS = (
     *("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"),
-    *("dot", "astype", "copy", "fill"),
+    *("dot", "clip", "astype", "copy", "fill"),
 )
 
 

@@ -48,9 +48,7 @@ def _product(context: Context, left: Operand, right: Operand) -> Operand:
         return own
     if isinstance(left, Tuple) and computed.is_array(right):
         return context.call(np.matmul, left, right)
-    context.fail(
-        f"@ does not apply to {describe(left)} and {describe(right)}: it takes two rows or two tiles"
-    )
+    context.fail(f"@ does not apply to {describe(left)} and {describe(right)}: it takes arrays or tiles")
 
 
 def compare(context: Context, op: str, left: Operand, right: Operand) -> Operand:

@@ -20,14 +20,14 @@ class Implied(ast.Name):
     object: object
 
 
-def _implied(object: object) -> Implied:
+def implied(object: object) -> Implied:
     node = Implied("an implied function", ast.Load())
     node.object = object
     return node
 
 
 def _call(function: object, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(_implied(function), list(arguments), [])
+    return ast.Call(implied(function), list(arguments), [])
 
 
 def unsupported_part(node: ast.Match) -> ast.AST | None:

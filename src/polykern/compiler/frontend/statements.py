@@ -35,7 +35,7 @@ _EXCEPTIONS: dict[type, FaultKind] = {
 class Statements(Expressions):
     """Runs statements on the current frame."""
 
-    _list: Operand | None = None  # what is being assigned, if it was written as a list
+    _has_list = False  # whether what is being assigned was written as a list
 
     def run(self, body: Sequence[ast.stmt]) -> None:
         context = self.context
@@ -60,12 +60,17 @@ class Statements(Expressions):
         context = self.context
         match node:
             case ast.Assign():
-                if not any(isinstance(target, ast.Name) for target in node.targets):
-                    self.once(node.value, nested=all(isinstance(t, ast.Subscript) for t in node.targets))
+                if all(isinstance(target, ast.Subscript | ast.Attribute) for target in node.targets):
+                    self.once(node.value, nested=True)
+                elif not any(isinstance(target, ast.Name) for target in node.targets):
+                    self.once(node.value, at_once=not node.targets[1:])
                 value = self.evaluate(node.value)
-                self._list = value if isinstance(node.value, ast.List) else None
+                self._has_list = isinstance(node.value, ast.List | ast.ListComp) and not isinstance(
+                    node.targets[0], ast.Tuple | ast.List
+                )
                 for target in node.targets:
                     self._assign(target, value)
+                self._has_list = False
             case ast.AugAssign():
                 self._update(node)
             case ast.AnnAssign():
@@ -154,7 +159,7 @@ class Statements(Expressions):
                 context.frame.variables[target.id] = value
             case ast.Subscript() | ast.Attribute():
                 place = self._place(target)
-                if value is self._list and place.dtype.names:
+                if self._has_list and place.dtype.names:
                     context.fail("a list cannot be assigned to records: use a tuple")
                 assignment.assign(context, place, value)
             case ast.Tuple() | ast.List():

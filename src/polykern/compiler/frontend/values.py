@@ -95,7 +95,7 @@ class Computed(NamedTuple):
     operands: tuple[Operand, ...]
     dtype: np.dtype[Any]
     made_after: int  # so many of the context's `locations`
-    loop_depth: int
+    loops_before: int  # that had been begun
 
     @property
     def shape(self) -> tuple[ir.Value, ...]:

@@ -31,6 +31,9 @@ from polykern.compiler.frontend.values import (
 from polykern.language.groups import private_array
 from polykern.spec import FaultKind
 
+_LEFT = Known("left")
+_ONLY_FUNCTIONS = "norm", "count_nonzero"
+
 # For each reduction: its code, and the arguments that go before the array.
 _REDUCTIONS: dict[str, tuple[Any, ...]] = {
     "sum": (array_prelude.total,),
@@ -39,6 +42,7 @@ _REDUCTIONS: dict[str, tuple[Any, ...]] = {
     "var": (array_prelude.variance,),
     "std": (array_prelude.deviation,),
     "norm": (array_prelude.norm,),
+    "count_nonzero": (array_prelude.count_nonzero,),
     "min": (array_prelude.extreme, np.minimum),
     "max": (array_prelude.extreme, np.maximum),
     "argmin": (array_prelude.place_of_extreme, operator.lt),
@@ -75,21 +79,32 @@ def _norm(context: Context, x: Operand, *, axis: Operand = NONE) -> Operand:
     return _reduce("norm", context, x, axis)
 
 
-def _of_rows(function: Callable[..., Any], context: Context, a: Operand, b: Operand, /) -> Operand:
-    left, right = (_as_array(context, operand, function.__name__) for operand in (a, b))
+def _cross(context: Context, a: Operand, b: Operand) -> Operand:
+    left, right = (_as_array(context, operand, "cross") for operand in (a, b))
     if left.shape[1:] or right.shape[1:]:
-        context.fail(
-            f"this product takes two 1-d arrays, not {describe(a)} and {describe(b)}: loop over the rows, "
-            "or use pk.tile_matmul"
-        )
-    computed.require_length(context, left.shape[0], right.shape[0])
-    return context.call(function, left, right)
+        context.fail(f"in a kernel, cross() takes two 1-d arrays, not {describe(a)} and {describe(b)}")
+    return context.call(array_prelude.cross, left, right)
 
 
-def _matmul(context: Context, a: Operand, b: Operand, /) -> Operand:
+def _product(context: Context, a: Operand, b: Operand, /) -> Operand:
     if isinstance(a, Tile) or isinstance(b, Tile):
         return tiles.multiply(context, a, b)
-    return _of_rows(array_prelude.dot, context, a, b)
+    left, right = (_as_array(context, operand, "dot") for operand in (a, b))
+    outer = (*left.shape[:-1], *right.shape[1:])
+    if left.shape[2:] or right.shape[2:] or any(n.op != "constant" or not n.data for n in outer):
+        context.fail(
+            f"the product of {describe(a)} and {describe(b)} would be an array whose shape is no constant: "
+            "loop over the rows, copy them into np.zeros((3, 3)) or its like, or use pk.tile_matmul"
+        )
+    computed.require_length(context, left.shape[-1], right.shape[0])
+    return context.call(array_prelude.matrix_product, left, right)
+
+
+def _searchsorted(context: Context, a: Operand, v: Operand, side: Operand = _LEFT) -> Operand:
+    array = _as_array(context, a, "searchsorted")
+    if array.shape[1:] or not kind_or_none(context, v) or side not in (_LEFT, Known("right")):
+        context.fail('in a kernel, searchsorted() takes a 1-d array, a number, and "left" or "right"')
+    return context.call(array_prelude.place_in_order, array, v, Known(side != _LEFT))
 
 
 # New arrays, which are private
@@ -154,17 +169,20 @@ def _fill(context: Context, array: AnyArray, value: Operand) -> Operand:
 
 
 METHODS: dict[str, Callable[..., Operand]] = {
-    **{name: partial(_reduce, name) for name in _REDUCTIONS if name != "norm"},
-    "dot": partial(_of_rows, array_prelude.dot),
+    **{name: partial(_reduce, name) for name in _REDUCTIONS if name not in _ONLY_FUNCTIONS},
+    "dot": _product,
+    "clip": lambda context, array, min=NONE, max=NONE: context.call(np.clip, array, min, max),
     "astype": _astype,
     "copy": lambda context, array: _array(context, array),
     "fill": _fill,
 }
 HANDLERS: dict[Any, Callable[..., Operand]] = {
-    **{getattr(np, name): METHODS[name] for name in (*_REDUCTIONS, "dot") if name != "norm"},
+    **{getattr(np, name): partial(_reduce, name) for name in _REDUCTIONS if name != "norm"},
     np.linalg.norm: _norm,
-    np.cross: partial(_of_rows, array_prelude.cross),
-    np.matmul: _matmul,
+    np.searchsorted: _searchsorted,
+    np.cross: _cross,
+    np.dot: _product,
+    np.matmul: _product,
     np.array: _array,
     np.full: _full,
     np.empty: partial(_filled, ZERO),

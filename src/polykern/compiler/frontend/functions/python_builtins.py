@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from polykern.compiler import ir
-from polykern.compiler.frontend import arithmetic, complex_numbers, computed, names, operators, prelude
+from polykern.compiler.frontend import (
+    arithmetic,
+    array_prelude,
+    complex_numbers,
+    computed,
+    names,
+    operators,
+    prelude,
+)
 from polykern.compiler.frontend.comparisons import compare
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import COMPLEX, NarrowType
@@ -209,8 +217,11 @@ def _reversed(context: Context, sequence: Operand, /) -> Operand:
         ):
             context.fail(f"{sequence.cls.__name__} is a sequence of its own making: loop over a range")
         return iterator(context, Tuple(sequence.items[::-1]), is_bare=True)
+    if isinstance(sequence, AnyArray) and sequence.shape:
+        computed.require_fresh(context, sequence)
+        return iterator(context, context.call(array_prelude.backwards, sequence), is_bare=True)
     if not isinstance(sequence, Range):
-        context.fail(f"reversed() takes a range or a tuple in kernels, not {describe(sequence)}: use [::-1]")
+        context.fail(f"reversed() takes a range, a tuple or an array, not {describe(sequence)}")
     start, _, step = map(weak, sequence)
     before = arithmetic.binary(context, "sub", start, step)
     last = arithmetic.binary(

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
-from polykern.compiler.frontend.generators import Comprehension, is_reduced
+from polykern.compiler.frontend.generators import Comprehension, as_tuple, is_reduced
 from polykern.compiler.frontend.patterns import Implied, as_branches
 from polykern.compiler.frontend.source import FunctionNode, Source
 from polykern.compiler.frontend.statements import message_of
@@ -273,6 +273,8 @@ class _Copier:
                 return self._joined((node, 0), ast.IfExp(self._condition(node.test), *arms))
             case ast.Tuple() | ast.List() | ast.Set():
                 return ast.Tuple(self._spread(node, node.elts), ast.Load())
+            case ast.ListComp() | ast.GeneratorExp():
+                return self._expression(as_tuple(node))
             case ast.Slice():
                 return ast.Slice(
                     *(end and self._expression(end) for end in (node.lower, node.upper, node.step))
@@ -350,17 +352,14 @@ class _Copier:
         """The frontend reads a generator as a function, and which one depends on the callee."""
         step, (clause, *others) = Step(node, replay.call, node, 1), generator.generators
         source, rest = self._expression(clause.iter), self._spread(node, node.args[1:])
-        made = {
-            each.entered[node][0].frame.node: each.notes[node.func]["value"] for each in self._instances[node]
-        }
         result = None
-        for definition, consumer in made.items():
+        for definition in dict.fromkeys(each.entered[node][0].frame.node for each in self._instances[node]):
             # An expression can hold no `def`. This lambda captures the same variables, and gets its code.
             mark = self._object(definition)
             self._generators[mark.value] = self._definition(definition)
             body = _with(generator, generators=[_with(clause, iter=_placed(mark, generator)), *others])
             function = ast.Lambda(definition.args, body)
-            if is_reduced(consumer):
+            if is_reduced(definition):
                 call = self._enter(step, function, [source, *rest, *(keyword.value for keyword in keywords)])
             else:
                 items = self._enter(step, function, [source])
