@@ -159,6 +159,18 @@ def test_a_stencil_with_a_table(halo):
 
 
 @pk.kernel
+def by_rows(y, x):
+    i = pk.global_id(0)
+    y[i] = 2 * x[i] + x[max(i - 1, 0)]
+
+
+def test_whole_rows():
+    y = pk.dask_function(by_rows, outputs={"y": "x"}, size=13)(lazy(GRID, (4, 5)))
+    assert y.chunks == ((4, 4, 4, 1), (11,))
+    np.testing.assert_array_equal(y.compute(), whole(by_rows, GRID.shape, GRID, size=13))
+
+
+@pk.kernel
 def product(c, a, b):
     i, j = pk.global_id()
     for k in range(a.shape[1]):
@@ -264,6 +276,12 @@ def test_a_kernel_without_inputs_makes_more_than_fits_anywhere():
         3 * 2**40 + 21,
         3 * 2**40 + 24,
     ]
+
+
+def test_large_blocks():
+    x = da.arange(2_500_000.0, chunks=1_200_000)
+    y = pk.dask_function(guarded, outputs={"y": "x"})(x * x)
+    assert (y.sum().compute(), y[0].compute()) == (2 * (x.size - 2), 0)
 
 
 def test_empty_arrays():

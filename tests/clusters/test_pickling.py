@@ -36,7 +36,7 @@ def amplify(value):
 SCRIPT = """\
 from __future__ import annotations
 import dataclasses, enum, functools, math, pickle, sys
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 import cloudpickle, numpy as np, polykern as pk
 import helpers
 from dask.tokenize import tokenize
@@ -48,6 +48,11 @@ TABLE.flags.writeable = False
 class Mode(enum.Enum):
     PLAIN = 1
     TWICE = 2
+
+T = TypeVar("T")
+
+class Box(NamedTuple, Generic[T]):
+    content: T
 
 class Point(NamedTuple):
     x: float
@@ -75,7 +80,7 @@ def make(scale):
     @pk.kernel(strict=True)
     def closure(out, extra=7):
         i = pk.global_id(0)
-        out[i] = square(scale) + third(i) + TABLE[i] + extra + SETTINGS.offset
+        out[i] = square(scale) + third(i) + TABLE[i] + Box(extra).content + SETTINGS.offset
     return closure
 
 @pk.kernel

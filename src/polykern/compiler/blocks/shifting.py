@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.blocks.coordinates import Coordinates, remainder_in, summed
+from polykern.compiler.fusion.reach import flattened
 from polykern.compiler.ir.nodes import word
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.plan import Site
-from polykern.compiler.signature import ArrayWords, Signature
+from polykern.compiler.signature import ArrayType, ArrayWords, Signature
 from polykern.errors import Location
 from polykern.spec import FaultKind, Word
 
 LONGEST = 1 << 56
+_APART = 48
 
 
 class Window(NamedTuple):
@@ -24,6 +26,22 @@ class Window(NamedTuple):
     axis: int
     is_cyclic: bool  # see `Reach`
     is_checked: bool  # it may not hold all that the block touches
+
+
+def apart(kernel: ir.Kernel, signature: Signature) -> ir.Kernel:
+    """The kernel for arrays that overlap no others, as a block's outputs do not: it asks for no address."""
+    arrays = (word for type, word in flattened(signature.arguments) if isinstance(type, ArrayType))
+    addresses = {
+        number: ir.constant(ir.I64, (array << _APART) + (number == ArrayWords.at(array, 0).high))
+        for array in arrays
+        for number in range(array, ArrayWords.at(array, 0).shape.start)
+    }
+
+    class Placer(Rewriter):
+        def leaf(self, old: ir.Value) -> ir.Value:
+            return addresses.get(old.data.number, old) if old.op == "word" else old
+
+    return Placer().rewrite(kernel)
 
 
 def words_for(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import re
 import zlib
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ from polykern.runtime.parameters import Parameter
 from polykern.runtime.pickling import contents
 from polykern.runtime.variants import Family, family_of
 
+_HUGE_PAGE = 2 << 20
 _CONVERSIONS = {
     PythonScalar.BOOL: bool,
     PythonScalar.INT: int,
@@ -147,6 +149,15 @@ def _checked(name: str, chunk: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
     return array
 
 
+def _allocated(shape: tuple[int, ...], dtype: np.dtype[Any], is_zeroed: bool) -> NDArray[Any]:
+    """A large array starts at a huge page, which halves the time that its first use takes."""
+    make, nbytes = np.zeros if is_zeroed else np.empty, math.prod(shape) * dtype.itemsize
+    if nbytes < 4 * _HUGE_PAGE:
+        return make(shape, dtype)
+    memory = make(nbytes + _HUGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % _HUGE_PAGE :][:nbytes].view(dtype).reshape(shape)
+
+
 def part(
     chunk: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], index: tuple[slice, ...]
 ) -> Any:
@@ -161,7 +172,7 @@ def window(
     arrays = [_checked(name, each, piece.shape, dtype) for piece, each in zip(pieces, parts, strict=True)]
     if len(arrays) == 1:
         return np.require(arrays[0], requirements="A")  # What came over a socket may lie anywhere.
-    joined = np.empty(shape, dtype)
+    joined = _allocated(shape, dtype, False)
     for (start, _), array in zip(pieces, arrays, strict=True):
         joined[tuple(slice(first, first + n) for first, n in zip(start, array.shape, strict=True))] = array
     return joined
@@ -189,7 +200,7 @@ class Call(NamedTuple):
         for position, _ in self.outputs:
             value, type = values[position], cast(ArrayType, types[position])
             if isinstance(value, Fresh):
-                arrays[position] = (np.zeros if value.is_zeroed else np.empty)(value.shape, type.dtype)
+                arrays[position] = _allocated(value.shape, type.dtype, value.is_zeroed)
             else:
                 arrays[position] = value.copy()
         for value, each in zip(arrays, types, strict=True):

@@ -13,7 +13,7 @@ from dask.base import is_dask_collection
 from dask.utils import format_bytes, parse_bytes
 
 from polykern.compiler.blocks.reach import Reach
-from polykern.compiler.blocks.shifting import LONGEST
+from polykern.compiler.blocks.shifting import LONGEST, apart
 from polykern.compiler.signature import (
     ArgumentType,
     ArrayType,
@@ -53,6 +53,7 @@ class DaskFunction:
         self._halo, self._chunks = None if halo is None else integers(halo, "halo"), chunks
         if self._halo is not None and min(self._halo, default=-1) < 0:
             raise ArgumentValueError(f"halo is a number of elements, or one for each dimension, not {halo!r}")
+        self._last_plan: tuple[object, Tiling, Program] | None = None
         self.__name__ = kernel.__name__
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,10 +108,15 @@ class DaskFunction:
                 known |= enumerate(argument.source, argument.first)
         inputs = {each.first: each.source.chunks for each in arguments if isinstance(each.source, da.Array)}
         firsts = [output.first for output in outputs]
-        reach = Reach(trace.kernel, signature, known, firsts)
         chunks = self._launch_chunks(size, outputs, inputs)
-        tiling = Tiling(reach, size, signature.local_size, inputs, firsts, self._halo_for(size), chunks)
-        program = Program.of(trace, signature, tiling.split, list(tiling.windows.values()))
+        key, plan = (trace.digest, trace.prints, signature, known, inputs, chunks), self._last_plan
+        if plan is None or plan[0] != key:  # Steps in time have the same plan.
+            trace = trace._replace(kernel=apart(trace.kernel, signature))
+            reach = Reach(trace.kernel, signature, known, firsts)
+            tiling = Tiling(reach, size, signature.local_size, inputs, firsts, self._halo_for(size), chunks)
+            program = Program.of(trace, signature, tiling.split, list(tiling.windows.values()))
+            plan = self._last_plan = key, tiling, program
+        _, tiling, program = plan
         graph = Graph(tiling, program, arguments, {o.first: o.name in prepared.zeroed for o in outputs})
         self._refuse_large_windows(graph, tiling, arguments)
         return graph.arrays(self.__name__)

@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -85,6 +85,8 @@ class Writer(cloudpickle.Pickler):  # type: ignore[misc]
             self.has_modules = True
             used = {name: vars(value)[name] for name in sorted(self._attributes & vars(value).keys())}
             return ModuleType, (value.__name__,), used, None, None, _set_attributes
+        if isinstance(value, TypeVar) and self._is_users(value.__module__):
+            return TypeVar, (value.__name__,)
         if type(value) in (np.ndarray, np.recarray) and not value.flags.writeable:
             return _read_only, (value.copy(),)
         if not isinstance(value, type) and hasattr(type(value), "_polykern_contents"):
@@ -121,6 +123,12 @@ class Writer(cloudpickle.Pickler):  # type: ignore[misc]
             if name not in _MADE_BY_PYTHON | _LAZY_ANNOTATIONS
             and type(value) is not types.MemberDescriptorType
         }
+        if "__orig_bases__" in own:  # `Generic` reads it as the class is made.
+            body["__orig_bases__"] = own.pop("__orig_bases__")
+        if issubclass(cls, tuple):
+            own.pop(
+                "__class_getitem__", None
+            )  # A generic NamedTuple's does not pickle, and a tuple's will do.
         if issubclass(cls, enum.Enum):
             body |= {name: member.value for name, member in cls.__members__.items()}
             own = {name: value for name, value in own.items() if any(methods_in(value))}
