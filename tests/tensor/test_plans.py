@@ -96,6 +96,7 @@ BATCHED = {
     "heads": (models.self_attention, [(12, 32)], (32, 96), (32, 32)),
     "a flattened layer": (ONE_KERNEL["a flattened layer"][0], [(9, 64)], (64, 64), 64),
     "a loss": (lambda x, y: ((x - y) ** 2).sum(-1).mean(), [(40,)] * 2),
+    "aligned layers": (lambda x, v, w: np.maximum(x @ v, 0) @ w, [(512,)], (512, 512), (512, 64)),
 }
 
 

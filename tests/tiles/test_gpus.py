@@ -62,12 +62,13 @@ def test_a_product_assembles(target, tile, dtype, instruction, tmp_path):
         (lambda out, a, b: (out, a.T, b.T), True),
         (lambda out, a, b: (out, a[3:, :200], b[:200, 8:]), True),
         (lambda out, a, b: (out, a.reshape(2, 256, 512), b.reshape(2, 512, 256)), True),
+        (lambda out, a, b: (out[:1], a[:1], b), True),
         (lambda out, a, b: (out, a[:, 1:], b[1:]), False),
         (lambda out, a, b: (out, a[:, ::2], b[::2]), False),
         (lambda out, a, b: (out, a[::-1], b), False),
         (lambda out, a, b: (a, a, b), False),
     ],
-    ids=["transposed", "parts", "stacks", "misaligned", "stepped", "reversed", "written"],
+    ids=["transposed", "parts", "stacks", "one row", "misaligned", "stepped", "reversed", "written"],
 )
 def test_which_operands_the_copy_engine_fetches(take, has_wgmma):
     assert ("cp.async.bulk.tensor" in explained("sm_90a", (64, 64), take=take)) == has_wgmma

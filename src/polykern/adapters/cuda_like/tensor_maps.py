@@ -17,6 +17,7 @@ from polykern.native.tensor_maps import (
 )
 from polykern.spec import MAX_WORDS
 
+_STRIDE_MULTIPLE = 16  # bytes
 ENCODE = "cuTensorMapEncodeTiled"
 PARAMETERS = (
     c_void_p,
@@ -86,7 +87,9 @@ def parameters(f: Function, program: Fields, words: Value, status: Variable) -> 
                 for name in ("extents", "strides")
             )
             f.store(extent, f.offset(extents, n, I64))
-            f.store(f.mul(stride, ELEMENT_BYTES), f.offset(strides, n, I64))
+            # Only a dimension of one element, whose stride means nothing, is changed by the rounding.
+            rounded = f.and_(f.add(f.mul(stride, ELEMENT_BYTES), _STRIDE_MULTIPLE - 1), -_STRIDE_MULTIPLE)
+            f.store(rounded, f.offset(strides, n, I64))
         made = f.offset(maps, f.mul(number, MAP_BYTES))
         f.store(made, f.offset(addresses, f.add(count, number), PTR))
         array = f.load(PTR, f.offset(words, request["address"], I64)), extents, strides

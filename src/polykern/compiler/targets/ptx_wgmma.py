@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
-from polykern.compiler.guards import Condition, all_of, at_least_zero, is_multiple
+from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero, is_multiple
 from polykern.compiler.ir.idioms import known_factor
 from polykern.compiler.ir.tiles import Shape
 from polykern.compiler.targets.ptx_assembly import assemble, listed, shared_address
@@ -117,10 +117,17 @@ def _is_fit(described: TensorMap) -> Condition:
     def between(word: int, low: int, high: int) -> Condition:
         return all_of([at_least_zero([(1, (word,)), (-low, ())]), at_least_zero([(-1, (word,)), (high, ())])])
 
+    def is_aligned(elements: int) -> Condition:
+        return is_multiple([(ELEMENT_BYTES, (elements,))], _ALIGNMENT)
+
     conditions = [is_multiple([(1, (described.address,))], _ALIGNMENT)]
     conditions += (between(extent, 1, 2**31 - 2**10) for extent in described.extents)
-    for stride in described.strides:
-        conditions += between(stride, 1, 2**38), is_multiple([(ELEMENT_BYTES, (stride,))], _ALIGNMENT)
+    # A dimension of one element has no stride. It counts as fit if more rows like it would be, so that a
+    # batch of one shares its variant with the others.
+    row, *lengths = described.extents
+    for length, stride in zip(lengths, described.strides, strict=True):
+        is_single = all_of([between(length, 1, 1), is_aligned(row)])
+        conditions += between(stride, 1, 2**38), any_of([is_aligned(stride), is_single])
     return all_of(conditions)
 
 
