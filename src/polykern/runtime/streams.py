@@ -282,6 +282,8 @@ class Stream:
                 if self.relay:
                     self.relay.fetch(self, int(self.state[State.CHECKED]))
                 self.context.wait(self.handle)
+                if self.relay:
+                    self.relay.deliver(self)
             elif tail := self.tail:
                 tail.wait()
         except KeyboardInterrupt:
