@@ -193,3 +193,18 @@ def test_work_items_that_part_ways_and_then_read_one_element(opencl):
     expected = [first * 21 + second * 23 for first, second in (choose(x, i, 1) for i in range(len(x)))]
     kernel.launch(len(x), x, out := np.zeros(len(x), np.int64), 1, queue=opencl.default_queue)
     assert out.tolist() == expected
+
+
+def test_a_loop_with_a_test_of_the_id_in_a_group_that_is_not_full(opencl):
+    """Intel's vectorizer for CPUs gave all its work-items the first one's answer."""
+
+    @pk.kernel
+    def kernel(out, trips):
+        i, total = pk.global_id(0), np.int64(7)
+        for j in range(trips, 2 * trips + 2):
+            if i % 3:
+                total += 25
+        out[i] = total
+
+    kernel.launch(37, out := np.zeros(37, np.int64), 3, queue=opencl.default_queue)
+    assert out.tolist() == [132 if i % 3 else 7 for i in range(37)]

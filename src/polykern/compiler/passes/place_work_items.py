@@ -111,10 +111,17 @@ class _Placing(Rewriter):
         if kernel.local_size or not in_vectors or len(list(ir.walk(body))) > _LONGEST_COPY:
             with when(builder, ir.TRUE if kernel.local_size else is_inside):
                 return self.block(body)
-        # A loop of one trip, or LLVM would merge the copies again.
-        with builder.nested() as guarded, when(builder, is_inside), counting(builder, own, size, size):
+        # A loop of one trip, or LLVM would merge the copies again. Its counter is the id: a test of the id
+        # that is moved out of it is taken by Intel's vectorizer to be the same in all lanes.
+        whole = self.nested(body)
+        with (
+            builder.nested() as guarded,
+            when(builder, is_inside),
+            counting(builder, own, size, size) as item,
+        ):
+            self._ids["global_id", kernel.rank - 1] = builder.cast(item, ir.I64)
             self.block(body)
-        return builder.branch(all_are_inside, self.nested(body), guarded)
+        return builder.branch(all_are_inside, whole, guarded)
 
     def several(self, body: ir.Block, items: int) -> None:
         """Threads in a row take turns in a stretch of work-items. In the last, each takes some neighbours."""
