@@ -145,7 +145,7 @@ def first(x, y, count=3):
 
 
 def test_an_integer_can_decide_whether_an_output_is_overwritten():
-    functional, x = Functional(first, {"y": "x"}, lambda x: x.shape[0]), Shaped((2, 4), np.float32)
+    functional, x = Functional(first, {"y": "x"}, lambda x: len(x)), Shaped((3, 4), np.float32)
     for count, zeroed in (3, {"y"}), (4, set()):
         prepared = functional.prepare({"x": x, "y": x, "count": count})
         assert prepared.zeroed == zeroed and "count" in prepared.consulted

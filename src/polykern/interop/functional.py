@@ -34,6 +34,13 @@ class Shaped(NamedTuple):
     shape: tuple[Any, ...]
     dtype: Any
 
+    def __len__(self) -> int:
+        """As an array's, for a user's `size=lambda x: len(x)`."""
+        return int(self.shape[0])
+
+    def __bool__(self) -> bool:
+        return True
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
