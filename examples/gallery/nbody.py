@@ -30,7 +30,7 @@ def drift(position, velocity, dt):
     position[i] += dt * velocity[i]
 
 
-@pk.kernel
+@pk.kernel(float_type=np.float32)
 def photograph(plate, position, half_width):
     """Count the stars in each pixel, with one plane for each galaxy."""
     i = pk.global_id(0)

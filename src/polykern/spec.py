@@ -94,7 +94,7 @@ class Feature(IntFlag):
     NATIVE_HANDLES = 16  # queues and events are a driver's objects, which other libraries can use
 
 
-BUNDLE_FORMAT = 2  # rises when an earlier release could not read a bundle; a later one reads every format
+BUNDLE_FORMAT = 3  # rises when an earlier release could not read a bundle; a later one reads every format
 IMAGE_ABI = 1  # rises when the words, `Plan` or an image's interface change; stored images are then ignored
 
 OPAQUE = 1 << 60

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import polykern as pk
 
@@ -17,6 +18,7 @@ TYPES = [np.bool_, *INTEGERS, *FLOATS]
 PRELUDE = "import math\nimport numpy as np\nimport polykern as pk\n"
 
 _cells = itertools.count()
+_other_targets, _compiled = [], set()
 
 
 @contextmanager
@@ -48,8 +50,21 @@ def faults_of(function, size, *arguments, local_size=None):
     return faults
 
 
+@pytest.fixture
+def compiled_for_gpus():
+    """Each kernel that is launched on the CPU must also compile for every kind of GPU."""
+    _other_targets[:] = "cuda", "gfx942", "opencl", "spirv"
+    yield
+    _other_targets.clear()
+    _compiled.clear()
+
+
 def launch(device, kernel, size, *arguments, **keywords):
     """Launch on a device, whatever the arguments are, and wait for any fault."""
+    if _other_targets and device.backend == "native_cpu" and kernel not in _compiled:
+        _compiled.add(kernel)
+        for target in _other_targets:
+            kernel.explain(*arguments, target=target, global_size=size, **keywords)
     kernel.launch(size, *arguments, queue=device.default_queue, **keywords)
     device.wait()
 

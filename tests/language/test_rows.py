@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import polykern as pk
-from tests.language.oracle import check, define, faults_of, launch
+from tests.language.oracle import check, compiled_for_gpus, define, faults_of, launch  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("compiled_for_gpus")
 
 
 class Pair(NamedTuple):
@@ -99,6 +101,17 @@ def test_a_graph_sees_arrays_come_to_overlap(device):
     graph.update(x=a[:-1])
     graph.replay()
     assert a.numpy().tolist() == [0, 0, *range(98)]
+
+
+def test_a_bundle_stores_the_test_for_overlap_and_a_raise(tmp_path):
+    kernel, a = pk.kernel(kernel_of("if not len(x): raise RuntimeError('empty'); y[:] = x")), np.arange(9.0)
+    kernel.example(1, a, a.copy())
+    pk.build_bundle({"shift": kernel}, tmp_path / "shift.pkb", targets=["cuda"])
+    shift = pk.load_bundle(tmp_path / "shift.pkb").shift  # On the CPU, it is compiled from the stored IR.
+    shift.launch(1, a[1:], a[:-1])
+    assert a.tolist() == [0, *range(8)]
+    with pytest.raises(RuntimeError, match="empty"):
+        shift.launch(1, a[:0], a[:0])
 
 
 def test_parts_of_one_array(device):

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import polykern as pk
-from tests.language.oracle import check, define, launch
+from tests.language.oracle import check, compiled_for_gpus, define, launch  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("compiled_for_gpus")
 
 
 class Colour(IntEnum):

@@ -90,6 +90,17 @@ def test_glass_follows_snells_law():
     assert path_tracer.through_glass(ray, up, 1.5, 0.9) == pytest.approx((ray.x, -ray.y, 0))
 
 
+@pytest.mark.parametrize("target", ["cuda", "gfx942", "spirv"])
+def test_the_path_tracer_compiles_for_gpus_without_float64(target):
+    arguments = (
+        np.empty((2, 2, 3), np.float32),
+        np.array(path_tracer.SCENE, path_tracer.SPHERE),
+        path_tracer.SKY,
+        1,
+    )
+    assert "float64:\n  none" in path_tracer.render.explain(*arguments, target=target)
+
+
 def test_an_unknown_material_is_named(device):
     with pytest.raises(ValueError, match="sphere 0 has the unknown material 7"):
         path_tracer.trace(device, [((0, 1, 0), 2, (1, 1, 1), 7)], path_tracer.SKY, (18, 32), 1)

@@ -30,7 +30,7 @@ NUMBERS = {
 }
 RETIRED = set()  # "Enumeration.NAME": gone from spec.py, and kept above so that its number stays taken
 LIMITS = dict(MAX_RANK=3, MAX_ARRAY_DIMENSIONS=12, MAX_WORDS=500, OPAQUE=1 << 60, OPAQUE_OFFSET_BITS=40)
-VERSIONS = dict(BUNDLE_FORMAT=2, IMAGE_ABI=1)  # these only rise: see tests/bundles/test_format.py
+VERSIONS = dict(BUNDLE_FORMAT=3, IMAGE_ABI=1)  # these only rise: see tests/bundles/test_format.py
 
 
 def test_no_number_has_changed():

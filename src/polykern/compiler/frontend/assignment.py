@@ -13,7 +13,7 @@ from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.merging import branch
 from polykern.compiler.frontend.numbers import truth
 from polykern.compiler.frontend.values import AnyArray, Number, Operand, Tuple, View, describe, weak
-from polykern.compiler.ir.nodes import word
+from polykern.compiler.ir.nodes import address_word
 from polykern.spec import FaultKind
 
 _MOST_HELD = 64  # elements that are all read into variables, and then written
@@ -84,17 +84,12 @@ def _copy(context: Context, target: View, source: AnyArray) -> None:
     branch(context, reduce(builder.and_, tests, ir.TRUE), plainly, carefully)
 
 
-def _address(index: int) -> ir.Value:
-    """Its lower bound tells `specialize_layout` that this word is neither a length nor a scalar argument."""
-    return word(ir.I64, index, low=-1)
-
-
 def _are_apart(context: Context, first: ir.Buffer, second: ir.Buffer) -> ir.Value:
     if first is second or first in context.addresses or not (first.words and second.words):
         return ir.FALSE
     orders = (first.words, second.words), (second.words, first.words)
     builder = context.builder
-    return builder.or_(*(builder.compare("le", _address(a.high), _address(b.low)) for a, b in orders))
+    return builder.or_(*(builder.compare("le", address_word(a.high), address_word(b.low)) for a, b in orders))
 
 
 def _safe_direction(context: Context, target: View, sources: Sequence[View]) -> ir.Value:
@@ -118,7 +113,7 @@ def _layout(context: Context, view: View, buffers: Sequence[ir.Buffer]) -> Tuple
     builder, start = context.builder, ir.constant(ir.I64, 0)
     for number, buffer in enumerate(view.buffers):
         own = context.addresses.get(buffer) or (
-            _address(buffer.words.address)
+            address_word(buffer.words.address)
             if buffer.words
             else ir.constant(ir.I64, -(1 + buffers.index(buffer)) << 32)
         )

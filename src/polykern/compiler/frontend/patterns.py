@@ -104,7 +104,7 @@ def _parts(pattern: ast.pattern, subject: Path) -> Iterator[tuple[ast.pattern, P
     def item(position: int) -> ast.expr:
         index = ast.Constant(abs(position))
         signed = ast.UnaryOp(ast.USub(), index) if position < 0 else index
-        return ast.Subscript(_call(tuple, subject()), signed, ast.Load())
+        return ast.Subscript(_call(prelude.matched_items, subject()), signed, ast.Load())
 
     def argument(cls: ast.expr, position: int) -> ast.expr:
         return _call(prelude.matched_argument, subject(), deepcopy(cls), ast.Constant(position))

@@ -11,6 +11,9 @@ from polykern.language.atomics import atomic_cas, atomic_load
 from polykern.language.intrinsics import bitcast, fma
 from polykern.language.maths.formats import exact_sum
 
+_TPFLAGS_SEQUENCE = 1 << 5  # What sequence patterns look for. Only later releases of NumPy set it.
+_SEQUENCES = tuple(cls for cls in (tuple, range, np.ndarray) if cls.__flags__ & _TPFLAGS_SEQUENCE)
+
 
 def modulo(a: Any, b: Any) -> Any:
     """Python's `%` on floats: the result has the divisor's sign."""
@@ -108,10 +111,11 @@ def is_singleton(subject: Any, constant: Any) -> Any:
 
 
 def is_sequence_of(subject: Any, count: Any, or_more: Any) -> Any:
-    """To a pattern, an array is no sequence."""
-    return isinstance(subject, (tuple, range)) and (
-        len(subject) >= count if or_more else len(subject) == count
-    )
+    return isinstance(subject, _SEQUENCES) and (len(subject) >= count if or_more else len(subject) == count)
+
+
+def matched_items(subject: Any) -> Any:
+    return subject if isinstance(subject, np.ndarray) else tuple(subject)
 
 
 def matched_argument(subject: Any, cls: Any, position: Any) -> Any:

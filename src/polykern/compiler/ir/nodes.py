@@ -20,7 +20,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from polykern.compiler.ir.types import BOOL, Type
+from polykern.compiler.ir.types import BOOL, I64, Type
 from polykern.compiler.signature import ArrayWords, Options
 
 _serials = itertools.count(1)
@@ -181,6 +181,11 @@ def constant(type: Type, number: Any) -> Value:
 def word(type: Type, index: int, low: int | None = None, high: int | None = None) -> Value:
     bounds = type.low if low is None else low, type.high if high is None else high
     return leaf("word", type, Leaf(int(index), *bounds))
+
+
+def address_word(index: int) -> Value:
+    """An array's address, or an end of it. Its lower bound tells it from a length and from a scalar."""
+    return word(I64, index, low=-1)
 
 
 @lru_cache(maxsize=1 << 14)

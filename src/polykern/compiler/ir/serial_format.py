@@ -10,6 +10,7 @@ change of the launch's layout. Arguments are counted with tuples flattened, and 
     leaf       ["constant", type, an integer | a float in hexadecimal]
                ["argument", type, argument, which of its 64-bit parts]
                ["shape" | "stride", argument, dimension]
+               ["address" | "low" | "high", argument]
                ["global_size" | "global_id" | "group_id" | "local_id", dimension]
     statement  [operation, type, [value...], detail]
                ["if", value, block, block]

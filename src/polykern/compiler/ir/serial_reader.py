@@ -7,7 +7,19 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from polykern.compiler.ir import places, tiles
-from polykern.compiler.ir.nodes import Block, Buffer, If, Jump, Kernel, Loop, Scope, Value, constant, word
+from polykern.compiler.ir.nodes import (
+    Block,
+    Buffer,
+    If,
+    Jump,
+    Kernel,
+    Loop,
+    Scope,
+    Value,
+    address_word,
+    constant,
+    word,
+)
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, COLLECTIVES, TILE_OPERATIONS, WRITES
 from polykern.compiler.ir.serial_format import (
     COMBINATIONS,
@@ -129,6 +141,8 @@ class _Reader:
                 return word(I64, _at(self.array(number).shape, dimension), low=0)
             case ["stride", number, dimension]:
                 return word(I64, _at(self.array(number).strides, dimension))
+            case ["address" | "low" | "high" as name, number]:
+                return address_word(getattr(self.array(number), name))
             case ["global_size", dimension]:
                 return places.global_size(_at(dimensions, dimension))
             case ["global_id", dimension]:

@@ -54,6 +54,7 @@ class _Writer:
             if isinstance(argument, ArrayType):
                 layout = ArrayWords.at(first, argument.ndim)
                 self.arrays[layout.address] = number
+                self.words |= {getattr(layout, name): [name, number] for name in ("address", "low", "high")}
                 self.words |= {word: ["shape", number, d] for d, word in enumerate(layout.shape)}
                 self.words |= {word: ["stride", number, d] for d, word in enumerate(layout.strides)}
             else:

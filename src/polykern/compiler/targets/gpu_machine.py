@@ -110,7 +110,8 @@ class Gpu(Machine):
         return self.function.resize(value, I32 if self.kernel.is_modest else I64, signed=False)
 
     def word(self, index: int) -> Value:
-        return self.function.parameters[index]
+        given = self.function.parameters[index]
+        return given if given.type == I64 else self.function.cast("ptrtoint", given, I64)
 
     def address(self, index: int) -> Value:
         return self.function.parameters[index]
