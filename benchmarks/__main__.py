@@ -9,13 +9,14 @@ import argparse
 import fnmatch
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 
 from benchmarks import report
 from benchmarks.harness import Address, Failure, Harness
 from benchmarks.peers import PEERS
-from benchmarks.suites import SUITES
+from benchmarks.suites import MEANS, SUITES
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -63,18 +64,22 @@ def main() -> int:
     }
     needed = {contender.peer for row in rows.values() for contender in row.contenders}
     peers = [peer for peer in PEERS if peer in needed and _matches(_family(peer), options.peers)]
-    lines, outcomes = [], []
+    lines, outcomes, by_suite = [], [], defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, closing(Harness(peers, scratch)) as harness:
         print(report.machine(harness.descriptions), end="\n\n", flush=True)
         for address, row in rows.items():
             if results := harness.measure(address, row, options.rounds):
                 print(report.details(address.suite, row, results), flush=True)
                 outcomes += results.values()
+                by_suite[address.suite, address.scale].append(results)
                 lines += report.verdicts(
                     address.suite, row._replace(targets=()) if options.quick else row, results
                 )
     if not outcomes:
         sys.exit("Nothing ran: none of the chosen peers is present for the chosen cases.")
+    for (suite, scale), measured in by_suite.items():
+        if suite in MEANS:
+            lines += report.mean(suite, scale, MEANS[suite], measured)
     if lines:
         print(f"\n{report.table(lines)}")
     outcomes.append(harness.descriptions.get("polykern"))

@@ -189,6 +189,9 @@ class Torch(TimedByEvents):
         if self.device == "cuda":
             self.torch.cuda.synchronize()
 
+    def seconds(self, run, count):
+        return (super().seconds if self.device == "cuda" else self.seconds_until_done)(run, count)
+
     def record(self):
         return self.torch.cuda.current_stream().record_event(self.torch.cuda.Event(enable_timing=True))
 
@@ -330,12 +333,16 @@ class CuPy(TimedByEvents):
     def __init__(self) -> None:
         import cupy
 
-        self.cupy, self.upload, self.download = cupy, cupy.asarray, cupy.asnumpy
+        self.cupy, self.download = cupy, cupy.asnumpy
         self.finish = cupy.cuda.Stream.null.synchronize
         self.kernel = cache(lambda source, name: cupy.RawKernel(source, name))
         name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
         nvrtc, driver = cupy.cuda.nvrtc.getVersion(), cupy.cuda.runtime.driverGetVersion()
         self.description = f"{cupy.__version__} on {name}, NVRTC {nvrtc[0]}.{nvrtc[1]}, driver API {driver}"
+
+    def upload(self, array):
+        """Records go as their bytes."""
+        return self.cupy.asarray(array.view(np.uint8) if array.dtype.names else array)
 
     def bind(self, twin, size, arguments):
         block = twin.local_size[::-1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from importlib.metadata import version
@@ -86,6 +87,30 @@ def verdicts(suite: str, row: Row, results: Results) -> Iterator[tuple[str, ...]
         ratio = f"{best / own:.2f}x" if label and not isinstance(own, Failure) else ""
         case = row.case + target.subject.removeprefix("polykern")
         yield suite, case, row.size, figure(own, row.unit), label, rival, ratio, target.text, verdict
+
+
+def mean(suite: str, scale: str, target: Target, rows: Sequence[Results]) -> Iterator[tuple[str, ...]]:
+    """The table's line for the geometric mean of the speed-ups on each row's best rival, if any ran."""
+    speedups = [
+        rival[0] / own
+        for results in rows
+        if isinstance(own := results.get(target.subject), float) and (rival := _rival(target, results))
+    ]
+    if speedups:
+        value = statistics.geometric_mean(speedups)
+        judged = (
+            (target.text, "met" if value >= target.speedup else "MISSED") if scale == "large" else ("", "")
+        )
+        yield (
+            suite,
+            f"geometric mean of {len(speedups)}",
+            scale,
+            "",
+            "the fastest",
+            "",
+            f"{value:.2f}x",
+            *judged,
+        )
 
 
 def table(lines: Sequence[Sequence[str]]) -> str:

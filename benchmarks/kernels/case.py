@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -63,6 +64,12 @@ def uniform(generator: np.random.Generator, low: float, high: float, *shape: int
     values *= high - low
     values += low
     return values
+
+
+def noise(generator: np.random.Generator, *shape: int) -> np.ndarray:
+    """Random bytes, made eight at a time."""
+    count = math.prod(shape)
+    return generator.bit_generator.random_raw(count // 8 + 1).view(np.uint8)[:count].reshape(shape)
 
 
 def blank(*shape: int, dtype: type = np.float32) -> np.ndarray:

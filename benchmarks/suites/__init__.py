@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from benchmarks.rows import faster
 from benchmarks.suites import (
     allocating,
     arguments,
@@ -13,10 +14,13 @@ from benchmarks.suites import (
     opencl_kernels,
     opencl_launching,
     tensors,
+    wide,
 )
 
 SUITES = {
     "cpu": partial(kernels.rows, "cpu"),
+    "cpu-wide": partial(wide.rows, "cpu"),
+    "cpu-interfaces": partial(wide.interfaces, "cpu"),
     "cpu-scaling": kernels.scaling,
     "cpu-launch": partial(launching.rows, "cpu"),
     "cpu-arguments": partial(arguments.rows, "cpu"),
@@ -28,6 +32,8 @@ SUITES = {
     "cpu-compile": partial(compiling.rows, "cpu"),
     "cpu-startup": compiling.startup,
     "cuda": partial(kernels.rows, "cuda"),
+    "cuda-wide": partial(wide.rows, "cuda"),
+    "cuda-interfaces": partial(wide.interfaces, "cuda"),
     "cuda-launch": partial(launching.rows, "cuda"),
     "cuda-arguments": partial(arguments.rows, "cuda"),
     "cuda-memory": partial(launching.memory, "cuda"),
@@ -44,3 +50,6 @@ SUITES = {
     "intel-launch": partial(opencl_launching.rows, "intel"),
     "nvidia-opencl-launch": partial(opencl_launching.rows, "nvidia"),
 }
+
+# The suites whose speed-ups are averaged, with the target for that mean at the large sizes.
+MEANS = {"cpu-wide": faster(2, "*"), "cuda-wide": faster(1, "cuda c*")}

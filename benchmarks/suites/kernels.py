@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
 
 from benchmarks.kernels import CASES
 from benchmarks.kernels.case import Case, Problem, Twin
-from benchmarks.peers import Library, Size, cores
+from benchmarks.peers import Library, Run, Size, cores
 from benchmarks.rows import Contender, Measure, Row, Target, timer
 
 # Who runs a twin in each language: the peer, the label and the compiler's options.
@@ -35,15 +35,17 @@ RUNNERS = {
 
 
 @lru_cache(maxsize=1)
-def _problem(pose, size: Size) -> Problem:
+def posed(pose, size: Size) -> Problem:
     return pose(np.random.default_rng(0), *size)
 
 
-def prepared(case: Case, twin: Twin, size: Size, library: Library) -> Measure:
-    problem = _problem(case.problem, size)
+def prepared(
+    case: Case, twin: Twin, size: Size, library: Library, through: Callable[[Run], Run] = lambda run: run
+) -> Measure:
+    problem = posed(case.problem, size)
     *inputs, output = problem.arguments
     arguments = library.place([*inputs, output.copy()])
-    run = library.bind(twin, size, arguments)
+    run = through(library.bind(twin, size, arguments))
     run()
     library.finish()
     problem.check(library.download(arguments[-1]))
@@ -63,16 +65,16 @@ def size_text(size: Size) -> str:
     )
 
 
+def row(device: str, scale: str, case: Case) -> Row:
+    """Targets are set for the large sizes."""
+    size = case.sizes[device if scale == "large" else scale]
+    targets = case.targets[device] if scale == "large" else ()
+    return Row(case.name, size_text(size), list(_contenders(device, case, size)), targets)
+
+
 def rows(device: str, scale: str) -> list[Row]:
-    """Targets are set for the large sizes. At the small ones a GPU would show only the cost of a launch."""
-    if (device, scale) == ("cuda", "small"):
-        return []
-    found = []
-    for case in CASES:
-        size = case.sizes[device if scale == "large" else scale]
-        targets = case.targets[device] if scale == "large" else ()
-        found.append(Row(case.name, size_text(size), list(_contenders(device, case, size)), targets))
-    return found
+    """At the small sizes a GPU would show only the cost of a launch."""
+    return [] if (device, scale) == ("cuda", "small") else [row(device, scale, case) for case in CASES]
 
 
 def scaling(scale: str) -> list[Row]:
