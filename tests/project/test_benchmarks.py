@@ -7,12 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toolkit
 
+import polykern as pk
 from benchmarks import report
 from benchmarks.harness import Address, Failure, Harness
-from benchmarks.kernels import CASES
+from benchmarks.kernels import CASES, wide
 from benchmarks.rows import Row, Target, WrongResultError, faster, within
 from benchmarks.suites import SUITES
+from polykern.adapters import nvrtc
+from polykern.adapters.compilers import Source
+from polykern.compiler.build import named_target
 
 
 def benchmarks(*arguments):
@@ -34,7 +39,7 @@ def test_an_unknown_name_lists_the_known_ones():
     assert result.returncode == 2 and "nothing matches 'sapxy'; choose from saxpy" in result.stderr
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES + wide.CASES, ids=lambda case: case.name)
 def test_the_check_refuses_an_untouched_or_slightly_wrong_output(case):
     problem = case.problem(np.random.default_rng(0), *case.sizes["quick"])
     output = problem.arguments[-1]
@@ -45,6 +50,24 @@ def test_the_check_refuses_an_untouched_or_slightly_wrong_output(case):
     problem.check(output)
     with pytest.raises(WrongResultError):
         problem.check(output * 1.001)
+
+
+def test_the_wide_cuda_twins_compile_and_use_float64_only_where_their_arrays_do():
+    try:
+        compiler = nvrtc.load(13)
+    except pk.DriverError as error:
+        toolkit.missing(str(error))
+    for code in (twin.code for case in wide.CASES for twin in case.twins if twin.language == "cuda"):
+        source = Source(f'extern "C" {{{code}}}', ("-arch=compute_90",), (), named_target("sm_90"))
+        ptx = compiler.build(source).data
+        assert b".entry run" in ptx and b".local" not in ptx
+        assert (b".f64" in ptx) == ("double*" in code)
+
+
+def test_the_mean_is_of_the_best_rivals_in_rows_that_have_one():
+    rows = [{"polykern": 1.0, "intel": 9.0, "numba": 8.0}, {"polykern": 2.0, "pocl": 1.0}, {"polykern": 1.0}]
+    [line] = report.mean("cpu-wide", "large", faster(3, "*"), rows)
+    assert (line[1], *line[-3:]) == ("geometric mean of 2", "2.00x", "3x or more", "MISSED")
 
 
 def test_a_dead_peer_fails_one_row_only(tmp_path):
