@@ -165,7 +165,7 @@ def by_rows(y, x):
 
 
 def test_whole_rows():
-    y = pk.dask_function(by_rows, outputs={"y": "x"}, size=13)(lazy(GRID, (4, 5)))
+    y = pk.dask_function(by_rows, outputs={"y": "x"}, size=lambda x: len(x))(lazy(GRID, (4, 5)))
     assert y.chunks == ((4, 4, 4, 1), (11,))
     np.testing.assert_array_equal(y.compute(), whole(by_rows, GRID.shape, GRID, size=13))
 

@@ -1,5 +1,5 @@
 """Dask: kernels over its arrays (`function`, `tiling`, `graphs`, `blocks`), and its workers' devices and
-cores (`plugin`, `seating`). Dask does all the scheduling, and is imported only when one of these is called."""
+cores (`plugin`, `seating`). Dask does all the scheduling, and is imported only by a call of these."""
 
 from __future__ import annotations
 
