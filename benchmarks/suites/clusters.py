@@ -163,6 +163,7 @@ def measure(length, workers, rounds):
     from distributed import Client, LocalCluster
 
     settings = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0, "silence_logs": 40}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # It serves HTTP even so.
     own = in_process(length, workers, rounds)
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -56,6 +56,7 @@ def steps(name):
 def client():
     preload = f"from polykern.adapters.native_cpu import cores\ncores.available = lambda: {CORES}\n"
     settings = dict(host="127.0.0.1", dashboard_address=None, memory_limit=0, silence_logs=50)
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # It serves HTTP even so.
     with (
         pytest.MonkeyPatch.context() as patch,
         dask.config.set(
