@@ -195,3 +195,21 @@ def test_loops_whose_checks_are_made_ahead_or_put_off(device):
     ]:
         with pytest.raises(IndexError, match=message):
             run(device, sparse, 5, *arguments, np.zeros(5, np.int64))
+
+
+def test_loops_along_short_rows(device):
+    @pk.kernel
+    def moved(matrices, points, out):
+        i = pk.global_id(0)
+        for row in range(matrices.shape[1]):
+            total = 0
+            for column in range(points.shape[1]):
+                total += matrices[i, row, column] * points[i, column]
+            out[i, row] += total
+
+    for rows, columns in (3, 3), (2, 4), (3, 1), (4, 5), (7, 2):
+        matrices, points = random.integers(0, 9, (70, rows, columns)), random.integers(0, 9, (70, columns))
+        *_, out = run(device, moved, 70, matrices, points, np.ones((70, rows), np.int64))
+        np.testing.assert_array_equal(out, 1 + np.einsum("irc,ic->ir", matrices, points))
+    with pytest.raises(IndexError, match=r"index \(\d+, 0, 2\)"):
+        run(device, moved, 70, np.ones((70, 3, 2)), np.ones((70, 3)), np.ones((70, 3)))

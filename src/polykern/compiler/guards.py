@@ -56,6 +56,11 @@ def at_least_zero(terms: Iterable[Term]) -> Condition:
     return Condition("sum", tuple((c, factors) for factors, c in sorted(sums.items()) if c))
 
 
+def between(word: int, low: int, high: int) -> Condition:
+    """Both ends count."""
+    return all_of([at_least_zero([(-low, ()), (1, (word,))]), at_least_zero([(high, ()), (-1, (word,))])])
+
+
 def is_multiple(terms: Iterable[Term], modulus: int) -> Condition:
     """The condition that a polynomial, with no two terms alike, is a multiple of a positive number."""
     left = tuple(

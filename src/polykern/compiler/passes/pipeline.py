@@ -27,13 +27,13 @@ from polykern.compiler.passes.soften_halves import soften_halves
 from polykern.compiler.passes.specialize_layout import specialize_layout
 from polykern.compiler.passes.split_exits import split_exits
 from polykern.compiler.passes.split_regions import split_regions
-from polykern.compiler.passes.unroll_barriers import unroll_barriers
+from polykern.compiler.passes.unroll_loops import unroll_loops
 from polykern.compiler.passes.version_loops import version_loops
 from polykern.compiler.passes.zero_arrays import zero_arrays
 
 PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     relax_overflow,
-    unroll_barriers,
+    unroll_loops,
     specialize_layout,
     prove_checks,
     lower_tiles,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
-from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero
+from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero, between
 from polykern.compiler.ir.nodes import operands_of, word
 from polykern.compiler.ir.operations import ACCESSES, TILE_OPERATIONS
 from polykern.compiler.ir.places import global_id, global_size, group_id, local_id
@@ -48,7 +48,7 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
             (
                 n
                 for n in fields
-                if layout.strides[-2] in words and assumptions.wish(_between(layout.strides[-2], n, n))
+                if layout.strides[-2] in words and assumptions.wish(between(layout.strides[-2], n, n))
             ),
             None,
         ):
@@ -69,7 +69,7 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         new |= {group_id(d, n): group_id(d, n, MODEST) for d, n in enumerate(kernel.local_size or ())}
     for index, leaf in words.items():
         is_scalar = index >= Word.ARGUMENTS and leaf.data.low < -MODEST
-        if is_scalar and assumptions.wish(_between(index, -MODEST, MODEST)):
+        if is_scalar and assumptions.wish(between(index, -MODEST, MODEST)):
             new[leaf] = word(leaf.type, index, -MODEST, MODEST)
     _assume_positive(_divisors_and_steps(kernel), new, assumptions)
     return _Substitution(new, kernel.local_size).rewrite(kernel._replace(small=frozenset(small)))
@@ -93,16 +93,12 @@ def _fields(layout: ArrayWords, accesses: Sequence[ir.Value]) -> range:
 def _is_unit(stride: int, layout: ArrayWords) -> Condition:
     """A stack of one matrix has a first stride of 1 too, and is to share the variant of longer stacks."""
     if layout.strides[2:] and stride == layout.strides[0]:
-        return all_of([_between(stride, 1, 1), at_least_zero([(-2, ()), (1, (layout.shape[0],))])])
-    return _between(stride, 1, 1)
+        return all_of([between(stride, 1, 1), at_least_zero([(-2, ()), (1, (layout.shape[0],))])])
+    return between(stride, 1, 1)
 
 
 def _is_word(value: ir.Value, index: int) -> bool:
     return value.op == "word" and bool(value.data.number == index)
-
-
-def _between(index: int, low: int, high: int) -> Condition:
-    return all_of([at_least_zero([(-low, ()), (1, (index,))]), at_least_zero([(high, ()), (-1, (index,))])])
 
 
 def _span_is_small(buffer: ir.Buffer) -> Condition:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
-from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero, is_multiple
+from polykern.compiler.guards import Condition, all_of, any_of, between, is_multiple
 from polykern.compiler.ir.idioms import known_factor
 from polykern.compiler.ir.tiles import Shape
 from polykern.compiler.targets.ptx_assembly import assemble, listed, shared_address
@@ -114,9 +114,6 @@ def _terms(offset: ir.Value) -> dict[ir.Value, ir.Value] | None:
 
 
 def _is_fit(described: TensorMap) -> Condition:
-    def between(word: int, low: int, high: int) -> Condition:
-        return all_of([at_least_zero([(1, (word,)), (-low, ())]), at_least_zero([(-1, (word,)), (high, ())])])
-
     def is_aligned(elements: int) -> Condition:
         return is_multiple([(ELEMENT_BYTES, (elements,))], _ALIGNMENT)
 

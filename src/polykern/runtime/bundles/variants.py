@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from polykern.compiler import build
+from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
 from polykern.compiler.guards import ALWAYS, NEVER, Assumptions, Condition, all_of
 from polykern.compiler.plan import Ability
 from polykern.errors import CompileError
@@ -64,8 +64,19 @@ def variants_for(trace: Trace, target: Target, examples: Sequence[Example]) -> l
 
 def _policies(example: Example) -> tuple[Policy, ...]:
     indices = range(len(example.words))
-    laid_out = partial(_grants, [example.strides.get(word) for word in indices])
+    strides = [example.strides.get(word) for word in indices]
     unit_strides = [1 if example.strides.get(word) == 1 else _AMPLE for word in indices]
+
+    def as_given(wish: Condition) -> bool:
+        return all(example.words[w] is not None for w in short_rows(wish)) and _grants(example.words, wish)
+
+    def laid_out(wish: Condition) -> bool:
+        return as_given(wish) if short_rows(wish) else _grants(strides, wish)
+
+    def short_rows(wish: Condition) -> list[int]:
+        """That a row is short is part of a layout, and only a real example can tell."""
+        words = (part.terms[1][1][0] for part in _sums(wish) if _is_tight(part))
+        return [word for word in words if word not in example.strides]
 
     def is_plain(part: Condition) -> bool:
         if part.modulus:
@@ -76,10 +87,17 @@ def _policies(example: Example) -> tuple[Policy, ...]:
 
     return (
         laid_out,  # all that a launch with the example's layout could grant
-        partial(_grants, example.words),  # what the example itself grants
+        as_given,  # what the example itself grants
         lambda wish: laid_out(wish) and not any(part.modulus for part in _sums(wish)),  # odd sizes, addresses
         lambda wish: all(map(is_plain, _sums(wish))),  # arrays that overlap, and indices that need checks
     )
+
+
+def _is_tight(part: Condition) -> bool:
+    match part.terms:
+        case (limit, ()), (-1, (_,)):
+            return 1 < limit <= LONGEST_SHUFFLED_STEP
+    return False
 
 
 def _grants(words: Sequence[int | None], wish: Condition) -> bool:
