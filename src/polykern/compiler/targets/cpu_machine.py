@@ -7,13 +7,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.ir.operations import ACCESSES
+from polykern.compiler.analysis.counted_loops import Counted, counted
+from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
 from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 from polykern.native.builder import I32, I64, PTR, VOID, Function, Type, Value, constant
 
 _POLL_INTERVAL = 1 << 16
+_LONGEST_UNBROKEN = 48  # instructions
 _GROUP_READ_AHEAD, _SCATTER_READ_AHEAD = 4096, 1024  # bytes
 _LINE_BYTES = 64
 _MARGIN = 512  # bytes around the scratch memory, for the lanes of a gang that are off
@@ -35,7 +38,7 @@ class Cpu(Machine):
         self.unit = unit
         self.scatters = scatters
         self.routines: dict[object, Function] = {}
-        self._fuel = function.variable(I32, _POLL_INTERVAL)
+        self._fuel = function.variable(I64, _POLL_INTERVAL)
         # Read at the entry, where each is outside every loop; LLVM drops those that go unused.
         self._words = [read_word(function, index) for index in range(kernel.words)]
         self._addresses = [read_word(function, index, PTR) for index in range(kernel.words)]
@@ -120,11 +123,20 @@ class Cpu(Machine):
             with f.if_(f.compare("ne", f.call(f.load(PTR, self._context), I32, self._context), 0)):
                 self.stop()
 
+    def runs_unbroken(self, loop: ir.Loop) -> Counted | None:
+        """A short body that steps along an array is soon at its end."""
+        found = counted(loop)
+        if not found or has_loops(found.rest):
+            return None
+        if sum(OPERATIONS[value.op].cost for value in ir.instructions(found.rest)) > _LONGEST_UNBROKEN:
+            return None
+        accesses = (s for s in found.rest if isinstance(s, ir.Value) and s.op in ("load", "store"))
+        walks = any(a.data in self.kernel.small and found.counts_along(a.args[0]) for a in accesses)
+        return found if walks else None
+
     def spend(self, trips: Value) -> None:
-        """Count other work as so many trips."""
         f = self.function
-        spent = f.resize(f.intrinsic("umin", trips, _POLL_INTERVAL), I32, signed=False)
-        self._fuel.set(f.intrinsic("smax", f.sub(self._fuel.get(), spent), 0))
+        self._fuel.set(f.intrinsic("usub.sat", self._fuel.get(), trips))
 
     def after_trip(self, trips: int = 1) -> Value:
         fuel = self.function.sub(self._fuel.get(), trips)

@@ -45,6 +45,9 @@ class GangValues(Emitter):
         ] = {}  # the multiply-adds behind each value since vectors were abreast
         self.memory = GangMemory(vectors)
 
+    def is_uniform(self, value: ir.Value) -> bool:
+        return not self.lanes.varies(value)
+
     def line(self, value: ir.Value) -> Line | None:
         if not self.lanes.varies(value) or not value.serial:
             return Line(self.scalar(value), int(self.lanes.varies(value)))

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.counted_loops import Counted
 from polykern.compiler.plan import Site
 from polykern.compiler.targets.llvm.atomics import neutral
 from polykern.compiler.targets.llvm.operations import type_of
@@ -80,6 +81,13 @@ class Machine(ABC):
 
     def before_trips(self) -> None:  # noqa: B027
         """Runs before a loop, and again whenever `after_trip` breaks it off."""
+
+    def runs_unbroken(self, loop: ir.Loop) -> Counted | None:
+        """A loop that needs no `after_trip`, since it can `spend` its trips beforehand."""
+        return None
+
+    def spend(self, trips: Value) -> None:  # noqa: B027
+        """Count work as so many trips."""
 
     def after_trip(self, trips: int = 1) -> Value | None:
         """Whether a loop may go straight on to its next trip; None if it always may."""

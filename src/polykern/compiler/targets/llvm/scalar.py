@@ -26,6 +26,9 @@ class Emitter:
     def scalar(self, value: ir.Value) -> Value:
         return self.values[value] if value.serial else self.machine.leaf(value)
 
+    def is_uniform(self, value: ir.Value) -> bool:
+        return True
+
     def block(self, block: Sequence[ir.Statement]) -> None:
         for statement in block:
             match statement:
@@ -149,6 +152,10 @@ class Emitter:
         again, head = f.block(), f.block()
         self.declare(loop.parameters)
         self.give(loop.parameters, loop.initial)
+        walk = self.machine.runs_unbroken(loop)
+        if walk := walk if walk and self.is_uniform(walk.counter) and self.is_uniform(walk.stop) else None:
+            start, stop = (self.widened(self.scalar(end), end.type) for end in (walk.start, walk.stop))
+            self.machine.spend(f.sub(f.intrinsic("smax", stop, start), start))
         f.start(again)
         self.machine.before_trips()
         f.start(head)
@@ -156,7 +163,7 @@ class Emitter:
         self.block(loop.body)
         if not ir.terminates(loop.body):
             self.give(loop.parameters, loop.following)
-            self.repeat(loop, self.machine.after_trip(), head, again)
+            self.repeat(loop, None if walk else self.machine.after_trip(), head, again)
 
     def repeat(self, loop: ir.Loop, goes_on: Value | None, head: str, again: str) -> None:
         if goes_on:
