@@ -42,6 +42,16 @@ def check_shipped(bundle, device):
     bundle.rare_types.launch(5, particles, halves, brains, waves, 2j, queue=queue)
     np.testing.assert_array_equal(waves, 3.5j + np.arange(5) / 2)
 
+    if "products" in list(bundle):
+        x, w = (np.arange(rows * n, dtype=np.float32).reshape(rows, n) % 5 for rows, n in ((32, 8), (8, 16)))
+        bundle.products.launch(2, out := np.zeros((32, 16), np.float32), x, w, queue=queue)
+        np.testing.assert_array_equal(out, x @ w - (x @ w).max(1, keepdims=True))
+    if "shifted_rows" in list(bundle):
+        x = np.arange(24, dtype=np.int32).reshape(4, 6)
+        expected = x[:, :-1] + 1
+        bundle.shifted_rows.launch(4, x[:, 1:], x[:, :-1], queue=queue)
+        np.testing.assert_array_equal(x[:, 1:], expected)
+
 
 def target_of(device):
     """The name under which to build for a device."""

@@ -1,4 +1,4 @@
-"""Kernels to bundle. format_1.pkb was built from them and is never rebuilt, so they must not change."""
+"""Kernels to bundle. Each format_*.pkb was built from them and is never rebuilt, so they must not change."""
 
 import math
 from typing import NamedTuple
@@ -65,3 +65,28 @@ def rare_types(particles, halves, brains, waves, scale):
 
 
 rare_types.example(4, *(np.empty(4, t) for t in (PARTICLE, np.float16, ml_dtypes.bfloat16, np.complex64)), 1j)
+
+
+# From format 2 on
+
+
+@pk.kernel
+def products(out, x, w):
+    row = pk.global_id(0) * 16
+    tile = pk.tile_matmul(x, w, (row, 0), (16, 16))
+    pk.tile_store(out, (row, 0), tile - tile.max(1, keepdims=True))
+
+
+products.example(2, *(np.empty(shape, np.float32) for shape in ((32, 16), (32, 8), (8, 16))))
+
+
+# From format 3 on
+
+
+@pk.kernel
+def shifted_rows(out, x):
+    i = pk.global_id(0)
+    out[i] = x[i] + 1
+
+
+shifted_rows.example(4, np.empty((4, 5), np.int32), np.empty((4, 5), np.int32))

@@ -23,7 +23,9 @@ from polykern.language.maths import FAMILIES
 from polykern.runtime.bundles import container
 from polykern.runtime.bundles.examples import examples_of
 
-FORMAT_1, FORMAT_1_ABI = Path(__file__).with_name("format_1.pkb"), 1
+# A new format needs a file for sse2, neon and sm_70, with a kernel in shipped.py that uses what is new.
+FORMATS = [Path(__file__).with_name(f"format_{number + 1}.pkb") for number in range(spec.BUNDLE_FORMAT)]
+FORMAT_1 = FORMATS[0]
 KERNELS = shipped.saxpy, shipped.mixture, shipped.reversed_sums, shipped.rare_types
 
 # The operations of stored IR, by their shapes. Bundles hold these for ever: before you change a line, teach
@@ -93,18 +95,23 @@ def test_what_images_rely_on_has_not_changed_without_a_new_abi():
     assert list(map(signature.word_count, signature.PythonScalar)) == [1, 1, 1, 2, 4]
 
 
-def test_format_1_runs_from_its_images(device, cold):
-    with pk.forbid_compiling(spec.IMAGE_ABI == FORMAT_1_ABI and sys.platform == "linux"):
-        check_shipped(pk.load_bundle(FORMAT_1), device)
+@pytest.mark.parametrize("path", FORMATS, ids=lambda path: path.stem)
+def test_every_format_runs_from_its_images(path, device, cold):
+    data = path.read_bytes()
+    assert struct.unpack_from("<I", data, len(container.MAGIC)) == (FORMATS.index(path) + 1,)
+    has_images = json.loads(container.unpack(data, "")[0])["abi"] == spec.IMAGE_ABI
+    with pk.forbid_compiling(has_images and sys.platform == "linux"):
+        check_shipped(pk.load_bundle(path), device)
 
 
-def test_format_1_runs_from_its_ir_when_the_abi_has_moved_on(device, tmp_path, cold):
+@pytest.mark.parametrize("path", FORMATS, ids=lambda path: path.stem)
+def test_every_format_runs_from_its_ir_when_the_abi_has_moved_on(path, device, tmp_path, cold):
     def change(index, sections):
         index["abi"] = 0
         for kernel in index["kernels"].values():
             kernel["signatures"][0]["images"] = "in a form that this release does not know"
 
-    bundle = altered(FORMAT_1, tmp_path / "old.pkb", change)
+    bundle = altered(path, tmp_path / "old.pkb", change)
     assert "for another release" in str(bundle)
     with pk.forbid_compiling(), pytest.raises(pk.CompileError, match="has no image"):
         check_shipped(bundle, device)
