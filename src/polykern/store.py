@@ -31,6 +31,7 @@ def read(*key: object) -> bytes | None:
     with suppress(OSError), _folder() as folder:
         name = _name(key)
         with _open(folder, name, "rb") as file:
+            _check_private(file.fileno(), name)  # The folder may once have been open to others.
             checksum, content = file.read(_CHECKSUM_BYTES), file.read()
         if checksum == _checksum(name, content):
             with suppress(OSError):
@@ -96,12 +97,16 @@ def _folder() -> Iterator[int]:
     os.makedirs(path, 0o700, exist_ok=True)
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        status = os.fstat(folder)
-        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            raise PermissionError(f"another user can write to {path}")
+        _check_private(folder, path)
         yield folder
     finally:
         os.close(folder)
+
+
+def _check_private(descriptor: int, path: str) -> None:
+    status = os.fstat(descriptor)
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError(f"another user can write to {path}")
 
 
 def _open(folder: int, name: str, mode: str) -> BinaryIO:

@@ -16,9 +16,9 @@ MACHINE = 224
 BUNDLE_MAGIC, COMPRESSED_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 
 _LINKED = 3  # a file's type
-_NOTES = 7  # a section's type
 _NOTE = struct.Struct("<III")  # the sizes of its name and its content, and its type
 _METADATA = b"AMDGPU\0", 32
+_MOST_ITEMS = 1 << 17  # of a list in the metadata, for which room is made before they are read
 _COUNT = struct.Struct("<Q")
 _ENTRY = struct.Struct("<QQQ")  # a member's offset and size, and the length of its name
 
@@ -47,7 +47,7 @@ def read(data: bytes, target: Target) -> Code:
 
 def _members(data: bytes) -> Iterator[bytes]:
     """Those for AMD's GPUs."""
-    place = len(BUNDLE_MAGIC) + _COUNT.size
+    place, total = len(BUNDLE_MAGIC) + _COUNT.size, 0
     elf.require(place <= len(data), "its header is cut short")
     for _ in range(*_COUNT.unpack_from(data, len(BUNDLE_MAGIC))):
         elf.require(place + _ENTRY.size <= len(data), "its header is cut short")
@@ -56,6 +56,7 @@ def _members(data: bytes) -> Iterator[bytes]:
         elf.require(max(place, offset + size) <= len(data), f"a member runs past its {len(data)} bytes")
         if b"-amdgcn-" in data[start:place]:
             elf.require(data.startswith(elf.MAGIC, offset), "a member is no code object")
+            elf.require((total := total + size) <= len(data), "its members overlap")
             yield data[offset : offset + size]
 
 
@@ -67,7 +68,8 @@ def _code(file: elf.File) -> Code:
         raise BinaryError("the binary is an object that has not been linked: link it with ld.lld -shared")
     processor, kernels, local_sizes = "", {}, {}
     try:
-        for metadata in map(msgpack.unpackb, _metadata(file)):  # one for each object that was linked
+        for packed in _metadata(file):  # one for each object that was linked
+            metadata = msgpack.unpackb(packed, max_array_len=min(len(packed), _MOST_ITEMS))
             processor = metadata.get("amdhsa.target", "").partition("--")[2].partition(":")[0]
             for kernel in metadata["amdhsa.kernels"]:
                 name = str(kernel[".name"])
@@ -85,7 +87,7 @@ def _code(file: elf.File) -> Code:
 def _metadata(file: elf.File) -> Iterator[bytes]:
     for section in file.sections:
         place, end = section.offset, section.offset + section.size
-        while section.type == _NOTES and place + _NOTE.size <= end:
+        while section.type == elf.NOTES and place + _NOTE.size <= end:
             name_size, size, type = _NOTE.unpack_from(file.data, place)
             name = place + _NOTE.size
             content = name + name_size + -name_size % 4

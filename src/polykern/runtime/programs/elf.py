@@ -10,7 +10,7 @@ from polykern.errors import BinaryError
 
 MAGIC = b"\x7fELF"
 WRITABLE, ALLOCATED, EXECUTABLE, THREAD_LOCAL = 0x1, 0x2, 0x4, 0x400  # a section's flags
-SYMBOLS, STRINGS, RELOCATIONS, NO_BYTES, DYNAMIC_SYMBOLS = 2, 3, 4, 8, 11  # its types
+SYMBOLS, STRINGS, RELOCATIONS, NOTES, NO_BYTES, DYNAMIC_SYMBOLS = 2, 3, 4, 7, 8, 11  # its types
 UNDEFINED, ABSOLUTE = 0, 0xFFF1  # in place of a symbol's section
 
 _HEADER = struct.Struct("<4sBBB9xHH12xQQ4xHHHHHH")
@@ -19,6 +19,7 @@ _SECTION = struct.Struct("<IIQ8xQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _RELOCATION = struct.Struct("<QIIq")
 _FIRST_VENDOR_TYPE = 0x70000000
+_MOST_SHARING = 16  # Names may share their bytes, but come to no more than so many times the file.
 
 
 class Section(NamedTuple):
@@ -81,8 +82,11 @@ class File:
                 self._span(section.offset, section.size, "a section")
         if is_container:
             return
+        for type in RELOCATIONS, NOTES:
+            require(sum(s.size for s in self.sections if s.type == type) <= len(data), "its tables overlap")
+        self._room_for_names = _MOST_SHARING * len(data)
         strings = self._strings(names)
-        self.section_names = [_text(strings, section.name_offset) for section in self.sections]
+        self.section_names = [self._text(strings, section.name_offset) for section in self.sections]
         self.symbols = list(self._symbols())
 
     def relocations(self) -> Iterator[Relocation]:
@@ -106,7 +110,8 @@ class File:
         for name, info, other, section, value, size in _SYMBOL.iter_unpack(self._entries(tables[0], _SYMBOL)):
             require(section < len(self.sections) or section >= 0xFF00, "a symbol's section is missing")
             require(info >> 4 in (0, 1, 2, 10), "a symbol has an unknown binding")
-            yield Symbol(_text(strings, name), info >> 4 != 0, info & 15, other & 3, section, value, size)
+            text = self._text(strings, name)
+            yield Symbol(text, info >> 4 != 0, info & 15, other & 3, section, value, size)
 
     def _span(self, offset: int, size: int, what: str) -> memoryview:
         require(offset + size <= len(self.data), f"{what} runs past its {len(self.data)} bytes")
@@ -127,7 +132,9 @@ class File:
         require(section.type == STRINGS and strings.endswith(b"\0"), "a table of names is broken")
         return strings
 
-
-def _text(strings: bytes, offset: int) -> str:
-    require(offset < len(strings), "a name is missing")
-    return strings[offset : strings.index(b"\0", offset)].decode(errors="replace")
+    def _text(self, strings: bytes, offset: int) -> str:
+        require(offset < len(strings), "a name is missing")
+        end = strings.index(b"\0", offset)
+        self._room_for_names -= end - offset
+        require(self._room_for_names >= 0, "its names overlap")
+        return strings[offset:end].decode(errors="replace")

@@ -20,10 +20,10 @@ _FATBIN_MEMBER = struct.Struct("<H2xIQI20xQ16x")  # kind, the same two sizes, th
 _FATBIN_CUBIN = 2
 _FATBIN_COMPRESSED = 0x2000 | 0x8000
 
-_PTX_NOISE = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_PTX_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^)]*)\))?")
+_PTX_NOISE = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_PTX_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?")
 _PTX_PARAMETER = re.compile(
-    r"\.param\s*(?:\.align\s+(\d+)\s*)?(?:\.v(\d)\s*)?\.([bsuf])(\d+)\b[^\[]*(?:\[\s*(\d+)\s*\])?"
+    r"\.param\s*(?:\.align\s+(\d{1,9})\s*)?(?:\.v(\d)\s*)?\.([bsuf])(\d{1,3})\b[^\[]*(?:\[\s*(\d{1,9})\s*\])?"
 )
 
 
@@ -102,7 +102,7 @@ def _slots(listed: str) -> tuple[Slot, ...]:
     slots = []
     for declaration in filter(None, map(str.strip, listed.split(","))):
         if not (found := _PTX_PARAMETER.fullmatch(declaration)):
-            raise BinaryError(f"the PTX has a parameter that cannot be passed: {declaration}")
+            raise BinaryError(f"the PTX has a parameter that cannot be passed: {declaration:.200}")
         alignment, lanes, kind, bits, count = found.groups()
         is_float = None if kind == "b" or count or lanes else kind == "f"
         nbytes = int(bits) // 8 * int(lanes or 1) * int(count or 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from bisect import bisect_left
 from collections import defaultdict
 from enum import IntEnum
 from typing import NamedTuple
@@ -57,6 +58,9 @@ class Spv(IntEnum):
 _Words = tuple[int, ...]
 
 _NOTES = "kernel_arg_type", "kernel_arg_type_qual"
+_MOST_BYTES = 1 << 63
+_PACKED, _CONSTANT = (Spv.DecorationCPacked,), (Spv.DecorationConstant,)
+_NO_WRITE = Spv.DecorationFuncParamAttr, Spv.FunctionParameterAttributeNoWrite
 _FLOATS = {16: "__half", 32: "float", 64: "double"}
 _INTEGERS = {
     "char": "signed char", "uchar": "unsigned char", "short": "short", "ushort": "unsigned short",
@@ -111,13 +115,15 @@ class _Module:
             for result, *rest in self.operands[opcode]
         }
         self.constants = {result: low for _, result, low, *_ in self.operands[Spv.OpConstant]}
-        self.strings = [_text(operands[1:]) for operands in self.operands[Spv.OpString]]
-        self.decorations: defaultdict[int, list[_Words]] = defaultdict(list)
+        self.strings = sorted(_text(operands[1:]) for operands in self.operands[Spv.OpString])
+        self.layouts: dict[int, tuple[int, int] | None] = {}  # A few types can nest into very many.
+        self.decorations: defaultdict[int, set[_Words]] = defaultdict(set)
         for operands in self.operands[Spv.OpDecorate]:
-            self.decorations[operands[0]].append(operands[1:])
+            self.decorations[operands[0]].add(operands[1:])
         for group, *targets in self.operands[Spv.OpGroupDecorate]:
-            for target in set(targets) - {group}:
-                self.decorations[target] += self.decorations[group]
+            shared = self.decorations[group] & {_PACKED, _CONSTANT, _NO_WRITE}
+            for target in targets:
+                self.decorations[target] |= shared
 
     def contents(self) -> Contents:
         ((addressing, _),) = self.operands[Spv.OpMemoryModel]
@@ -141,12 +147,12 @@ class _Module:
 
     def _variables(self) -> dict[str, Variable]:
         found = {}
-        for pointer, variable, storage, *_ in self.operands[Spv.OpVariable]:
+        for pointer, variable, storage, *_ in {v[1]: v for v in self.operands[Spv.OpVariable]}.values():
             is_global, decorations = storage == Spv.StorageClassCrossWorkgroup, self.decorations[variable]
             for kind, *rest in decorations if is_global or storage == Spv.StorageClassUniformConstant else ():
                 is_exported = kind == Spv.DecorationLinkageAttributes and rest[-1] != Spv.LinkageTypeImport
                 if is_exported and (layout := self._layout(self.types[pointer][1][1])):
-                    writable = is_global and (Spv.DecorationConstant,) not in decorations
+                    writable = is_global and _CONSTANT not in decorations
                     found[_text(tuple(rest))] = Variable(layout[0], writable)
         return found
 
@@ -160,12 +166,12 @@ class _Module:
 
     def _noted(self, prefix: str, count: int) -> list[str]:
         """What LLVM's translator keeps of each parameter's declaration, as SPIR-V's integers have no sign."""
-        for string in self.strings:
+        for string in self.strings[(first := bisect_left(self.strings, prefix)) : first + 1]:
             if string.startswith(prefix) and len(items := string[len(prefix) :].split(",")[:-1]) == count:
                 return items
         return [""] * count
 
-    def _slot(self, type: int, decorations: list[_Words], declared: str, qualifiers: str) -> Slot | None:
+    def _slot(self, type: int, decorations: set[_Words], declared: str, qualifiers: str) -> Slot | None:
         opcode, operands = self.types.get(type, (0, []))
         if opcode != Spv.OpTypePointer:
             if not (layout := self._layout(type)):
@@ -180,7 +186,7 @@ class _Module:
         is_constant = (
             storage == Spv.StorageClassUniformConstant
             or "const" in qualifiers.split()
-            or (Spv.DecorationFuncParamAttr, Spv.FunctionParameterAttributeNoWrite) in decorations
+            or _NO_WRITE in decorations
         )
         element = self._spelling(pointee, declared.removesuffix("*")) if declared != "char*" else ""
         return Slot(
@@ -196,6 +202,12 @@ class _Module:
 
     def _layout(self, type: int) -> tuple[int, int] | None:
         """A type's size and alignment, by OpenCL C's rules."""
+        if type not in self.layouts:
+            layout = self.layouts[type] = self._measured(type)
+            require(not layout or layout[0] < _MOST_BYTES, "its SPIR-V has a type that no memory holds")
+        return self.layouts[type]
+
+    def _measured(self, type: int) -> tuple[int, int] | None:
         match self.types.get(type):
             case (Spv.OpTypeInt | Spv.OpTypeFloat, [bits, *_]) if bits >= 8:
                 return bits // 8, bits // 8
@@ -206,7 +218,7 @@ class _Module:
             case (Spv.OpTypeArray, [element, length]) if length in self.constants:
                 return (inner := self._layout(element)) and (inner[0] * self.constants[length], inner[1])
             case (Spv.OpTypeStruct, members):
-                size, most, is_packed = 0, 1, (Spv.DecorationCPacked,) in self.decorations[type]
+                size, most, is_packed = 0, 1, _PACKED in self.decorations[type]
                 for member in members:
                     if not (inner := self._layout(member)):
                         return None
