@@ -50,6 +50,16 @@ def rocm() -> Path:
     return prefix if found else missing(f"conda-forge's hip-runtime-amd is not installed in {prefix}")
 
 
+def triton() -> Path:
+    """The folder from which Triton can be imported."""
+    if platform.machine() != "x86_64":
+        pytest.skip("Triton is installed only for x86-64")
+    for root in Path(sysconfig.get_path("platlib")), Path(sys.prefix, "drivers"):
+        if (root / "triton/_C/libtriton.so").is_file():
+            return root
+    return missing("Triton is not installed: pip install --no-deps triton")
+
+
 def hip_headers() -> Path:
     """The folder of HIP 7's headers, which neither Debian nor conda-forge has, and Triton's wheel has."""
     for root in Path(sys.prefix, "drivers"), Path(sysconfig.get_path("platlib")):

@@ -1,6 +1,8 @@
 """What takes a process of its own: importing, the first launch, forking and exit."""
 
 import pytest
+import toolkit
+from opencl import drivers
 
 FAKE = """
     from runtime.fake import FakeAdapter
@@ -97,14 +99,20 @@ def test_after_fork_the_cpu_works_and_an_inherited_driver_raises(script, async_d
     assert (result.stdout, result.stderr) == ("4.0\n3.0 3.0\n", "")
 
 
-@pytest.mark.parametrize("library", ["numba", "torch"])
+@pytest.mark.parametrize("library", ["numba", "torch", "triton", "pocl"])
 @pytest.mark.parametrize("first", [True, False])
 def test_beside_libraries_with_their_own_llvm(script, tmp_path, library, first):
-    pytest.importorskip(library)
-    other = {
-        "numba": "import numba; assert numba.njit(lambda x: x + 1)(1) == 2",
-        "torch": "import torch; assert torch.ones(2).sum() == 2",
-    }[library]
+    if library == "pocl":
+        other = f"increment.launch(1, pk.zeros(1, device={str(drivers.find('pocl'))!r}))"
+    elif library == "triton":
+        other = f"sys.path.append({str(toolkit.triton())!r}); import triton._C.libtriton as t"
+        other += "; t.llvm.init_targets()"
+    else:
+        pytest.importorskip(library)
+        other = {
+            "numba": "import numba; assert numba.njit(lambda x: x + 1)(1) == 2",
+            "torch": "import torch; assert torch.ones(2).sum() == 2",
+        }[library]
     script(
         f"""
         from runtime.kernels import increment

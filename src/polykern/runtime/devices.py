@@ -46,6 +46,10 @@ class OpenDevice:
         self.abandoned = False  # at exit or after a fork: finalizers must leave the driver alone
         self.pools = {kind: Pool(self, kind) for kind in MemoryKind}
         self.streams = Streams(self)
+
+    def start(self) -> None:
+        """The part of opening that calls the adapter. It can be repeated if it fails."""
+        self.streams.start()
         self.default_queue = Queue(self.streams.default)
 
     def release_memory(self) -> None:
@@ -63,6 +67,7 @@ class Device:
         self.info = info
         self._adapter = adapter
         self._opened: OpenDevice | None = None
+        self._starting: OpenDevice | None = None
         self._inherited = False
 
     @property
@@ -114,7 +119,9 @@ class Device:
                         "start processes with 'spawn' or 'forkserver'"
                     )
                 if self._opened is None:
-                    self._opened = OpenDevice(self, self._adapter.open(self.index))
+                    self._starting = self._starting or OpenDevice(self, self._adapter.open(self.index))
+                    self._starting.start()
+                    self._opened, self._starting = self._starting, None
                     _opened.append(self._opened)
                     if observer:
                         from polykern.runtime.layers import stack

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from polykern.errors import ArgumentValueError
+from polykern.errors import ArgumentValueError, DriverError
 from polykern.interop import pytorch
 from polykern.runtime.devices import Device, host_device
 
@@ -177,13 +177,17 @@ def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[
                 stream.cover(block.writer.coverage(block.written_by))
         for other in earlier:
             stream.order_after(other.end())
-        command()
-        for block, writes in blocks.items():
-            if writes:
-                block.writer, block.written_by, users[block] = stream, stream.issued, (stream,)
-            elif stream not in users[block]:
-                kept = (user for user in users[block] if user is block.writer or not user.is_spent())
-                users[block] = (*kept, stream)
+        try:
+            command()
+        finally:  # One that fails may have queued a part of its work.
+            for block, writes in blocks.items():
+                if writes:
+                    block.writer, block.written_by, users[block] = stream, stream.issued, (stream,)
+                elif stream not in users[block]:
+                    users[block] += (stream,)
+        for block, had in users.items():
+            if len(had) > 1:
+                users[block] = tuple(u for u in had if u in (stream, block.writer) or not u.is_spent())
     finally:
         for block in blocks:
             block.users = users[block]
@@ -198,19 +202,21 @@ def _hand_back(stream: Stream, foreign: Sequence[View], others: set[Stream]) -> 
     owners = [view.owner for view in foreign if view.tensor is None]
     if owners or others or stream.transient:
         stream.tail = end = stream.record()
-        for other in others:
-            other.order_after(end)
-            other.cover(stream.coverage(stream.issued))
-        if owners:
-            stream.hold(owners, end)
+        try:
+            for other in others:
+                other.order_after(end)
+                other.cover(stream.coverage(stream.issued))
+        finally:
+            if owners:
+                stream.hold(owners, end)
 
 
 def finish(stream: Stream, kept: object) -> None:
-    """Wait for commands that use host memory, which stays alive if the wait is interrupted."""
+    """Wait for commands that use host memory, which stays alive if the wait ends early."""
     try:
         stream.wait()
-    except KeyboardInterrupt:
-        stream.hold(kept, stream.end())
+    except (KeyboardInterrupt, DriverError):
+        stream.hold_for_queued_work(kept)
         raise
 
 
@@ -246,4 +252,4 @@ def lend(view: View, handle: int | None) -> None:
     for user in view.block.users:
         user.flush()
         if handle is not None and (end := user.end()):
-            user.context.order_after(handle, end.recorded())
+            end.precede(handle)

@@ -107,6 +107,7 @@ class Pool:
         if opened.is_host or kind is MemoryKind.HOST:
             self.limit = min(self.limit, _MOST_HOST_BYTES)
         self._unused: dict[int, list[Block]] = {}
+        self._condemned: list[Block] = []  # to be freed, whose work could not be waited for
 
     def stats(self) -> MemoryStats:
         unused = self.unused_bytes
@@ -136,10 +137,11 @@ class Pool:
         if self.opened.is_host:  # A backlog keeps its arrays, so the work on this one is done.
             block.users, block.writer = (), None
         if self.unused_bytes + size > self.limit or not block.reusable:
-            with suppress(Error):
-                if size > self.limit or not block.reusable:
+            if size > self.limit or not block.reusable:
+                with suppress(Error):
                     self._free(block)
-                    return
+                return
+            with suppress(Error):
                 self.shrink(self.limit - size)
         self.unused_bytes += size
         try:
@@ -149,6 +151,9 @@ class Pool:
 
     def shrink(self, nbytes: int) -> None:
         """Free unused blocks until no more than this many bytes are left."""
+        with suppress(IndexError):
+            while True:
+                self._free(self._condemned.pop())
         for blocks in list(self._unused.values()):
             with suppress(IndexError):
                 while self.unused_bytes > nbytes:
@@ -157,10 +162,14 @@ class Pool:
                     self._free(block)
 
     def _free(self, block: Block) -> None:
-        for stream in block.users:
-            stream.drain()
-        self.opened.context.free(block.memory, self.kind)
+        try:
+            for stream in block.users:
+                stream.drain()
+        except BaseException:
+            self._condemned.append(block)
+            raise
         self.held_bytes -= block.size
+        self.opened.context.free(block.memory, self.kind)
 
     def _allocate(self, size: int) -> Memory:
         device = self.opened.device

@@ -19,7 +19,7 @@ from polykern.interop.dlpack import DEFAULT_STREAMS
 from polykern.spec import Feature, MemoryKind, Record
 
 if TYPE_CHECKING:
-    from polykern.adapters.interface import Context
+    from polykern.adapters.interface import Context, Memory
     from polykern.compiler.plan import Plan
     from polykern.runtime.backlog import Backlog, Kind, Step
     from polykern.runtime.devices import OpenDevice
@@ -59,7 +59,10 @@ class _Slot(NamedTuple):
 
 
 class Marker:
-    """An adapter's event, released with this object if it is ours. One in a backlog has no handle yet."""
+    """An adapter's event, released with this object if it is ours.
+
+    One in a backlog has no handle yet. If it never gets one, the work before it is done or lost.
+    """
 
     __slots__ = ("handle", "opened", "owned", "step")
 
@@ -87,10 +90,21 @@ class Marker:
         return self.handle
 
     def is_done(self) -> bool:
-        return self.opened.device.open().context.is_done(self.recorded()) if not self.is_pending else False
+        context = self.opened.device.open().context
+        return not self.is_pending and (self.handle is None or context.is_done(self.handle))
 
     def wait(self) -> None:
-        self.opened.device.open().context.wait_event(self.recorded())
+        if self.step:
+            self.step.wait()
+        if self.handle is not None:
+            self.opened.device.open().context.wait_event(self.handle)
+
+    def precede(self, queue: int) -> None:
+        """Make a queue's later work wait for it."""
+        if self.step:
+            self.step.wait()
+        if self.handle is not None:
+            self.opened.device.open().context.order_after(queue, self.handle)
 
 
 class Stream:
@@ -107,8 +121,8 @@ class Stream:
         "threaded", "transient", "words",
     )  # fmt: skip
 
-    def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None, *, owned: bool) -> None:
-        self.owned = owned
+    def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None) -> None:
+        self.owned = False  # It is set once the stream is whole, which Ctrl-C may keep it from becoming.
         self.opened = opened
         self.handle = handle
         self.slot = slot
@@ -199,9 +213,15 @@ class Stream:
         marker = Marker(self.opened, None)
 
         def record() -> None:
-            if self.relay:
-                self.relay.fetch(self, int(self.state[State.CHECKED]))
-            marker.handle = self.context.record(self.handle, timed)
+            context = self.context
+            try:
+                if self.relay:
+                    self.relay.fetch(self, int(self.state[State.CHECKED]))
+                marker.handle = context.record(self.handle, timed)
+            except DriverError:
+                with suppress(Error):  # What was to be kept until the event may now be dropped.
+                    context.wait(self.handle)
+                raise
 
         if self.backlog:
             marker.step = self.defer("ordering", record)
@@ -215,9 +235,9 @@ class Stream:
 
     def order_after(self, marker: Marker | None) -> None:
         if marker and (self.backlog or marker.is_pending):
-            self.defer("ordering", lambda: self.context.order_after(self.handle, marker.recorded()))
+            self.defer("ordering", lambda: marker.precede(self.handle))
         elif marker:
-            self.context.order_after(self.handle, marker.recorded())
+            marker.precede(self.handle)
 
     def coverage(self, launches: int) -> dict[Stream, int]:
         """What a wait for this many of the stream's launches covers."""
@@ -346,7 +366,7 @@ class Stream:
             # No launch is queued while the record is set, so none can fall between these two resets.
             handle = streams.default.handle if self.transient else self.handle
             if self.transient and self.tail:
-                context.order_after(handle, self.tail.recorded())
+                self.tail.precede(handle)
             context.copy(handle, self.slot.claim, self.slot.zeros, 4)
             if self.relay:
                 self.relay.reset(self, handle, self.slot.zeros)
@@ -370,8 +390,13 @@ class Streams:
         self._borrowed: list[Stream] = []
         self._free_slots: list[_Slot] = []
         self.landings: list[Place] = []  # unused places in host memory for a `Relay`'s copies
-        shared = opened.device.info.dlpack_type in DEFAULT_STREAMS
-        self.default = self._add(0 if shared else opened.context.make_queue(), owned=False)
+        # What an attempt that failed had got from the adapter, and the next one goes on with.
+        self._new_queue: int | None = None
+        self._new_slab: list[Memory] = []
+
+    def start(self) -> None:
+        is_shared = self.opened.device.info.dlpack_type in DEFAULT_STREAMS
+        self.default = self._add(0) if is_shared else self._make(owned=False)
 
     def all(self) -> list[Stream]:
         with self.lock:
@@ -383,7 +408,7 @@ class Streams:
             return self.default  # Its work is done on return, so all its queues are alike.
         with self.lock:
             self._destroy_dropped()
-            stream = self._add(self.opened.context.make_queue(), owned=True)
+            stream = self._make(owned=True)
             stream.state[State.THREADED] = stream.threaded = is_host
             return stream
 
@@ -402,7 +427,7 @@ class Streams:
         with self.lock:
             stream = self._by_handle.get(handle)
             if stream is None:
-                self._borrowed.append(stream := self._add(handle, owned=False))
+                self._borrowed.append(stream := self._add(handle))
                 stream.transient = transient
             stream.transient &= transient
             stream.update_gate()
@@ -436,30 +461,40 @@ class Streams:
             stream.record_address, stream.relay = ctypes.addressof(_ALWAYS_FAULTED), None
             stream.update_gate()
 
-    def _add(self, handle: int, *, owned: bool) -> Stream:
+    def _make(self, *, owned: bool) -> Stream:
+        if self._new_queue is None:
+            self._new_queue = self.opened.context.make_queue()
+        stream = self._add(self._new_queue)
+        stream.owned, self._new_queue = owned, None
+        return stream
+
+    def _add(self, handle: int) -> Stream:
         if not self.opened.is_host and not self._free_slots:
             self._add_slab(handle)
         slot = None if self.opened.is_host else self._free_slots.pop()
-        stream = self._by_handle[handle] = Stream(self.opened, handle, slot, owned=owned)
+        stream = self._by_handle[handle] = Stream(self.opened, handle, slot)
         return stream
 
     def _add_slab(self, handle: int) -> None:
         """Slots come many at a time, so that meeting a new stream calls no driver: it may be capturing."""
         context, size = self.opened.context, _SLOT_BYTES * (_SLOTS_PER_SLAB + 1)
-        claims, records = context.allocate(size, MemoryKind.DEVICE), context.allocate(size, MemoryKind.HOST)
+        is_reached = self.opened.device.info.reaches_host_memory
+        kinds = [MemoryKind.HOST, MemoryKind.DEVICE, *[MemoryKind.DEVICE] * (not is_reached)]
+        for kind in kinds[len(self._new_slab) :]:
+            self._new_slab.append(context.allocate(size, kind))
+        records, claims, *remote = self._new_slab
         assert records.host_address
         ctypes.memset(records.host_address, 0, size)
-        is_reached = self.opened.device.info.reaches_host_memory
-        remote = None if is_reached else context.allocate(size, MemoryKind.DEVICE)
-        for zeroed in filter(None, (claims, remote)):
+        for zeroed in claims, *remote:
             context.copy(handle, Place(zeroed, 0), Place(records, 0), size)
         context.wait(handle)
+        self._new_slab = []
         self._free_slots += [
             _Slot(
                 Place(claims, offset),
                 Place(records, offset),
                 Place(records, 0),
-                remote and Place(remote, offset),
+                Place(remote[0], offset) if remote else None,
             )
             for offset in range(_SLOT_BYTES, size, _SLOT_BYTES)
         ]
@@ -470,6 +505,6 @@ class Streams:
             if stream.is_spent():
                 self.dropped.remove(stream)
                 self._by_handle.pop(stream.handle, None)
-                stream.context.release_queue(stream.handle)
                 self._free_slots += [stream.slot] if stream.slot else []
                 stream.slot, stream.relay, stream.transient, stream.tail = None, None, True, stream.final
+                stream.context.release_queue(stream.handle)

@@ -7,10 +7,11 @@ import itertools
 from array import array
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from polykern.adapters.interface import Image, Submit
-from polykern.errors import CaptureError, InternalError, LocalMemoryError
+from polykern.errors import Error, InternalError, LocalMemoryError
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
 from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
@@ -175,18 +176,23 @@ def unload_if_due() -> None:
 
 def _unload() -> None:
     """Unload the programs that nothing holds. One's plan stays if a fault of its has yet to be raised."""
-    with SETUP:
-        unused = [_unused.popleft() for _ in range(len(_unused))]
-    for opened, handle, numbers in unused:
-        if not opened.abandoned:
-            streams = [stream for stream in opened.streams.all() if stream.slot]
-            try:
-                for stream in streams:
-                    stream.drain()
-            except CaptureError:  # Another library is capturing a stream, which cannot be waited for now.
-                _unused.append((opened, handle, numbers))
-                continue
-            opened.context.release_program(handle)
-            if not any(stream.fault_record()[Record.SITE] for stream in streams):
-                for number in numbers:
-                    del opened.streams.plans[number]
+    for _ in range(len(_unused)):
+        # A device may be lost, or another library capturing a stream. That is nothing to the caller.
+        with suppress(Error, IndexError):
+            _unload_one(*_unused.popleft())
+
+
+def _unload_one(opened: OpenDevice, handle: int, numbers: list[int]) -> None:
+    if opened.abandoned:
+        return
+    streams = [stream for stream in opened.streams.all() if stream.slot]
+    try:
+        for stream in streams:
+            stream.drain()
+    except BaseException:
+        _unused.append((opened, handle, numbers))
+        raise
+    opened.context.release_program(handle)
+    if not any(stream.fault_record()[Record.SITE] for stream in streams):
+        for number in numbers:
+            del opened.streams.plans[number]

@@ -5,7 +5,6 @@ In a loop they soon do, since allocators reuse memory. A graph here holds addres
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -14,6 +13,7 @@ from polykern.interop import dlpack, pytorch
 from polykern.runtime import capturing, devices, ordering
 from polykern.runtime.graphs.schedule import Ready
 from polykern.runtime.graphs.stretch import Stretch
+from polykern.runtime.locks import Guarded
 from polykern.tensor import inputs
 from polykern.tensor.nodes import Node, Op
 
@@ -28,8 +28,9 @@ _SIGHTINGS = 3  # of the same addresses, before a graph is made for them
 _MOST_REMEMBERED = 32
 
 
-class Replays:
+class Replays(Guarded):
     def __init__(self, plan: Plan, slots: Mapping[Node, tuple[int, Layout, inputs.Library]]) -> None:
+        super().__init__()
         self._opened = plan.device.open()
         self._tensors: list[int] = []
         self._arrays: list[tuple[int, bool, bool]] = []  # with whether each is packed, and only read
@@ -43,7 +44,6 @@ class Replays:
         given = (argument for step in plan.steps for argument in step.launch.arguments)
         self._numbers = list({argument.data[0] for argument in given if isinstance(argument, Node)})
         self._is_complete = len(found) == len(self._tensors) + len(self._arrays)
-        self._lock = threading.Lock()
         self._seen: OrderedDict[Hashable, int | tuple[Stretch, bool]] = OrderedDict()
 
     @staticmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
@@ -22,6 +21,7 @@ from polykern.runtime.graphs.replaying import Replayer
 from polykern.runtime.graphs.schedule import Schedule
 from polykern.runtime.graphs.steps import Planner
 from polykern.runtime.graphs.updates import Updater, array_view, overlap_alike
+from polykern.runtime.locks import Guarded
 from polykern.runtime.queues import Queue, stream_of
 
 if TYPE_CHECKING:
@@ -39,14 +39,14 @@ class _Swapped(NamedTuple):
     schedule: Schedule | None
 
 
-class Graph:
+class Graph(Guarded):
     """Commands that were captured once, to replay often. `with queue.capture() as graph:` makes one."""
 
     def __init__(self, queue: Queue, fuse: bool) -> None:
         if not isinstance(fuse, bool):
             raise ArgumentTypeError(f"fuse must be True or False, not {fuse!r}")
+        super().__init__()
         self._queue, self._stream = queue, queue._stream
-        self._lock = threading.RLock()
         self._keepers = Keepers()
         self._planner = Planner(self.device.info.target, fuse)
         self._updater = Updater(self.device, self._keepers)
@@ -72,9 +72,13 @@ class Graph:
             raise CaptureError("a graph is captured once, and a thread captures one at a time")
         self.device.open()
         self._was_entered, self._absence = True, "is still being captured"
-        launcher.divert(self, True)
-        capturing.thread.capture = Capture(self._stream, self._keepers)
         self._thread = vars(capturing.thread)  # A generator may leave the `with` on another.
+        try:
+            launcher.divert(self, True)
+            capturing.thread.capture = Capture(self._stream, self._keepers)
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:

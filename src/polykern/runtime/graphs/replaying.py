@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
@@ -13,17 +12,18 @@ from polykern.runtime.graphs.borrowed import Tensors, as_it_is_now
 from polykern.runtime.graphs.commands import Native
 from polykern.runtime.graphs.schedule import Ready, Schedule
 from polykern.runtime.graphs.stretch import Stretch
+from polykern.runtime.locks import Guarded
 from polykern.runtime.streams import Stream
 
 _MOST_AT_ONCE = 1 << 12  # launches of one call on a queue's own thread, where no signal arrives
 
 
-class Replayer:
+class Replayer(Guarded):
     """One graph on one stream. It is given the schedule at each replay, since updates do not wait for it."""
 
     def __init__(self, stream: Stream) -> None:
+        super().__init__()
         self._stream = stream
-        self._lock = threading.RLock()
         self._schedule: Schedule | None = None
         self._pieces: Sequence[Stretch | _Call] = ()
         self._tensors: Tensors | None = None

@@ -8,6 +8,7 @@ a call. It raises nothing of its own: a call that fits none goes to Python, unto
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,7 @@ return; any other is queued."""
 _CALL_SELF = ctypes.cast(ctypes.pythonapi.PyObject_Vectorcall, ctypes.c_void_p).value
 _method = Method(b"launch", _CALL_SELF, _DOCUMENTATION)
 _routine = _CALL_SELF
-_diverted: set[object] = set()  # by whom
+_diverted: dict[object, int] = {}  # by whom, and on which thread
 _diverting = threading.RLock()
 
 # The routine relies on the GIL, and on the object header of the builds that have it.
@@ -92,5 +93,20 @@ def is_diverted() -> bool:
 def divert(by: object, to_python: bool) -> None:
     """Send every launch of every kernel to Python, where layers and captures see it, until none asks that."""
     with _diverting:
-        (_diverted.add if to_python else _diverted.discard)(by)
+        if to_python:
+            _diverted[by] = threading.get_ident()
+        else:
+            _diverted.pop(by, None)
         _method.function = _CALL_SELF if _diverted else _routine
+
+
+def _forget_other_threads() -> None:
+    """In a forked child, where their captures will never end."""
+    global _diverting
+    _diverting = threading.RLock()
+    for by, thread in list(_diverted.items()):
+        divert(by, thread == threading.get_ident())
+    divert(None, False)
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
