@@ -216,6 +216,20 @@ def test_pytorch_captures_work_on_our_own_arrays_given_its_stream(gpu, torch):
     assert (z.numpy() == 4).all()
 
 
+def test_work_that_a_pytorch_graph_would_miss_is_refused(gpu, torch):
+    x, y, z = (pk.full(LENGTH, value, np.float32, device=gpu) for value in (1, 0, 0))
+    tensor = torch.zeros(LENGTH, device="cuda")
+    for _ in range(3):
+        saxpy.launch(LENGTH, 2, x, y)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for work in lambda: saxpy.launch(LENGTH, 2, x, y), lambda: pk.copy(z, y), lambda: z.fill(1):
+            with pytest.raises(pk.CaptureError, match="missing from it"):
+                work()
+        saxpy.launch(LENGTH, 1, y, tensor)
+    graph.replay()
+    assert (tensor == 6).all() and not z.numpy().any()
+
+
 def test_what_a_pytorch_graph_cannot_hold_is_refused(gpu, torch):
     x, y, z = (torch.full([LENGTH], value, device="cuda") for value in (1.0, 0.0, 0.0))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

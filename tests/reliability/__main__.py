@@ -6,6 +6,7 @@ import resource
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import typer
 
@@ -77,6 +78,18 @@ def walls(kernels: int = 300, seed: int = 0):
             walls.conformance_kernel(name, at_end)
     launches = sum(map(walls.random_kernel, range(seed, seed + kernels)))
     print(f"{len(walls.EXAMPLES)} conformance kernels, and {launches:,} launches of {kernels} random ones")
+
+
+@app.command()
+def exact(device: str = "gpu"):
+    """For a memory checker: run the conformance kernels with each array in an allocation of its own size."""
+    from polykern.conformance.language import EXAMPLES
+
+    found = pk.device(device)
+    with mock.patch("polykern.runtime.pool._size_class", lambda nbytes: max(nbytes, 1)):
+        for make in EXAMPLES.values():
+            make().check(found)
+    print(f"{len(EXAMPLES)} conformance kernels are right on {found}")
 
 
 faulthandler.enable()

@@ -164,6 +164,15 @@ def test_a_folder_that_others_can_write_is_not_trusted(folder, mode):
     assert_runs_uncached("another user can write")
 
 
+def test_an_entry_that_others_can_write_is_a_miss(folder):
+    store_variants("a", TARGET, VARIANTS)
+    for entry in folder.iterdir():
+        entry.chmod(0o666)
+    assert load_variants("a", TARGET) == []
+    store_variants("a", TARGET, VARIANTS)
+    assert load_variants("a", TARGET) == VARIANTS
+
+
 def test_another_users_folder_is_not_trusted(folder, monkeypatch):
     store_variants("a", TARGET, VARIANTS)
     user = os.geteuid() + 1

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from polykern.compiler.signature import ArgumentType, Options, Signature
 from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError, Error, InternalError
-from polykern.runtime import capturing, launcher, ordering
+from polykern.runtime import capturing, launcher, ordering, torch_capture
 from polykern.runtime.arguments import Arguments, checked_global_size, checked_local_size
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
@@ -112,8 +112,10 @@ class BaseDispatcher(launcher.Table):
         arguments, stream, trace = launch.arguments, launch.stream, launch.trace
         if capture := capturing.on(stream.opened.device):
             return capture.add_launch(self, launch, stream_of(keywords.get("queue")))
-        if capturing.thread.capture and keywords.get("queue") is None:
-            capturing.thread.capture.check_stray(self.name, arguments.views.values())
+        if keywords.get("queue") is None:
+            if capturing.thread.capture:
+                capturing.thread.capture.check_stray(self.name, arguments.views.values())
+            torch_capture.check(stream, "this launch or fill")
         if not trace.prints or launch.family.target.is_source:  # CPython prints at once.
             return self._start(launch)
 

@@ -15,7 +15,7 @@ from polykern.adapters.interface import Place
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.interop import pytorch
 from polykern.language.intrinsics import global_id
-from polykern.runtime import capturing, ordering
+from polykern.runtime import capturing, ordering, torch_capture
 from polykern.runtime.array import allocate, over
 from polykern.runtime.devices import host_device, observed
 from polykern.runtime.kernel import Kernel, kernel
@@ -52,6 +52,8 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
         raise ArgumentValueError(f"cannot copy shape {source.layout.shape} into shape {target.layout.shape}")
     if capture := _capture_of(stream, target, source):
         return _capture_copy(capture, target, source, stream)
+    if not stream and target.device and source.device:
+        torch_capture.check_copy(target, source)
     if _copy_directly(target, source, stream):
         return None
     remote = [(name, view) for name, view in (("dst", target), ("src", source)) if not view.is_on_host]

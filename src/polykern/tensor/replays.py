@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from polykern.interop import dlpack, pytorch
-from polykern.runtime import capturing, devices, ordering
+from polykern.runtime import capturing, devices, ordering, torch_capture
 from polykern.runtime.graphs.schedule import Ready
 from polykern.runtime.graphs.stretch import Stretch
 from polykern.runtime.locks import Guarded
@@ -64,6 +64,8 @@ class Replays(Guarded):
         stream = opened.streams.default
         if self._tensors and not opened.is_host:
             stream = opened.streams.borrow(pytorch.current_stream(values[self._tensors[0]]), transient=False)
+        else:
+            torch_capture.check(stream, "this call")
         parts: list[Any] = [stream]
         read: list[Block] = []
         written: list[Block] = []

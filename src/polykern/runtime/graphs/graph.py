@@ -14,7 +14,7 @@ from polykern.errors import (
     NameNotFoundError,
     OutOfBoundsError,
 )
-from polykern.runtime import capturing, launcher
+from polykern.runtime import capturing, launcher, torch_capture
 from polykern.runtime.graphs.capture import Capture
 from polykern.runtime.graphs.commands import Command, Keepers, Launched
 from polykern.runtime.graphs.replaying import Replayer
@@ -138,6 +138,8 @@ class Graph(Guarded):
             for command in list(self._captured()) * n:
                 capture.add(command)
             return
+        if queue is None:
+            torch_capture.check(stream, "this replay")
         schedule = self._schedule or self._scheduled()
         if not (n and schedule.work):
             return

@@ -24,6 +24,7 @@ from polykern.compiler.signature import (
 )
 from polykern.compiler.trace import ABSENT, Watch
 from polykern.interop import dlpack, pytorch
+from polykern.runtime import torch_capture
 from polykern.runtime.array import Array
 from polykern.runtime.launcher import records
 from polykern.runtime.launcher.records import Binding, Choice, Form, Holder, Kind, Logic, Object, Step, Test
@@ -61,7 +62,7 @@ def learn(launch: Launch, known: Sequence[Learned]) -> Learned | None:
         if any(learned.key == key and learned.programs == programs for learned in known):
             return None
         entry = entry._replace(
-            bindings=tuple(dict.fromkeys(map(_binding, launch.trace.watches))),
+            bindings=(*entry.bindings, *dict.fromkeys(map(_binding, launch.trace.watches))),
             choices=tuple(_choices(launch)),
         )
     except _NotNativeError:
@@ -98,6 +99,7 @@ class _Recipe:
                 self.constant(step, value)
         if stream.transient or len(self.tensors) > 1 or self.groups > records.MOST_GROUPS:
             raise _NotNativeError
+        bindings = () if self.tensors or launch.keywords.get("queue") else self.heed_pytorch()
         return records.Entry(
             positional=count,
             keywords=tuple(records.Keyword(Object(sys.intern(name))) for name in launch.keywords),
@@ -110,6 +112,27 @@ class _Recipe:
             has_host_array=any(view.device is None for view in launch.arguments.views.values()),
             stream=Object(None if launch.keywords.get("queue") else stream),
             tensors=tuple(self.tensors),
+            bindings=bindings,
+        )
+
+    def heed_pytorch(self) -> tuple[Binding, ...]:
+        """Leave the launch to Python whenever PyTorch is on another stream, which it may be capturing.
+
+        Until it has started, gives the binding that will tell when it has.
+        """
+        device = self.launch.stream.opened.device
+        if device.info.dlpack_type not in dlpack.DEFAULT_STREAMS:
+            return ()
+        if not (module := sys.modules.get(torch_capture.MODULE)):
+            return (_binding(Watch(sys.modules, torch_capture.MODULE, ABSENT)),)
+        torch = torch_capture.torch_on(device)
+        if torch and (table := dlpack.exchange_table(torch.Tensor)) and table.current_stream:
+            place = device.info.dlpack_type | device.index << 32
+            self.tensors.add(records.Tensors(0, table.current_stream, place, Object(None), Object(None), 0))
+        return (
+            _binding(
+                Watch(vars(module), torch_capture.STARTED, vars(module).get(torch_capture.STARTED, ABSENT))
+            ),
         )
 
     def items(self, step: Step, value: tuple[Any, ...]) -> list[tuple[Step, Any]]:
