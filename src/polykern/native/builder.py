@@ -160,6 +160,10 @@ class Module:
         self._lines.append(f'@"{name}" = external addrspace({space}) global [0 x i8], align 16')
         return Value(pointer(space), f'@"{name}"')
 
+    def add(self, text: str) -> None:
+        """Add any definition."""
+        self._lines.append(text)
+
     def metadata(self, content: str) -> str:
         """Add a metadata node, and give the reference to it. `{self}` in it stands for that reference."""
         reference = f"!{len(self._lines)}"
@@ -201,14 +205,18 @@ class Function:
         self.address = Value(PTR, f'@"{name}"')
         self.parameters = [Value(type, f"%p{n}") for n, type in enumerate(parameters)]
         self.header = ""
-        self._allocations: list[str] = []
-        self._lines: list[str] = []
+        self.allocations: list[str] = []
+        self.lines: list[str] = []
+        self.types = {parameter.ref: parameter.type for parameter in self.parameters}
+        self.variables: dict[
+            str, tuple[Type, int]
+        ] = {}  # by address: the type, and the line that declared it
         self._count = 0
         self.terminated = False
 
     def __str__(self) -> str:
         end = [] if self.terminated else ["ret void" if self.result is VOID else "unreachable"]
-        return "\n".join([self.header + " {", *self._allocations, *self._lines, *end, "}"])
+        return "\n".join([self.header + " {", *self.allocations, *self.lines, *end, "}"])
 
     # Instructions
 
@@ -217,11 +225,12 @@ class Function:
         if self.terminated:
             self.start(self.block())
         if type is VOID:
-            self._lines.append(text)
+            self.lines.append(text)
             return Value(VOID, "")
         self._count += 1
         ref = f"%v{self._count}"
-        self._lines.append(f"{ref} = {text}")
+        self.lines.append(f"{ref} = {text}")
+        self.types[ref] = type
         return Value(type, ref)
 
     def binary(self, opcode: str, left: Value, right: Operand) -> Value:
@@ -339,11 +348,14 @@ class Function:
         self._count += 1
         aligned = f", align {align}" if align else ""
         space = f", addrspace({self.module.stack_space})" if self.module.stack_space else ""
-        self._allocations.append(f"%v{self._count} = alloca {type.text}, i32 {count}{aligned}{space}")
-        return Value(pointer(self.module.stack_space), f"%v{self._count}")
+        self.allocations.append(f"%v{self._count} = alloca {type.text}, i32 {count}{aligned}{space}")
+        address = Value(pointer(self.module.stack_space), f"%v{self._count}")
+        self.types[address.ref] = address.type
+        return address
 
     def variable(self, type: Type, initial: Operand | None = None) -> Variable:
         variable = Variable(self, type, self.allocate(type))
+        self.variables[variable.address.ref] = type, len(self.lines)
         if initial is not None:
             variable.set(initial)
         return variable
@@ -358,12 +370,12 @@ class Function:
     def start(self, block: str) -> None:
         """Go on in `block`, falling into it from the code before."""
         self.jump(block)
-        self._lines.append(f"{block}:")
+        self.lines.append(f"{block}:")
         self.terminated = False
 
     def terminate(self, text: str) -> None:
         if not self.terminated:
-            self._lines.append(text)
+            self.lines.append(text)
             self.terminated = True
 
     def jump(self, block: str, extra: str = "") -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from polykern.compiler import ir
 from polykern.compiler.guards import Assumptions
-from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
 from polykern.compiler.targets import gpu
@@ -22,6 +21,11 @@ if TYPE_CHECKING:
     from polykern.compiler.tiling.team import Team, Tiling
 
 FORMAT = ImageFormat.PTX
+_TRIPLE = "nvptx64-nvidia-cuda"
+
+# LLVM's optimizers take time by the square of a kernel's length, so a longer one is left to the driver's.
+LONGEST_OPTIMIZED = 8000  # lines of LLVM IR
+_LOOP_LINES = 50  # what unrolling adds for each loop
 
 # PTX for an architecture runs on all later ones, and LLVM writes the oldest PTX version that knows it.
 _ARCHITECTURES = (70, 75, 80)
@@ -42,10 +46,16 @@ def _team(target: Target, tiling: Tiling) -> Team:
 
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
     descriptors = tuple(each.flattened() for each in tensor_maps(kernel))
-    llvm = toolchain.machine("nvptx64-nvidia-cuda", "sm_90a" if descriptors else _architecture(target))
+    processor = "sm_90a" if descriptors else _architecture(target)
     machine = gpu.written(NvidiaGpu, kernel, assumptions)
-    is_simple = not (has_loops(kernel.body) or kernel.local_size or kernel.epilogue)
-    optimized = gpu.optimized(str(machine.function.module), llvm, gpu.FEW_PASSES if is_simple else 2)
+    loops = sum(isinstance(statement, ir.Loop) for statement in ir.walk(kernel.body))
+    if len(machine.function.lines) + _LOOP_LINES * loops > LONGEST_OPTIMIZED and not kernel.is_team:
+        llvm = toolchain.machine(_TRIPLE, processor, level=0)
+        optimized = toolchain.optimized(machine.function.module, llvm)
+    else:
+        llvm = toolchain.machine(_TRIPLE, processor)
+        is_simple = not (loops or kernel.local_size or kernel.epilogue)
+        optimized = gpu.optimized(str(machine.function.module), llvm, gpu.FEW_PASSES if is_simple else 2)
 
     def assembly() -> str:
         return ptx_errata.avoided(llvm.emit_assembly(optimized))
