@@ -213,3 +213,28 @@ def test_loops_along_short_rows(device):
         np.testing.assert_array_equal(out, 1 + np.einsum("irc,ic->ir", matrices, points))
     with pytest.raises(IndexError, match=r"index \(\d+, 0, 2\)"):
         run(device, moved, 70, np.ones((70, 3, 2)), np.ones((70, 3)), np.ones((70, 3)))
+
+
+@pytest.mark.parametrize("orders", ["FFF", "FCC", "CCF", "CFF"])
+def test_arrays_in_either_order(device, orders):
+    @pk.kernel
+    def add(x, y, out):
+        ids = pk.global_id()
+        out[ids] += x[ids] * 2 + y[(max(ids[0] - 1, 0), *ids[1:])] + ids[0] - ids[-1]
+
+    for shape in (3, 130), (130, 3), (129, 257), (256, 300), (17, 5, 131), (256, 2, 16):
+        x, y, out = (np.array(random.integers(0, 99, shape), np.int32, order=order) for order in orders)
+        ids = np.indices(shape)
+        expected = out + x * 2 + np.concatenate([y[:1], y[:-1]]) + ids[0] - ids[-1]
+        add.launch(shape, x, y, out, queue=device.default_queue)
+        np.testing.assert_array_equal(out, expected)
+
+    @pk.kernel
+    def faulty(x, out):
+        i, j = pk.global_id()
+        out[i, j] = x[i, j]
+        assert (i, j) != (7, 48)
+
+    x, _, out = (np.zeros((40, 50), np.int32, order=order) for order in orders)
+    with pytest.raises(AssertionError, match=r"work-item \(7, 48\)"):
+        faulty.launch(x.shape, x, out, queue=device.default_queue)

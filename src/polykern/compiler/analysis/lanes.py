@@ -23,7 +23,7 @@ class Lanes:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self._variance = Variance(kernel)
-        self._dimension = within_group(kernel.rank - 1)
+        self._dimension = within_group(kernel.dimensions[-1])
         self.steps: dict[ir.Value, int | None] = {}
         self.likely: dict[ir.Value, int] = {}
         self._used = {value for statement in ir.walk(kernel.body) for value in operands_of(statement)}

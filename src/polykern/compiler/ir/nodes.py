@@ -163,6 +163,13 @@ class Kernel(NamedTuple):
     is_relaxed: bool = False  # every check for overflow in it counts, whatever uses the result
     is_team: bool = False  # it had tiles, and each of its groups is one work-item of the launch
     aligned: frozenset[Buffer] = frozenset()  # these start at a multiple of `ALIGNMENT` bytes
+    order: tuple[int, ...] = ()  # of the loops over its dimensions, if not the usual
+    crossed: tuple[Buffer, ...] = ()  # gangs lie across these, so the last two loops go block by block
+
+    @property
+    def dimensions(self) -> Sequence[int]:
+        """From the outermost loop's to that along which gangs lie."""
+        return self.order or range(self.rank)
 
 
 class Leaf(NamedTuple):

@@ -18,6 +18,7 @@ from polykern.compiler.passes.lower_float_atomics import lower_float_atomics
 from polykern.compiler.passes.lower_tiles import lower_tiles
 from polykern.compiler.passes.merge_stores import merge_stores
 from polykern.compiler.passes.narrow_integers import narrow_integers
+from polykern.compiler.passes.order_dimensions import order_dimensions
 from polykern.compiler.passes.promote_elements import promote_elements
 from polykern.compiler.passes.prove_checks import prove_checks
 from polykern.compiler.passes.relax_overflow import relax_overflow
@@ -38,6 +39,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     prove_checks,
     lower_tiles,
     lower_collectives,
+    order_dimensions,
     narrow_integers,
     lower_checks,
     merge_stores,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from polykern.compiler.tiling.team import Team, Tiling
 
 FORMAT = ImageFormat.CPU_OBJECT
+LONGEST_FUNCTION = 12_000  # lines of LLVM IR
 
 # The IR arrives optimized, and LLVM's instruction combiner would undo the form of its masks.
 _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
@@ -33,7 +34,14 @@ _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Settings:
     converts_halves = not target.triple.startswith("x86") or target.has("f16c")
     team = partial(_team, target, converts_halves)
-    return Settings(assumptions, runs_gangs=True, converts_halves=converts_halves, shuffles=False, team=team)
+    return Settings(
+        assumptions,
+        runs_gangs=True,
+        orders_dimensions=True,
+        converts_halves=converts_halves,
+        shuffles=False,
+        team=team,
+    )
 
 
 def _team(target: Target, converts_halves: bool, tiling: Tiling) -> Team:
@@ -73,6 +81,10 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
         scatters=bool(scattered),
     )
     Entry(machine, bodies).write()
+    if len(machine.function.lines) > LONGEST_FUNCTION and not kernel.is_team:
+        from polykern.native.outlining import cut
+
+        cut(machine.function)
     llvm = toolchain.machine(target.triple, target.processor, target.features)
     optimized = toolchain.optimized(module, llvm, _PASSES)
 

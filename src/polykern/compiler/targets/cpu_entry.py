@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -30,6 +31,8 @@ from polykern.spec import Word
 
 _LONGEST_NARROW, _NARROW_ROW = 40, 4  # instructions, and work-items
 _LONGEST_COPY = 600  # instructions
+_BLOCK, _NARROW_STRIP = 128, 16  # work-items along a side
+_COLLIDING_BYTES = 1024  # rows that lie a multiple of this apart share a few of the cache's sets
 
 
 class Body(NamedTuple):
@@ -94,12 +97,14 @@ class _Usually(Rewriter):
 def unit_shape(kernel: ir.Kernel, gang: Gang) -> tuple[int, ...]:
     if kernel.is_team:
         return (1,) * kernel.rank
+    if kernel.crossed:
+        return (*[1] * (kernel.rank - 2), _BLOCK, _BLOCK + -_BLOCK % gang.lanes)
     return kernel.local_size or (*[1] * (kernel.rank - 1), gang.lanes)
 
 
 def unit_counts(f: Function, kernel: ir.Kernel, gang: Gang) -> list[Value]:
     """How many units the launch has along each dimension."""
-    sizes = (read_word(f, Word.GLOBAL_SIZE + dimension) for dimension in range(kernel.rank))
+    sizes = (read_word(f, Word.GLOBAL_SIZE + dimension) for dimension in kernel.dimensions)
     return [
         f.binary("udiv", f.add(size, n - 1), n)
         for size, n in zip(sizes, unit_shape(kernel, gang), strict=True)
@@ -121,7 +126,8 @@ class Entry:
         *outer, per_row = unit_counts(f, machine.kernel, machine.gang)
         self._once.block([*machine.kernel.prologue, *general.shared])
         self._once.block(usual.shared if usual and usual is not general else ())
-        run_row = self._run_groups if machine.kernel.local_size else self._run_gangs
+        run_row = self._run_blocks if machine.kernel.crossed else self._run_gangs
+        run_row = self._run_groups if machine.kernel.local_size else run_row
         if not outer:
             run_row([], begin, end)
         else:
@@ -151,10 +157,32 @@ class Entry:
             emitter.values |= self._once.values
             emitter.block(body.kernel.body)
 
+    def _size(self, place: int) -> Value:
+        return self._machine.word(Word.GLOBAL_SIZE + self._machine.kernel.dimensions[place])
+
+    def _run_blocks(self, outer: list[Value], start: Value, stop: Value) -> None:
+        """A block is run in narrow strips if the cache cannot hold a line for each of its columns."""
+        f, machine, lanes = self._f, self._machine, self._machine.gang.lanes
+        rows, columns = unit_shape(machine.kernel, machine.gang)[-2:]
+        strip = constant(I64, gangs := columns // lanes)
+        for buffer in machine.kernel.crossed:
+            for stride in buffer.words.strides if buffer.words else ():
+                apart = f.and_(f.mul(machine.word(stride), buffer.type.bytes), _COLLIDING_BYTES - 1)
+                strip = f.select(
+                    f.compare("ne", apart, 0), strip, math.gcd(gangs, -(-_NARROW_STRIP // lanes))
+                )
+        top = f.mul(outer[-1], rows)
+        bottom = f.intrinsic("smin", f.add(top, rows), self._size(-2))
+        end = f.intrinsic(
+            "smin", f.mul(stop, gangs), f.binary("udiv", f.add(self._size(-1), lanes - 1), lanes)
+        )
+        with f.for_range(f.mul(start, gangs), end, strip) as first, f.for_range(top, bottom) as row:
+            self._run_gangs([*outer[:-1], row], first, f.add(first, strip))
+
     def _run_gangs(self, outer: list[Value], start: Value, stop: Value) -> None:
         """A short kernel runs rows of a few work-items, such as the channels of a pixel, without vectors."""
         f, machine, general = self._f, self._machine, self._bodies.general
-        body, width = general.kernel.body, machine.word(Word.GLOBAL_SIZE + len(outer))
+        body, width = general.kernel.body, self._size(-1)
         is_short = (
             sum(1 for _ in ir.walk(body)) <= _LONGEST_NARROW and not has_loops(body) and not machine.totals
         )
@@ -170,7 +198,7 @@ class Entry:
     def _run_vectors(self, outer: list[Value], start: Value, stop: Value) -> None:
         f, machine, (general, usual, _) = self._f, self._machine, self._bodies
         gang, known = machine.gang, self._once.values
-        end = f.intrinsic("smin", f.mul(stop, gang.lanes), machine.word(Word.GLOBAL_SIZE + len(outer)))
+        end = f.intrinsic("smin", f.mul(stop, gang.lanes), self._size(-1))
         machine.ids = [*outer, f.mul(start, gang.lanes)]
         position = f.variable(I64, machine.ids[-1])
         if gang.lanes == 1 and usual is general:

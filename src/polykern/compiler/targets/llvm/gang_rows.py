@@ -120,8 +120,9 @@ class RowEmitter(GangEmitter):
         copy.replacements = {value: ir.Value("merge", value.type) for value in outside}
         copy.replacements[counted.counter] = copy.builder.cast(places.global_id(0), counted.counter.type)
         copy.block(counted.rest)
-        body = machine.kernel._replace(rank=1, body=copy.builder.block)
-        ids = machine.ids
+        body = machine.kernel._replace(rank=1, order=(), body=copy.builder.block)
+        ids, kernel = machine.ids, machine.kernel
+        machine.kernel = kernel._replace(order=())
         with vectors.each_running_lane() as lane:
             known = {copy.replacements[value]: self.in_lane(value, lane) for value in outside}
             done = f.variable(I64, 0)
@@ -138,6 +139,6 @@ class RowEmitter(GangEmitter):
                     emitter.block(body.body)
                 machine.after_trip(COLUMNS)
                 done.set(stop)
-            machine.ids = ids
+            machine.ids, machine.kernel = ids, kernel
         counter = self.variables[counted.counter]
         counter.set(f.resize(f.add(start, trips), counter.type, signed=True))

@@ -16,7 +16,8 @@ from polykern.spec import Record, Word
 
 
 class Machine(ABC):
-    """One kernel function being written. The ids are the running work-item's, or its gang's first."""
+    """One kernel function being written. The ids are the running work-item's, or its gang's first, in the
+    order of `Kernel.dimensions`."""
 
     memory_space = 0
     owns_local_memory = False  # no other thread uses it, and a gang may stray by its own length around it
@@ -108,7 +109,7 @@ class Machine(ABC):
         if ids := {"global_id": self.ids, "group_id": self.group_ids, "local_id": self.local_ids}.get(
             value.op
         ):
-            return ids[int(value.data.number)]
+            return ids[self.kernel.dimensions.index(value.data.number)]
         if value.op == "thread" and (number := self.special(value, ())):
             return number
         return f.cast(
@@ -144,8 +145,10 @@ class Machine(ABC):
             return
         f.start(self._fault_block)
         site, *rest = (variable.get() for variable in self._report)
-        rank = self.kernel.rank
-        places = [*range(Record.WORK_ITEM, Record.WORK_ITEM + rank), *range(Record.VALUES, Record.LENGTH)]
+        places = [
+            *(Record.WORK_ITEM + d for d in self.kernel.dimensions),
+            *range(Record.VALUES, Record.LENGTH),
+        ]
         earlier = f.atomic("xchg", self.address(Word.FAULT_CLAIM), constant(I32, 1), "monotonic")
         with f.if_(f.compare("eq", earlier, 0)):
             record = self.address(Word.FAULT_RECORD)
