@@ -152,8 +152,9 @@ def maths(
 
 def _fold(context: Context, op: str, left: complex, right: complex) -> Known | None:
     """What Python gives, unless it raises: the kernel then faults, or follows IEEE, when it gets there."""
-    if op in ("pow", "lshift") and isinstance(left, int) and isinstance(right, int):
-        bits = right if op == "lshift" else right * (abs(left).bit_length() - 1)
+    if op in ("pow", "lshift", "mul") and isinstance(left, int) and isinstance(right, int):
+        own = abs(left).bit_length() - 1
+        bits = {"pow": right * own, "lshift": right + own, "mul": own + abs(right).bit_length()}[op]
         if left and bits > _MAX_CONSTANT_BITS:
             context.fail(f"this constant has more than {_MAX_CONSTANT_BITS} bits")
     try:

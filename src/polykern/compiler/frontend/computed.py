@@ -16,12 +16,22 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import elements
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import any_kind_of, kind_or_none
-from polykern.compiler.frontend.values import AnyArray, Computed, Operand, Tile, Tuple, View, describe
+from polykern.compiler.frontend.values import (
+    AnyArray,
+    Computed,
+    Operand,
+    Tile,
+    Tuple,
+    View,
+    describe,
+    has_more_parts,
+)
 from polykern.compiler.ir.operations import ALL_WRITES, ATOMICS
 from polykern.errors import CompileError, Location
 from polykern.spec import FaultKind
 
 _ZERO, _ONE = ir.constant(ir.I64, 0), ir.constant(ir.I64, 1)
+_MOST_OPERANDS = 4096
 
 
 def is_array(operand: Operand) -> bool:
@@ -74,6 +84,13 @@ def apply(context: Context, function: Callable[..., Any], operands: Sequence[Ope
     shape = common_shape(context, *(operand.shape for operand in operands if isinstance(operand, AnyArray)))
     operands = [broadcast(each, shape) if isinstance(each, AnyArray) else each for each in operands]
     result = Computed(function, tuple(operands), np.dtype(bool), len(context.locations), context.loops_begun)
+    if has_more_parts(
+        result, lambda each: each.operands if isinstance(each, Computed) else (), _MOST_OPERANDS
+    ):
+        context.fail(
+            "this array's formula is too large: with each array in it written out, it passes the limit of "
+            f"{_MOST_OPERANDS} operands. Store a step of it in an array"
+        )
     with context.builder.nested():  # A trial, which is dropped, gives the type.
         sample = _element(context, with_views(result, lambda view: view.part(view.offset, (), ())))
     if not kind_or_none(context, sample):

@@ -21,7 +21,17 @@ from polykern.compiler.frontend.dtypes import (
     storage_type,
 )
 from polykern.compiler.frontend.source import FunctionNode, Source, is_fixed
-from polykern.compiler.frontend.values import Complex, Known, LargeInt, Narrow, Number, Operand, Tuple, View
+from polykern.compiler.frontend.values import (
+    Complex,
+    Known,
+    LargeInt,
+    Narrow,
+    Number,
+    Operand,
+    Tuple,
+    View,
+    has_more_parts,
+)
 from polykern.compiler.ir.types import from_dtype
 from polykern.compiler.plan import Site
 from polykern.compiler.signature import Options, Signature, scalars_in
@@ -34,6 +44,7 @@ if TYPE_CHECKING:
     from polykern.compiler.printing import Template
 
 MAX_TABLE_BYTES = 16 << 20
+_MOST_NESTED_ITEMS = 1 << 16
 
 
 class Frame:
@@ -255,6 +266,7 @@ class Context:
             if isinstance(object, python) and not isinstance(object, bool | Enum):
                 return Known(python(object))
         if isinstance(object, tuple):
+            self.limit_items(object, lambda each: each if isinstance(each, tuple) else ())
             cls = type(object) if hasattr(object, "_fields") else tuple
             return Tuple(tuple(self.lift(item, name) for item in object), cls)
         if isinstance(object, np.ndarray):
@@ -264,6 +276,13 @@ class Context:
                 f"{name} is a {type(object).__name__}, which could change: make it a tuple, or pass an array"
             )
         return Known(object)
+
+    def limit_items(self, whole: object, items_of: Callable[[Any], Sequence[Any]]) -> None:
+        if has_more_parts(whole, items_of, _MOST_NESTED_ITEMS):
+            self.fail(
+                "this tuple is too large: with the tuples in it, it passes the limit of "
+                f"{_MOST_NESTED_ITEMS} items. Use an array"
+            )
 
     @staticmethod
     def _numpy_scalar(scalar: Any, type: ir.Type) -> Operand:

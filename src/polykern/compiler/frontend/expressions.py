@@ -133,6 +133,8 @@ class Expressions:
         context = self.context
         outer, context.node = context.node, node
         result = self._evaluate(node)
+        if isinstance(result, Tuple) and not isinstance(node, ast.Name):
+            context.limit_items(result, lambda each: each.items if isinstance(each, Tuple) else ())
         context.note("value", result)
         if isinstance(result, Number) and result.value.type is ir.F64 and result.value.serial:
             context.locations.setdefault(result.value, context.location())

@@ -31,6 +31,8 @@ from polykern.spec import Record as FaultRecord
 
 _CONVERSIONS: dict[int, Callable[[object], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
+_LONGEST = 1 << 20  # characters
+
 
 def _join(*strings: str) -> str:
     return "".join(strings)
@@ -84,6 +86,8 @@ def text(context: Context, function: Callable[..., str], *arguments: Operand) ->
         example = template(context, result, words).value(itertools.repeat(0))
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         context.fail(f"this text cannot be formatted: {error}")
+    if isinstance(example, str) and len(example) > _LONGEST:
+        context.fail(f"this string is too large: the limit is {_LONGEST} characters")
     return result if words else Known(example)
 
 

@@ -189,6 +189,16 @@ def is_none(operand: Operand) -> bool:
     return isinstance(operand, Known) and operand.object is None
 
 
+def has_more_parts(whole: Any, parts_of: Callable[[Any], Sequence[Any]], most: int) -> bool:
+    """Whether it has more than so many parts at all depths. Sharing can hide billions, so it stops early."""
+    pending = [whole]
+    while pending and most >= 0:
+        parts = parts_of(pending.pop())
+        pending += parts
+        most -= len(parts)
+    return most < 0
+
+
 def is_string(operand: Operand) -> bool:
     return isinstance(operand, Text | OneOf) or (
         isinstance(operand, Known) and isinstance(operand.object, str)
