@@ -1,4 +1,4 @@
-"""The time from a small kernel's source to its first result: in a process that is warm, and in a new one."""
+"""The time from a kernel's source to its first result: in a process that is warm, and in a new one."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.kernels import long
 from benchmarks.kernels.case import Problem
 from benchmarks.peers import Library, cold_caches
-from benchmarks.rows import Contender, Measure, Row, WrongResultError, faster
+from benchmarks.rows import Contender, Measure, Row, Target, WrongResultError, faster
 
 # Each defines a kernel, and `launch(x, y)`, which runs it. A new salt makes a kernel that no cache has seen.
 POLYKERN = """
@@ -115,6 +116,42 @@ def _compile(template: str, library: Library) -> Measure:
     return measure
 
 
+def _compile_long(kind: str, lines: int, library: Library) -> Measure:
+    def measure() -> float:
+        path = _write(long.source(kind, lines, next(_salts)))
+        x, out = library.place(long.arguments(lines))
+        library.finish()
+        start = time.perf_counter()
+        long.launch(kernel := runpy.run_path(path)["long"], kind, x, out)
+        library.finish()
+        seconds = time.perf_counter() - start
+        expected = long.expected(kernel, kind, lines, 1)
+        Problem((), expected, 1e-4, slice(expected.size)).check(library.download(out))
+        return seconds
+
+    _compile(POLYKERN, library)
+    return measure
+
+
+def _growth(peer: str, scale: str) -> list[Row]:
+    """A kernel ten times as long should take about ten times as long."""
+    kinds, lines = (list(long.KINDS)[:1], 10) if scale == "quick" else (long.KINDS, 100)
+    short = f"polykern, {lines} lines"
+    return [
+        Row(
+            f"compile_{kind}",
+            f"{10 * lines} lines",
+            [
+                Contender(short, peer, partial(_compile_long, kind, lines)),
+                Contender("polykern", peer, partial(_compile_long, kind, 10 * lines)),
+            ],
+            [Target("at most 15 times as long", short, 1 / 15)],
+            rounds=1,
+        )
+        for kind in kinds
+    ]
+
+
 def _first_result(template: str, warm: bool, library: Library) -> Measure:
     path, kept = _write(template.format(salt=2) + MAIN), tempfile.mkdtemp()
     # pip gave the peers their bytecode, but gives none to an editable installation.
@@ -152,7 +189,8 @@ def rows(device: str, scale: str) -> list[Row]:
         Contender("polykern", own, partial(_compile, POLYKERN)),
         Contender(rival, rival, partial(_compile, template)),
     ]
-    return [] if scale == "small" else [Row("compile", "saxpy", contenders, [faster(2, rival)])]
+    small = Row("compile", "saxpy", contenders, [faster(2, rival)])
+    return [] if scale == "small" else [small, *_growth(own, scale)]
 
 
 def startup(scale: str) -> list[Row]:
