@@ -98,7 +98,7 @@ def foreign(x: NDArray[np.float32 | ml_dtypes.float8_e5m2]):
 
 def mistaken(x: NDArray[np.int32]):
     i, j = pk.global_id()
-    x[i, j] = [1]
+    x[i, j] = {1: 2}
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def mistaken(x: NDArray[np.int32]):
         (stopping, r"cannot be bundled, since it calls breakpoint"),
         (with_function, r"cannot be bundled with the constant or default <function untyped"),
         (foreign, r"cannot be bundled with float8_e5m2"),
-        (mistaken, r"(?s)list.*x\[i, j\] = \[1\]"),
+        (mistaken, r"(?s)dict.*x\[i, j\] = \{1: 2\}"),
     ],
 )
 def test_a_refusal_says_why_and_leaves_the_old_file(function, message, tmp_path):

@@ -25,7 +25,7 @@ F32 = NDArray[np.float32]
 def test_every_kind_of_kernel_runs_from_its_images(device, tmp_path, cold):
     pk.build_bundle(shipped, tmp_path / "new" / "all.pkb", target_of(device))
     bundle = pk.load_bundle(tmp_path / "new" / "all.pkb")
-    assert list(bundle) == ["saxpy", "mixture", "reversed_sums", "rare_types"]
+    assert list(bundle) == [name for name, value in vars(shipped).items() if isinstance(value, pk.Kernel)]
     with pk.forbid_compiling():
         check_shipped(bundle, device)
 
