@@ -32,6 +32,39 @@ def saxpy_backward(a, grad_y, grad_x):
 
 
 @pk.kernel
+def scale(x, y):
+    i = pk.global_id(0)
+    y[i] *= x[i]
+
+
+@pk.kernel
+def scale_backward(x, y, grad_y, grad_x):
+    i = pk.global_id(0)
+    grad_x[i] = y[i] * grad_y[i]
+    grad_y[i] *= x[i]
+
+
+@pk.kernel
+def half_of_scale_backward(y, grad_y, grad_x):
+    i = pk.global_id(0)
+    grad_x[i] = y[i] * grad_y[i]
+
+
+def bundled(path):
+    """Softplus for float32 vectors. Only its signatures tell that beta is a number."""
+    kernels = {
+        "forward": pk.kernel(softplus.__wrapped__),
+        "backward": pk.kernel(softplus_backward.__wrapped__),
+    }
+    x = np.ones(3, np.float32)
+    kernels["forward"].example(3, x, 2.0, x)
+    kernels["backward"].example(3, x, 2.0, x, x)
+    pk.build_bundle(kernels, path / "softplus.pkb", [])
+    bundle = pk.load_bundle(path / "softplus.pkb")
+    return {"kernel": bundle.forward, "outputs": {"y": "x"}, "backward": bundle.backward}
+
+
+@pk.kernel
 def gather(table, index, y):
     i = pk.global_id(0)
     y[i] = table[index[i]]

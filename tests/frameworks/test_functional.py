@@ -160,7 +160,8 @@ def test_the_ways_to_describe_an_output():
         (lambda x: x.T, ((3, 2), np.float32)),
     ]:
         functional = Functional(first, {"y": like})
-        assert functional.shapes(functional.bind([x], {})) == {"y": expected}
+        shaped = functional.shapes(functional.bind([x], {}))["y"]
+        assert (shaped.shape, shaped.dtype) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """`pk.jax_function`."""
 
+import copy
 import math
 import os
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -272,3 +274,66 @@ def test_the_structures_are_those_of_xlas_header():
         "XLA_FFI_Error_Code_INVALID_ARGUMENT": api.INVALID_ARGUMENT,
     }
     assert not headers.differences(constants=expected)
+
+
+def test_a_tuples_gradient_lines_up_with_its_items(where):
+    @pk.kernel
+    def line(p, x, y):
+        i = pk.global_id(0)
+        y[i] = p[0] * p[1][i] * x[i] + p[2][i]
+
+    def gradients(first, backward):
+        function = pk.jax_function(line, {"y": "x"}, backward=backward)
+        return jax.grad(lambda *p: function((first, *p), x).sum(), (0, 1))(x, x)
+
+    x = random(4)
+    for first in 2, 2.0:  # static, and traced
+        found = gradients(first, lambda x, grad_y: {"p": (x @ grad_y, 2 * x * grad_y, grad_y)})
+        assert_close(found, (2 * x, np.ones(4)))
+    with pytest.raises(pk.Error, match="must be a tuple like it"):
+        gradients(2, lambda grad_y: {"p": (grad_y, grad_y)})
+
+
+def test_a_function_is_copied_and_pickled(where):
+    function, x = softplus(), random(3)
+    assert copy.deepcopy(function) is function
+    loaded = pickle.loads(pickle.dumps(function))
+    assert_close(jax.grad(lambda x: loaded(x, 2.0).sum())(x), jax.nn.sigmoid(2 * x))
+
+
+def test_an_output_may_have_no_dimensions(where):
+    @pk.kernel
+    def add_up(x, total):
+        pk.atomic_add(total, (), x[pk.global_id(0)])
+
+    assert pk.jax_function(add_up, {"total": ((), np.float32)}, size="x")(jnp.ones(5)) == 5
+
+
+def test_a_bundled_kernel_takes_static_numbers(where, tmp_path):
+    function, x = pk.jax_function(**operators.bundled(tmp_path)), random(3)
+    assert_close(jax.grad(lambda x: function(x, 2.0).sum())(x), jax.nn.sigmoid(2 * x))
+    with pytest.raises(pk.Error, match="'beta' is a number of a bundled kernel, and is traced"):
+        jax.jit(function)(x, 2.0)
+
+
+SHARDED = """
+import jax, numpy as np, polykern as pk
+from frameworks import operators
+from jax.sharding import PartitionSpec as P
+
+jax.config.update("jax_num_cpu_devices", 2)
+x, w = np.arange(8, dtype="f").reshape(4, 2), np.arange(6, dtype="f").reshape(2, 3)
+with jax.set_mesh(jax.make_mesh((2,), ("rows",))):
+    matmul, rows = operators.matmul(pk.jax_function), P("rows")
+    for function in matmul, jax.shard_map(matmul, in_specs=(rows, P()), out_specs=rows):
+        found = jax.grad(lambda *both: function(*both).sum(), (0, 1))(*jax.device_put((x, w), (rows, P())))
+        np.testing.assert_array_equal(found[0], np.ones((4, 3)) @ w.T)
+        np.testing.assert_array_equal(found[1], x.T @ np.ones((4, 3)))
+"""
+
+
+def test_gradients_of_sharded_arrays():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    command, tests = [sys.executable, "-c", SHARDED], Path(__file__).parents[1]
+    result = subprocess.run(command, cwd=tests, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -1,6 +1,8 @@
 """`pk.torch_op`."""
 
+import copy
 import math
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -165,6 +167,87 @@ def test_views_and_tensors_without_memory(where):
     assert operator(1, z[:0], z[:0]).shape == (0,)
     with pytest.raises(pk.Error, match="sparse"):
         operator(1, z.to_sparse(), z)
+
+
+def test_an_updated_arrays_gradient_is_never_guessed(where):
+    x, y = random(where, 3), random(where, 3)
+    whole = pk.torch_op(operators.scale, {"y": "y"}, backward=operators.scale_backward)
+    assert torch.autograd.gradcheck(whole, (x, y))
+    half = pk.torch_op(operators.scale, {"y": "y"}, backward=operators.half_of_scale_backward)
+    assert torch.autograd.gradcheck(half, (x, y.detach()))
+    with pytest.raises(pk.Error, match="the gradient of 'y' is needed"):
+        half(x, y).sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_forward_mode_derivative_is_refused_and_not_zero(where):
+    operator, x = softplus(name="tests::dual"), random(where, 3).detach()
+    for function in operator, torch.ops.tests.dual, pk.torch_op(operators.softplus, {"y": "x"}):
+        with pytest.raises(pk.Error, match="no forward-mode derivative"):
+            torch.func.jvp(lambda x: function(x, 2.0) + x, (x,), (x,))
+        with torch.autograd.forward_ad.dual_level(), pytest.raises(pk.Error, match="no forward-mode"):
+            function(torch.autograd.forward_ad.make_dual(x, x.clone()), 2.0)
+    _, tangent = torch.func.jvp(lambda v: operator(x, 2.0) * v, (x.clone(),), (torch.ones_like(x),))
+    torch.testing.assert_close(tangent, operator(x, 2.0))
+
+
+def test_gradients_for_each_sample(where):
+    operator, normalize = softplus(), pk.torch_op(operators.normalize, **operators.NORMALIZE)
+
+    def loss(x):
+        return normalize(operator(x, beta=2.0))[0].sin().sum()
+
+    batch = random(where, 3, 2, 5)
+    (expected,) = torch.autograd.grad(loss(batch[:, 0]) + loss(batch[:, 1]), batch)
+    torch.testing.assert_close(torch.vmap(torch.func.grad(loss), 1, 1)(batch), expected)
+    torch.testing.assert_close(torch.func.jacrev(loss)(batch[:, 0]), expected[:, 0])
+
+
+def test_a_module_that_holds_one_is_copied_and_pickled(where):
+    module, x = torch.nn.Module(), random(where, 3)
+    module.operator = softplus()
+    data = pickle.dumps(module)
+    assert copy.deepcopy(module).operator is pickle.loads(data).operator is module.operator
+    elsewhere = data.replace(module.operator.recipe[0].encode(), b"0" * 32)
+    assert pickle.loads(elsewhere).operator is pickle.loads(elsewhere).operator is not module.operator
+    assert torch.autograd.gradcheck(pickle.loads(elsewhere).operator, (x, 2.0))
+
+
+def test_a_size_cannot_follow_from_a_tensors_values(where):
+    x = torch.tensor([2.0, 3.0], device=where)
+    for options in {"outputs": {"y": lambda x: (int(x[0]), x.dtype)}}, {"size": lambda x: int(x[0])}:
+        with pytest.raises(pk.Error, match="pass a length as a Python int"):
+            pk.torch_op(operators.softplus, **{"outputs": {"y": "x"}} | options)(x, 1.0)
+
+
+def test_a_name_recurs_only_where_what_pytorch_traces_is_the_same(where):
+    """Else its cache on disk would give an earlier run's gradient or shape."""
+
+    def name(like, backward=operators.softplus_backward):
+        return pk.torch_op(operators.softplus, {"y": like}, backward=backward)._name.rpartition("_")[0]
+
+    for like in "x", lambda x: (x.shape, np.float32):
+        assert name(like) == name(like)
+    for like in (lambda x: (SCALE, x.dtype)), (lambda x: (len(where), x.dtype)):
+        assert name(like) != name(like)
+    assert len({name("x", lambda grad_y: {"x": SCALE * grad_y}) for _ in range(2)}) == 2
+
+
+def test_tensors_and_numbers_are_told_apart(where, tmp_path):
+    @pk.kernel
+    def affine(x, w, bias: np.ndarray, y):
+        i = pk.global_id(0)
+        y[i] = x[i] @ w + bias
+
+    operator, x = pk.torch_op(affine, {"y": "x"}, size=lambda x: len(x)), random(where, 3, 3)
+    torch.testing.assert_close(operator(x, x[0], x[1]), (x @ x[0])[:, None] + x[1])
+    with pytest.raises(pk.Error, match="takes a tensor for 'w', and got float"):
+        operator(x, 1.0, x[1])
+    with pytest.raises(pk.Error, match="takes a Python number for 'beta', and got Tensor"):
+        softplus()(x, beta=x)
+    x = random(where, 3, dtype="float32")
+    pk.torch_op(**operators.bundled(tmp_path))(x, 2.0).sum().backward()
+    torch.testing.assert_close(x.grad, torch.sigmoid(2 * x))
 
 
 def test_mistakes(where):

@@ -28,18 +28,17 @@ Extent: TypeAlias = str | Size | Callable[..., Any] | None
 """The name of the array whose shape it is; a size; or a function of inputs and outputs, by name."""
 
 
-class Shaped(NamedTuple):
+class Shaped:
     """Stands for a contiguous array that does not exist yet. Its dtype may be its library's."""
 
-    shape: tuple[Any, ...]
-    dtype: Any
+    def __init__(self, shape: tuple[Any, ...], dtype: Any) -> None:
+        self.shape, self.dtype = shape, dtype
 
     def __len__(self) -> int:
         """As an array's, for a user's `size=lambda x: len(x)`."""
+        if not self.shape:
+            raise ArgumentTypeError("len() of a 0-d array")
         return int(self.shape[0])
-
-    def __bool__(self) -> bool:
-        return True
 
     @property
     def ndim(self) -> int:
@@ -74,7 +73,7 @@ def mapped(function: Callable[..., Any], value: Any, *others: Any) -> Any:
 
 
 def _has_items(value: Any) -> bool:
-    return isinstance(value, tuple) and not isinstance(value, Shaped | Loaded | View)
+    return isinstance(value, tuple) and not isinstance(value, Loaded | View)
 
 
 def _sample(value: Any) -> Any:
@@ -214,17 +213,18 @@ class Functional:
         if isinstance(self.size.given, str) and not 1 <= len(size) <= 3:
             raise ArgumentValueError(
                 f"{self.name} runs over the shape of {self.size.given!r}, which is {size}, and a launch has "
-                "1 to 3 dimensions: give size="
+                "1 to 3 dimensions: reshape the arguments, or give size="
             )
         size = checked_global_size(size)
         return size, checked_local_size(self.local_size(values), size, None)
 
-    def prepare(self, values: Mapping[str, Any]) -> Prepared:
-        """Check a call. Arrays may be `Shaped` and numbers `Loaded`. Outputs are contiguous."""
+    def prepare(self, values: Mapping[str, Any], seen: Mapping[str, Any] | None = None) -> Prepared:
+        """Check a call. Arrays may be `Shaped` and numbers `Loaded`. Outputs are contiguous. `seen` stands
+        for the values where they decide sizes."""
         from polykern.compiler import frontend
         from polykern.compiler.analysis.coverage import coverage
 
-        dispatcher, (size, local_size) = self.kernel._dispatcher, self.sizes(values)
+        dispatcher, (size, local_size) = self.kernel._dispatcher, self.sizes(seen or values)
         given = []
         for name, rule in dispatcher.parameters():
             sample = _sample(values[name])

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from polykern.errors import ArgumentTypeError, ArgumentValueError
+from polykern.interop import usage
 from polykern.interop.functional import Functional
 from polykern.runtime.kernel import Kernel
 
@@ -44,6 +45,7 @@ class Gradients:
         self.saved = tuple(name for name in forward.parameters if name in names)
         self.incoming = tuple(name for name in forward.outputs if gradient_of(name) in names)
         self.sized: tuple[str, ...] = ()
+        self._lacking: list[str] = []
         known = [*forward.parameters, *map(gradient_of, (*forward.outputs, *forward.inputs * is_kernel))]
         if unknown := [name for name in required if name not in known]:
             raise ArgumentValueError(
@@ -73,6 +75,13 @@ class Gradients:
             self.sized = tuple(name for name in forward.parameters if name in needed and name not in names)
             functional = Functional(backward, outputs, size, forward.local_size.given, unused=self.sized)
             function = wrap(functional)
+            # Left as it came in, an updated array's gradient is right only if the array was added to.
+            self._lacking = [
+                name
+                for name in forward.updated
+                if usage.does_more_than_add(forward.kernel, name)
+                and usage.never_assigns(backward, gradient_of(name))
+            ]
 
             def by_name(**values: Any) -> dict[str, Any]:
                 results = function(**values)
@@ -90,7 +99,7 @@ class Gradients:
             raise ArgumentTypeError(
                 f"the backward pass of {self._name} must return a dict of gradients, by the inputs' names"
             )
-        if missing := [name for name in needed if name not in results]:
+        if missing := [name for name in needed if name not in results or name in self._lacking]:
             raise ArgumentValueError(
                 f"the gradient of {missing[0]!r} is needed, and the backward pass of {self._name} gives "
                 f"none: compute {gradient_of(missing[0])} there, or detach that input"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +34,11 @@ def jax_function(
     `outputs={"y": "x"}` makes `y` like the input `x`. The launch has the first output's shape, unless `size`
     says otherwise. `backward` is a kernel that takes `grad_y` and writes `grad_x`.
     """
-    return _Function(Functional(kernel, outputs, size, local_size), backward)
+    function = _Function(Functional(kernel, outputs, size, local_size), backward)
+    function.remake = partial(
+        jax_function, kernel, outputs, size=size, local_size=local_size, backward=backward
+    )
+    return function
 
 
 @cache
@@ -45,6 +49,23 @@ def _jax() -> Any:
     for platform, handler in calls.handlers().items():
         jax.ffi.register_ffi_target(calls.TARGET, jax.ffi.pycapsule(handler), platform=platform)
     return jax
+
+
+def _placed(jax: Any, arrays: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    """Arrays as a launch on these operands has them: whole on each device, and within `shard_map` known to
+    differ wherever any operand does. JAX then sums and shards their gradients."""
+
+    def varying(*values: Any) -> set[Any]:
+        types = map(jax.typeof, values if jax.sharding.get_abstract_mesh().manual_axes else ())
+        return {axis for each in types for axis in each.manual_axis_type.varying}
+
+    placed = []
+    for array in arrays:
+        if any((sharding := jax.typeof(array).sharding).spec):
+            array = jax.sharding.reshard(array, sharding.update(spec=jax.sharding.PartitionSpec()))
+        lacking = tuple(sorted(varying(*operands) - varying(array), key=str))
+        placed.append(jax.lax.pcast(array, lacking, to="varying") if lacking else array)
+    return placed
 
 
 class _Static:
@@ -67,6 +88,8 @@ class _Static:
 
 
 class _Function:
+    remake: Callable[[], Any]
+
     def __init__(self, functional: Functional, backward: Backward | None = None) -> None:
         self._jax, self._functional = _jax(), functional
         self.__name__, self.__doc__ = functional.name, functional.kernel.__doc__
@@ -80,9 +103,15 @@ class _Function:
     def __repr__(self) -> str:
         return f"<JAX function of kernel {self.__name__}({', '.join(self._functional.inputs)})>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.remake, ()
+
+    def __deepcopy__(self, memo: Any) -> _Function:
+        return self
+
     def _start_afresh(self) -> None:
         def call(static: _Static, *operands: Any) -> Any:
-            return self._differentiable(static)(*operands)
+            return self._differentiable(static)(*_placed(self._jax, operands, operands))
 
         call.__name__ = call.__qualname__ = self.__name__
         self._watches: dict[tuple[int, str], Watch] = {}
@@ -115,7 +144,7 @@ class _Function:
         owners = [name for name, value in static.inputs.items() for leaf in leaves(value) if leaf is ...]
 
         def launch(*operands: Any) -> tuple[Any, ...]:
-            return self._launch(static.filled(operands))
+            return tuple(_placed(jax, self._launch(static.filled(operands)), operands))
 
         def forward(*primals: Any) -> tuple[Any, Any]:
             if not gradients:
@@ -141,14 +170,28 @@ class _Function:
                 dict(zip(functional.outputs, given, strict=True)),
                 needed,
             )
-            parts = {name: iter(jax.tree.leaves(gradient)) for name, gradient in found.items()}
-            return tuple(next(parts[name]) if name in parts else None for name in owners)
+            return tuple(
+                part
+                for name, value in static.inputs.items()
+                for leaf, part in zip(leaves(value), self._parts(name, value, found), strict=True)
+                if leaf is ...
+            )
 
         function = jax.custom_vjp(launch)
         function.defvjp(forward, backward, symbolic_zeros=True)
         return function
 
-    def _described(self, name: str, leaf: Any) -> Any:
+    def _parts(self, name: str, value: Any, gradients: Mapping[str, Any]) -> list[Any]:
+        """The gradient of each leaf of an input."""
+        if name not in gradients:
+            return [None] * len(leaves(value))
+        if len(parts := leaves(gradients[name])) != len(leaves(value)):
+            raise ArgumentValueError(
+                f"the gradient of {name!r} must be a tuple like it, with None for an item that has none"
+            )
+        return parts
+
+    def _described(self, name: str, is_in_tuple: bool, leaf: Any) -> Any:
         """JAX has no numbers but 0-d arrays."""
         if not isinstance(leaf, self._jax.Array):
             return leaf
@@ -156,23 +199,26 @@ class _Function:
             raise ArgumentTypeError(
                 f"argument {name!r} is of {leaf.dtype}: pass jax.random.key_data(...) of it"
             )
-        is_array = self._kinds.get(name) is np.ndarray or name in self._functional.outputs
-        if leaf.ndim or is_array or not self._has_source:
+        is_array = (
+            self._kinds.get(name) is np.ndarray and not is_in_tuple
+        ) or name in self._functional.outputs
+        if leaf.ndim or is_array:
             return Shaped(leaf.shape, leaf.dtype)
-        if name in self._functional.named:
-            raise ArgumentTypeError(
-                f"argument {name!r} decides a size, and is traced: make it static in jax.jit"
-            )
+        if name in self._fixed:
+            role = "decides a size" if self._has_source else "is a number of a bundled kernel"
+            raise ArgumentTypeError(f"argument {name!r} {role}, and is traced: make it static in jax.jit")
         return Loaded(leaf.dtype, self._jax.typeof(leaf).weak_type)
 
     def _launch(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
         from polykern.interop.xla import calls, handler
 
         jax, functional = self._jax, self._functional
-        described = {n: mapped(partial(self._described, n), value) for n, value in inputs.items()}
+        described = {
+            n: mapped(partial(self._described, n, isinstance(v, tuple)), v) for n, v in inputs.items()
+        }
         shapes = {
-            name: Shaped(shape, jax.dtypes.canonicalize_dtype(dtype))
-            for name, (shape, dtype) in functional.shapes(inputs).items()
+            name: Shaped(each.shape, jax.dtypes.canonicalize_dtype(each.dtype))
+            for name, each in functional.shapes(inputs).items()
         }
         prepared = functional.prepare(described | shapes)
         self._watches.update(((id(watch.holder), watch.name), watch) for watch in prepared.trace.watches)
@@ -180,7 +226,7 @@ class _Function:
             raise ArgumentValueError(
                 f"kernel {self.__name__} prints, which it cannot under JAX: use jax.debug.print"
             )
-        initial = {name: jax.numpy.zeros(*shapes[name]) for name in shapes if name in prepared.zeroed}
+        initial = {n: jax.numpy.zeros(s.shape, s.dtype) for n, s in shapes.items() if n in prepared.zeroed}
         initial |= {name: inputs[name] for name in functional.updated}
         if 0 in prepared.size:
             return tuple(map(initial.__getitem__, shapes))
@@ -203,7 +249,7 @@ class _Function:
         )
         call = jax.ffi.ffi_call(
             calls.TARGET,
-            [jax.ShapeDtypeStruct(*shaped) for shaped in shapes.values()],
+            [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in shapes.values()],
             vmap_method="sequential",
             input_output_aliases={
                 n: list(shapes).index(name) for n, name in enumerate(initial, len(operands))

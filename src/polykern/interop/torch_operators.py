@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import re
+import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter, call
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polykern.compiler.trace import Watch
 from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.interop import dlpack, usage
+from polykern.interop import dlpack, torch_calls, usage
 from polykern.interop.functional import Extent, Functional, Output, Shaped
 from polykern.interop.gradients import Backward, Gradients
 from polykern.interop.optional import library
-
-if TYPE_CHECKING:
-    from polykern.runtime.kernel import Kernel
+from polykern.runtime.kernel import Kernel
 
 _SCHEMA_TYPES = {np.ndarray: "Tensor", float: "Scalar", tuple: "Scalar[]"}
+_LIBRARIES = "math", "numpy", "torch"
 _MOST_PLANS = 512
 _TENSOR_KEY = attrgetter("shape", "dtype", "device")
 
@@ -59,34 +60,49 @@ def torch_op(
 
     def define_backward(functional: Functional) -> Callable[..., Any]:
         derived.append(_Operator(torch, functional, operator.kinds))
-        defined = derived[0].define(_unique_name(derived[0].functional.name, derived))
+        defined = derived[0].define(_unique_name(derived[0].functional.name, derived), None)
         names = list(derived[0].kinds)
         return lambda **values: defined(*map(values.get, names))
 
     gradients = None if backward is None else Gradients(functional, backward, define_backward)
-    defined = operator.define(name or _unique_name(functional.name, [operator, *derived], backward))
-    if gradients:
-        autograd = _Autograd(operator, gradients)
-        defined.register_autograd(autograd.backward, setup_context=autograd.save)
+    defined = operator.define(
+        name or _unique_name(functional.name, [operator, *derived], backward), gradients
+    )
+    remake = partial(
+        torch_op,
+        kernel,
+        outputs,
+        size=size,
+        local_size=local_size,
+        backward=backward,
+        mutates=mutates,
+        name=name,
+    )
+    torch_calls.make_picklable(defined, remake)
     return defined  # type: ignore[no-any-return]
 
 
 def _unique_name(name: str, operators: Sequence[_Operator], backward: object = None) -> str:
-    """PyTorch replaces an operator by another of its name, and caches by name what it has traced through."""
-    rules = [rule for each in operators for rule in each.functional.outputs.values()]
-    codes = [getattr(part, "__code__", part) for part in (backward, *(rule.given for rule in rules))]
-    text = repr([[each.schema for each in operators], [_content(code) for code in codes]])
+    """PyTorch replaces an operator by another of its name, and keeps on disk, by name, what it has traced
+    through. So the name is new in each process where that may follow from more than the code at hand."""
+    rules = [rule.given for each in operators for rule in each.functional.outputs.values()]
+    parts = [each.schema for each in operators] + [_content(rule) for rule in rules]
+    text = repr(parts) if backward is None or isinstance(backward, Kernel) else uuid.uuid4().hex
     name = f"op_{re.sub('[^a-zA-Z0-9_]', '_', name)}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     _names[name] += 1
     return f"polykern::{name}_{_names[name]}"
 
 
-def _content(code: Any) -> object:
-    return (
-        (code.co_code, code.co_names, list(map(_content, code.co_consts)))
-        if hasattr(code, "co_code")
-        else code
-    )
+def _content(part: Any, namespace: Mapping[str, Any] | None = None) -> object:
+    if isinstance(part, CodeType) and namespace is not None:
+        read = [namespace[name] for name in part.co_names if name in namespace]
+        if all(isinstance(each, ModuleType) and each.__name__ in _LIBRARIES for each in read):
+            return part.co_code, part.co_names, [_content(each, namespace) for each in part.co_consts]
+    elif isinstance(part, FunctionType) and not part.__closure__:
+        return _content(part.__code__, part.__globals__)
+    elif not callable(part):
+        return part
+    return uuid.uuid4().hex
 
 
 class _Plan(NamedTuple):
@@ -99,7 +115,7 @@ class _Plan(NamedTuple):
 
 class _Operator:
     def __init__(self, torch: Any, functional: Functional, inherited: Mapping[str, Any]) -> None:
-        self.torch, self.functional = torch, functional
+        self.torch, self.functional, self._forward_ad = torch, functional, torch.autograd.forward_ad
         kinds = usage.kinds_of(functional) | dict(inherited)
         kinds = {name: kinds.get(name, np.ndarray) for name in functional.inputs}
         self.kinds = {name: kind for name, kind in kinds.items() if kind in _SCHEMA_TYPES}
@@ -123,12 +139,15 @@ class _Operator:
         results = ", ".join(["Tensor"] * len(self.functional.outputs))
         return f"({', '.join(reversed(parameters))}) -> {results if results == 'Tensor' else f'({results})'}"
 
-    def define(self, name: str) -> Any:
+    def define(self, name: str, gradients: Gradients | None) -> Any:
         if not re.fullmatch(r"[a-zA-Z_]\w*::[a-zA-Z_]\w*", name, re.ASCII):
             raise ArgumentValueError(f"an operator's name is like 'my_project::softplus', and not {name!r}")
         mutated = self.functional.mutated
         defined = self.torch.library.custom_op(name, self.run, mutates_args=mutated, schema=self.schema)
         defined.register_fake(self.fake)
+        if autograd := gradients and _Autograd(self, gradients):
+            defined.register_autograd(autograd.backward, setup_context=autograd.save)
+        torch_calls.extend(self.torch, defined, self.functional.name, self.kinds, autograd)
         return defined
 
     def inputs(self, args: Sequence[Any]) -> dict[str, Any]:
@@ -155,21 +174,21 @@ class _Operator:
     def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, Shaped]:
         """With PyTorch's dtypes."""
         shapes = self.functional.shapes(inputs)
-        for name, (shape, dtype) in shapes.items():
-            if not isinstance(dtype, self.torch.dtype):
-                if not hasattr(self.torch, np.dtype(dtype).name):
-                    raise ArgumentTypeError(f"output {name!r} is of {np.dtype(dtype)}, which PyTorch lacks")
-                shapes[name] = Shaped(shape, getattr(self.torch, np.dtype(dtype).name))
+        for name, shaped in shapes.items():
+            if not isinstance(shaped.dtype, self.torch.dtype):
+                if not hasattr(self.torch, (dtype := np.dtype(shaped.dtype)).name):
+                    raise ArgumentTypeError(f"output {name!r} is of {dtype}, which PyTorch lacks")
+                shaped.dtype = getattr(self.torch, dtype.name)
         return shapes
 
     def fake(self, *args: Any) -> Any:
         inputs = self.inputs(args)
-        device = self._device(inputs)
-        return _result(
-            [self.torch.empty(s, dtype=d, device=device) for s, d in self._shapes(inputs).values()]
-        )
+        device, shapes = self._device(inputs), self._shapes(inputs).values()
+        return _result([self.torch.empty(each.shape, dtype=each.dtype, device=device) for each in shapes])
 
     def run(self, *args: Any) -> Any:
+        if self._forward_ad._current_level >= 0 and self.torch._C._is_fwd_grad_enabled():
+            raise torch_calls.no_forward_mode(self.functional.name)
         values = args if self._is_plain else tuple(self.inputs(args).values())
         keys, plans = self._keys, self._plans
         plan = plans.get(key := tuple(map(call, keys, values)))
@@ -192,14 +211,24 @@ class _Operator:
 
     def _plan(self, inputs: dict[str, Any]) -> _Plan:
         functional, torch = self.functional, self.torch
-        device, shapes = self._device(inputs), self._shapes(inputs)
-        prepared = functional.prepare(
-            inputs
-            | {
-                name: Shaped(shape, dlpack.named_dtype(str(dtype).removeprefix("torch."), f"output {name!r}"))
-                for name, (shape, dtype) in shapes.items()
+        device, seen = self._device(inputs), inputs.copy()
+        # A plan serves all calls with these shapes, so nothing in it may follow from a tensor's values.
+        for name in functional.named & inputs.keys():
+            if isinstance(tensor := inputs[name], torch.Tensor):
+                seen[name] = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        try:
+            shapes = self._shapes(seen)
+            outputs = {
+                n: Shaped(s.shape, dlpack.named_dtype(str(s.dtype).removeprefix("torch."), f"output {n!r}"))
+                for n, s in shapes.items()
             }
-        )
+            functional.sizes(seen | outputs)
+        except RuntimeError as error:
+            raise ArgumentValueError(
+                f"the outputs and sizes of {functional.name} can follow only from numbers and from the "
+                "shapes and dtypes of tensors: pass a length as a Python int"
+            ) from error
+        prepared = functional.prepare(inputs | outputs, seen | outputs)
         if not prepared.consulted <= self._deciding:
             self._decide_by(self._deciding | prepared.consulted)
 
@@ -213,7 +242,7 @@ class _Operator:
             return lambda _: make(shape, dtype=dtype, device=device)
 
         groups: dict[str, Any] = {"local_size": prepared.local_size} if prepared.local_size else {}
-        makers = tuple(maker(name, *shaped) for name, shaped in shapes.items())
+        makers = tuple(maker(name, each.shape, each.dtype) for name, each in shapes.items())
         return _Plan(
             prepared.trace.watches, makers, partial(functional.kernel.launch, prepared.size, **groups)
         )
