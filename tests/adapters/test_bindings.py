@@ -1,6 +1,7 @@
 """The tables of CUDA, NVRTC, HIP, hipRTC and comgr against their vendors' headers."""
 
 import ctypes
+import re
 
 import pytest
 import toolkit
@@ -32,6 +33,13 @@ def test_cuda():
     numbers["CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC"] = early_start.PROGRAMMATIC_TYPE
     numbers |= tensor_maps.NUMBERS | {"sizeof(CUtensorMap)": MAP_BYTES}
     assert not vendors.cuda().differences(CUDA.prototypes(), numbers, structures, vendors.FIRST_VERSIONS)
+
+
+def test_cudas_fatal_statuses():
+    header = toolkit.header("cuda.h").read_text().replace("\n     *", "")
+    described = re.findall(r"/\*\*([^\n]*)\n\s*CUDA_ERROR_\w+\s*= (\d+)", header)
+    fatal = {int(n) for text, n in described if re.search("terminated +and +relaunched|used anymore", text)}
+    assert fatal >= set(CUDA.fatal_statuses)
 
 
 def test_nvrtc():

@@ -202,8 +202,9 @@ def test_queues_and_events(driver, context):
 
 def test_a_wait_reports_failed_work(driver, context):
     driver.failures = {driver.symbols.query_stream: 700}
-    with pytest.raises(errors.DriverError, match="queued work failed: reason 700"):
+    with pytest.raises(errors.DriverError, match="queued work failed: reason 700") as caught:
         context.wait(0)
+    assert ("The device is lost" in str(caught.value)) == (driver.backend == "cuda")
 
 
 @pytest.mark.parametrize("operation", ["wait", "read back"])

@@ -67,8 +67,9 @@ def test_work_goes_on_after_ctrl_c_at_any_moment(script, name):
         BUSY
         + """
     def interrupt(_, frame):
-        '''Python itself loses one that comes in a finalizer, or as a `with` ends.'''
-        while frame and frame.f_code.co_name not in ("__del__", "__exit__", "remove", "_remove", "submit"):
+        '''Python mishandles one that comes in a finalizer, or just as a `with` ends or a thread starts.'''
+        unsafe = "__del__", "__exit__", "remove", "_remove", "start", "submit"
+        while frame and frame.f_code.co_name not in unsafe:
             frame = frame.f_back
         if not frame:
             raise KeyboardInterrupt

@@ -44,6 +44,7 @@ CUDA: Api = Api(
     own_parameters={tensor_maps.ENCODE: tensor_maps.PARAMETERS},
     optional=(tensor_maps.ENCODE,),  # since CUDA 12.0
     buffered_copy_bytes=64 << 10,
+    fatal_statuses=(226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911),
     symbols=Symbols(
         initialize="cuInit",
         version="cuDriverGetVersion",

@@ -73,7 +73,8 @@ class Marker:
         self.step: Step | None = None
 
     def __del__(self) -> None:
-        if self.owned and self.handle is not None and not self.opened.abandoned:
+        # Ctrl-C may have come before anything was set.
+        if getattr(self, "owned", False) and self.handle is not None and not self.opened.abandoned:
             with suppress(Error):
                 self.opened.context.release_event(self.handle)
 
@@ -160,7 +161,7 @@ class Stream:
         self.update_gate()
 
     def __del__(self) -> None:
-        if self.owned and not self.opened.abandoned:
+        if getattr(self, "owned", False) and not self.opened.abandoned:
             self.final = None  # Work may have followed it.
             self.opened.streams.dropped.append(self)
 

@@ -223,6 +223,7 @@ class Api(NamedTuple):
     loadable: Callable[[Image, Target], bytes] = lambda image, _: image.data
     buffered_copy_bytes: int = 0  # it sends this much pageable memory without waiting for the stream
     most_threads_along_axis: int | None = None  # in one grid
+    fatal_statuses: tuple[int, ...] = ()  # after which the process cannot use the device
 
     @property
     def has_contexts(self) -> bool:

@@ -73,7 +73,8 @@ class Driver:
         self._status(self.api.symbols.error_text, status, byref(text))
         reason = f"{text.value.decode()} ({name.value.decode()})" if text.value and name.value else status
         kind = OutOfMemoryError if status == self.api.numbers.error_out_of_memory else DriverError
-        return kind(f"{what}: {reason}")
+        advice = ". The device is lost until this process ends" * (status in self.api.fatal_statuses)
+        return kind(f"{what}: {reason}{advice}")
 
     def device(self, index: int) -> int:
         return self.integer(self.api.symbols.get_device, index)

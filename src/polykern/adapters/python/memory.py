@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from polykern.compiler.script import Array
 
 _atomic = threading.RLock()  # Launches on other threads may share an array.
+os.register_at_fork(before=_atomic.acquire, after_in_parent=_atomic.release, after_in_child=_atomic.release)
 
 
 class Memory:
