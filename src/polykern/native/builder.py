@@ -208,6 +208,7 @@ class Function:
         self.allocations: list[str] = []
         self.lines: list[str] = []
         self.types = {parameter.ref: parameter.type for parameter in self.parameters}
+        self.sizes: dict[str, int] = {}  # the bytes of each allocation
         self.variables: dict[
             str, tuple[Type, int]
         ] = {}  # by address: the type, and the line that declared it
@@ -349,9 +350,8 @@ class Function:
         aligned = f", align {align}" if align else ""
         space = f", addrspace({self.module.stack_space})" if self.module.stack_space else ""
         self.allocations.append(f"%v{self._count} = alloca {type.text}, i32 {count}{aligned}{space}")
-        address = Value(pointer(self.module.stack_space), f"%v{self._count}")
-        self.types[address.ref] = address.type
-        return address
+        self.sizes[f"%v{self._count}"] = count * max(type.lanes, 1) * max(type.bits // 8, 1)
+        return Value(pointer(self.module.stack_space), f"%v{self._count}")
 
     def variable(self, type: Type, initial: Operand | None = None) -> Variable:
         variable = Variable(self, type, self.allocate(type))

@@ -15,7 +15,9 @@ from polykern.native.builder import Function, Type
 
 SHORTEST_PIECE = 2000  # lines; a cut may come as many later, to stay out of a loop
 _LOOP_WEIGHT = 1000  # a cut through a loop is as bad as one through so many forward jumps
+_ALIGNMENT = 64  # of each array
 _RETURNED = "%returned"
+_PASSED = "ptr %frame, ptr %arrays"
 _VALUE, _TARGET = re.compile(r"%[vp]\d+"), re.compile(r"label %(b\d+)")
 
 
@@ -73,7 +75,11 @@ class _Frame:
         owners = _owners(starts, len(lines) + 1)
         self._homes = {ref: owners[line] for ref, (_, line) in function.variables.items()}
         self._homes |= {line.split()[0]: owners[n] for n, line in enumerate(lines) if line[0] == "%"}
-        shared = (ref for n, used in enumerate(self._used) for ref in used if self._homes.get(ref) != n)
+        arrays = {ref: size for ref, size in function.sizes.items() if ref not in function.variables}
+        *offsets, self._array_bytes = accumulate((n + -n % _ALIGNMENT for n in arrays.values()), initial=0)
+        self._arrays = dict(zip(arrays, offsets, strict=True))
+        foreign = (ref for n, used in enumerate(self._used) for ref in used if self._homes.get(ref) != n)
+        shared = (ref for ref in foreign if ref not in arrays)
         self._slots = {ref: slot for slot, ref in enumerate(dict.fromkeys([_RETURNED, *shared]))}
         self._type = f'%"{self._name}.frame"'
 
@@ -82,18 +88,20 @@ class _Frame:
         module.add(f"{self._type} = type {{{', '.join(self._type_of(ref).text for ref in self._slots)}}}")
         texts = ["\n".join(self._piece(number)) for number in range(len(self._pieces))]
         module.add("\n".join(texts))
-        arrays = [line for line in function.allocations if line.split()[0] not in function.variables]
-        function.allocations = [f"%frame = alloca {self._type}", *arrays]
+        function.allocations = [
+            f"%frame = alloca {self._type}",
+            f"%arrays = alloca i8, i64 {self._array_bytes}, align {_ALIGNMENT}",
+        ]
         function.lines = [self._address(_RETURNED)]
-        for ref in self._slots:
-            if ref not in self._homes and ref != _RETURNED:  # a parameter, or the address of an array
+        for _, ref in function.parameters:
+            if ref in self._slots:
                 function.lines += self._address(ref), self._store(ref)
         function.lines.append("br label %piece0")
         for number in range(len(self._pieces)):
             cases = " ".join(f"i32 {n}, label %piece{n}" for n in self._successors(number).values())
             function.lines += (
                 f"piece{number}:",
-                f'%next{number} = call i32 @"{self._name}.{number}"(ptr %frame)',
+                f'%next{number} = call i32 @"{self._name}.{number}"({_PASSED})',
                 f"switch i32 %next{number}, label %end [{cases}]",
             )
         function.lines += "end:", self._load(_RETURNED, _RETURNED), f"ret {function.result.text} {_RETURNED}"
@@ -107,7 +115,7 @@ class _Frame:
 
     def _piece(self, number: int) -> Iterator[str]:
         variables, piece = self._function.variables, self._pieces[number]
-        yield f'define internal i32 @"{self._name}.{number}"(ptr %frame) nounwind noinline {{'
+        yield f'define internal i32 @"{self._name}.{number}"({_PASSED}) nounwind noinline {{'
         yield self._address(_RETURNED)
         for ref in self._used[number]:
             if ref in self._slots:
@@ -118,6 +126,8 @@ class _Frame:
                 if ref in self._slots:
                     yield self._load(ref, f"{ref}.old")
                     yield f"store {type} {ref}.old, ptr {ref}"
+            elif ref in self._arrays:
+                yield f"{ref} = getelementptr i8, ptr %arrays, i64 {self._arrays[ref]}"
             elif self._homes.get(ref) != number:
                 yield self._load(ref, ref)
         if piece[0][-1] == ":":
