@@ -99,12 +99,18 @@ def test_work_goes_on_after_ctrl_c_at_any_moment(script, name):
 @pytest.mark.parametrize("name", ["cpu", "mock"])
 def test_a_busy_process_exits(script, name):
     source = """
+    def work():
+        number = next(numbers)
+        one_round(device, number + (number % 16 == 0), shared)  # The exit would take a fault from its thread.
+        if number > 30:
+            is_busy.set()
+
+    is_busy = threading.Event()
     for _ in range(4):
         keep_doing(work)
-    while next(numbers) < 40:
-        time.sleep(0.005)
+    is_busy.wait()
     """
-    assert "Traceback" not in script(BUSY + source, DEVICE=name).stderr
+    assert not script(BUSY + source, DEVICE=name).stderr
 
 
 WRITER = """
