@@ -1,6 +1,7 @@
 """Work that PyTorch's graph would miss is refused. PyTorch is the real one, told that it has the fake GPU."""
 
 import ctypes
+import gc
 import sys
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from runtime.kernels import increment
 
 import polykern as pk
 from polykern.interop import dlpack
+from polykern.runtime import launcher
 
 CurrentStream = ctypes.PYFUNCTYPE(
     ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64)
@@ -29,7 +31,7 @@ def pytorch(fake, monkeypatch):
         return 0
 
     table = SimpleNamespace(current_stream=ctypes.cast(current_stream, ctypes.c_void_p).value)
-    monkeypatch.setattr(dlpack, "exchange_table", lambda _, alive=current_stream: table)
+    monkeypatch.setattr(dlpack, "exchange_table", lambda _: table)
     monkeypatch.setattr(torch.version, "hip", "7.0")
     monkeypatch.setattr(torch.cuda, "_initialized", False)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: state.is_capturing)
@@ -38,7 +40,9 @@ def pytorch(fake, monkeypatch):
         torch._C, "_cuda_getCurrentRawStream", lambda index: state.stream * (index == state.index), False
     )
     state.start = lambda: setattr(torch.cuda, "_initialized", True)
-    return state
+    yield state
+    for table in [each for each in gc.get_objects() if issubclass(type(each), launcher.Table)]:
+        table.entries = ()  # They may call `current_stream`.
 
 
 def new_kernel():
