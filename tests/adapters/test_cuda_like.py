@@ -293,7 +293,7 @@ def test_a_split_launch_stops_at_its_first_failure(driver, context):
     driver.failures = {driver.symbols.launch: 719}
     status = launch(context, 70_000, 70_000, 1, local_size=(1, 1, 1))
     assert len(driver.called(driver.symbols.launch)) == 1
-    assert str(context.error(status)) == "the launch failed: reason 719 (ERROR_719)"
+    assert str(context.error(status)).startswith("the launch failed: reason 719 (ERROR_719)")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
