@@ -238,3 +238,84 @@ def test_arrays_in_either_order(device, orders):
     x, _, out = (np.zeros((40, 50), np.int32, order=order) for order in orders)
     with pytest.raises(AssertionError, match=r"work-item \(7, 48\)"):
         faulty.launch(x.shape, x, out, queue=device.default_queue)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.int16])
+def test_exchanges_with_a_partner_at_a_distance(device, dtype):
+    @pk.kernel
+    def step(x, distance):
+        i = pk.global_id(0)
+        other = i ^ distance
+        if i < other < x.size and x[i] > x[other]:
+            x[i], x[other] = x[other], x[i]
+
+    @pk.kernel
+    def in_groups(x, distance):
+        own, values = pk.local_id(0), pk.local_array(pk.local_size(0), x.dtype)
+        values[own] = x[pk.global_id(0)]
+        pk.barrier()
+        total = values[own ^ distance] if own ^ distance < len(values) else x.dtype.type(0)
+        x[pk.global_id(0)] = total + values[own ^ 1]
+
+    for distance in 1, 3, 4, 8, 21, 64, 200:
+        x = random.integers(0, 999, 120).astype(dtype)
+        partners = np.arange(101) ^ distance
+        expected = x[:101].copy()
+        for i, other in enumerate(partners):
+            if i < other < 101:
+                expected[[i, other]] = sorted(expected[[i, other]])
+        np.testing.assert_array_equal(run(device, step, 101, x[:101], distance)[0], expected)
+        for size in 40, 6:
+            rows, own = x.reshape(-1, size), np.arange(size)
+            expected = np.where(own ^ distance < size, rows[:, (own ^ distance) % size], 0) + rows[:, own ^ 1]
+            np.testing.assert_array_equal(
+                run(device, in_groups, 120, x, distance, local_size=size)[0], expected.ravel()
+            )
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_narrow_channels(device, dtype, channels):
+    @pk.kernel
+    def mix(image, out):
+        i = pk.global_id(0)
+        out[i] = sum(np.float32(image[i, c]) * 10**c for c in range(channels))
+
+    image = random.integers(0, 256, (133, channels)).astype(dtype)
+    np.testing.assert_array_equal(
+        run(device, mix, 133, image, np.zeros(133))[1], image @ 10.0 ** np.arange(channels)
+    )
+
+
+@pytest.mark.parametrize("skipped", [0, 1, 4])
+def test_outputs_that_are_written_past_the_cache(monkeypatch, skipped):
+    monkeypatch.setattr("polykern.compiler.targets.cpu_streaming._LEAST_BYTES", 1000)
+
+    @pk.kernel
+    def both(x, doubled, points):
+        i = pk.global_id(0)
+        doubled[i] = 2 * x[i] + skipped
+        points[i, 0], points[i, 1], points[i, 2] = x[i], -x[i], 7
+
+    x = np.arange(100_003, dtype=np.float32)
+    doubled, points = np.zeros(x.size + 8, np.float32), np.zeros((x.size + 8, 3), np.float32)
+    both.launch(x.size, x, doubled[skipped:], points[skipped:])
+    np.testing.assert_array_equal(doubled, np.pad(2 * x + skipped, (skipped, 8 - skipped)))
+    np.testing.assert_array_equal(points[skipped:][: x.size], np.stack([x, -x, 0 * x + 7], 1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.float64])
+def test_rows_that_each_work_item_picks(device, dtype):
+    @pk.kernel
+    def picked(table, index, out):
+        i = pk.global_id(0)
+        for k in range(i % 4):
+            j = index[(i + k) % index.size]
+            out[i] += table[j, 2] * 3 - table[j, 1] + table[j, 0] * 5 + table[j, 4] - table[j, 3] * 2
+
+    table, index = random.integers(0, 99, (50, 5)).astype(dtype), random.integers(0, 50, 77)
+    for rows in table, table[::-1]:
+        values = rows[index] @ [5, -1, 3, -2, 1]
+        expected = [sum(values[(i + k) % 77] for k in range(i % 4)) for i in range(77)]
+        picked.launch(77, rows, index, out := np.zeros(77, dtype), queue=device.default_queue)
+        np.testing.assert_array_equal(out, expected)

@@ -1,9 +1,12 @@
 """Finds stores that together fill whole short rows, such as the three coordinates of each work-item's point.
 
-Made one by one they are scattered; made together they are contiguous.
+Made one by one they are scattered; made together they are contiguous. Likewise loads of a row that each
+work-item picks for itself, such as a neighbour's coordinates, take one access for each lane.
 """
 
 from __future__ import annotations
+
+from itertools import count, islice, takewhile
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
@@ -11,14 +14,13 @@ from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.ir.nodes import blocks_of
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
 
+_ROW_BITS = 128
+
 
 def interleaved_stores(kernel: ir.Kernel, lanes: Lanes, aliasing: Aliasing) -> dict[ir.Value, list[ir.Value]]:
     """For each such store, those that belong with it, by element. All can wait for the last of them."""
     found: dict[ir.Value, list[ir.Value]] = {}
-    for block in [
-        kernel.body,
-        *(inner for statement in ir.walk(kernel.body) for inner in blocks_of(statement)),
-    ]:
+    for block in _blocks(kernel):
         rows: dict[tuple[ir.Buffer, ir.Value], list[ir.Value]] = {}
         for store in block:
             if (
@@ -35,6 +37,35 @@ def interleaved_stores(kernel: ir.Kernel, lanes: Lanes, aliasing: Aliasing) -> d
             if fills and 1 < len(stores) <= LONGEST_SHUFFLED_STEP and _can_wait(stores, block, aliasing):
                 found |= dict.fromkeys(stores, ordered)
     return found
+
+
+def gathered_rows(kernel: ir.Kernel, lanes: Lanes) -> dict[ir.Value, list[ir.Value]]:
+    """For each such load, those that belong with it, by element. All can be made with the first of them."""
+    rows: dict[tuple[object, ir.Buffer, ir.Value], dict[int, ir.Value]] = {}
+    for block in _blocks(kernel):
+        stretch = object()
+        for value in block:
+            if not isinstance(value, ir.Value) or OPERATIONS[value.op].effect is Effect.REQUIRED:
+                stretch = object()
+            elif _is_gather(value, lanes):
+                start, place = _split(value)
+                rows.setdefault((stretch, value.data, start), {}).setdefault(place, value)
+    found: dict[ir.Value, list[ir.Value]] = {}
+    for (_, buffer, _), loads in rows.items():
+        while loads:
+            places = takewhile(loads.__contains__, count(min(loads)))
+            row = [loads.pop(place) for place in list(islice(places, _ROW_BITS // buffer.type.bits))]
+            found |= dict.fromkeys(row if row[1:] else (), row)
+    return found
+
+
+def _is_gather(value: ir.Value, lanes: Lanes) -> bool:
+    is_load = value.op == "load" and value.data.words and value.type.bits >= 32
+    return bool(is_load) and value.args[0].type is ir.I32 and lanes.step(value.args[0]) is None
+
+
+def _blocks(kernel: ir.Kernel) -> list[ir.Block]:
+    return [kernel.body, *(inner for statement in ir.walk(kernel.body) for inner in blocks_of(statement))]
 
 
 def _split(access: ir.Value) -> tuple[ir.Value, int]:

@@ -66,6 +66,18 @@ class Lanes:
             return 0
         return 1 if not value.serial else self.steps.get(value, self.likely.get(value))
 
+    def butterfly(self, offset: ir.Value) -> tuple[ir.Value, ir.Value] | None:
+        """The id and the uniform distance, if an offset is `id ^ distance`."""
+        offset = _uncast(offset)
+        for own, distance in (offset.args, offset.args[::-1]) if offset.op == "xor" else ():
+            if (
+                _uncast(own).op in ("global_id", "local_id")
+                and self.varies(own)
+                and not self.varies(distance)
+            ):
+                return _uncast(own), distance
+        return None
+
     def _classify(self, value: ir.Value, inputs: Mapping[ir.Value, Sequence[ir.Value]]) -> None:
         if not (value.type.is_integer and self.varies(value)):
             return
@@ -136,3 +148,10 @@ class Lanes:
         if 1 in steps:
             return 1
         return 0 if set(steps) == {0} and value.op not in ("select", "merge") else None
+
+
+def _uncast(value: ir.Value) -> ir.Value:
+    """What a value was before conversions that keep every id and offset of a modest launch."""
+    while value.op == "cast" and value.type.bits >= 32 and value.args[0].type in (ir.I32, ir.I64):
+        value = value.args[0]
+    return value

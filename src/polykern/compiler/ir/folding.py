@@ -123,6 +123,9 @@ def simplify(builder: Builder, op: str, type: Type, args: tuple[Value, ...], dat
             return first
         case "eq" | "ne" | "lt" | "le" if first is last and not first.type.is_float:
             return constant(BOOL, op in ("eq", "le"))
+        case "eq" | "ne" if all(arg.op == "cast" and arg.args[0].type is BOOL for arg in args):
+            differ = builder.binary("xor", first.args[0], last.args[0])
+            return differ if op == "ne" else builder.not_(differ)
         case "check" if first is TRUE:
             return TRUE
         case "checked" if args[1] is TRUE:

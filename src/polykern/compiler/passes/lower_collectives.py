@@ -18,6 +18,7 @@ from polykern.compiler.passes.settings import Settings
 from polykern.language.groups import SUBGROUP_SIZE
 
 _MOST_TOTALS_FOR_EACH = 8  # up to here, every work-item adds the sub-groups' totals itself
+_SCANNED_AT_ONCE = 8
 _ROW = SUBGROUP_SIZE + 1  # so that the sub-groups' values start in different banks of local memory
 
 
@@ -57,6 +58,8 @@ class _Lowering(Rewriter):
                 return self._subgroup_scan(args[0])
             case "group_reduce":
                 return self._group_reduce(old.data, args[0])
+            case "group_scan" if self._runs_gangs and not args[0].type.is_float:
+                return self._scan_in_order(args[0])
             case "group_scan":
                 return self._group_scan(args[0])
         return super().instruction(old, args)
@@ -192,6 +195,28 @@ class _Lowering(Rewriter):
             has_earlier = builder.compare("ge", self._lane, distance)
             value = builder.select(has_earlier, builder.binary("add", earlier, value), value)
         return value
+
+    def _scan_in_order(self, value: ir.Value) -> ir.Value:
+        """One thread runs the whole group anyway, and integers have the same sum in any order."""
+        builder, buffer = self.builder, self._buffer(value.type, self._size)
+        store(builder, buffer, self._own, value)
+        barrier(builder)
+        with when(builder, builder.compare("eq", self._own, 0)):
+            step, end = math.gcd(self._size, _SCANNED_AT_ONCE), ir.Scope()
+            start, before = ir.Value("merge", ir.I64), ir.Value("merge", value.type)
+            with builder.nested() as around:
+                with builder.nested(repeats=True) as trip:
+                    with when(builder, builder.compare("ge", start, self._size)):
+                        builder.jump(end)
+                    total = before
+                    for offset in (builder.binary("add", start, n) for n in range(step)):
+                        total = builder.binary("add", total, load(builder, buffer, offset))
+                        store(builder, buffer, offset, total)
+                    following = builder.binary("add", start, step), total
+                builder.loop([start, before], [ir.constant(v.type, 0) for v in following], trip, following)
+            builder.close(end, around, [])
+        barrier(builder)
+        return load(builder, buffer, self._own)
 
     def _group_scan(self, value: ir.Value) -> ir.Value:
         builder, value = self.builder, self._subgroup_scan(value)

@@ -6,8 +6,8 @@ from polykern.compiler import ir
 from polykern.compiler.analysis import intervals
 from polykern.compiler.analysis.prover import Prover
 from polykern.compiler.analysis.ranges import Ranges
-from polykern.compiler.guards import all_of
-from polykern.compiler.ir.operations import WRAPPING
+from polykern.compiler.guards import all_of, any_of, at_least_zero
+from polykern.compiler.ir.operations import ACCESSES, WRAPPING
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 
@@ -22,12 +22,16 @@ class _Proofs(Rewriter):
         self._ranges = Ranges(kernel)
         self._prover = Prover(kernel, self._ranges)
         self._wish = settings.assumptions.wish
+        arrays = (v.data.words for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.data.words)
+        self._ends = {end for words in arrays for end in (words.low, words.high)}
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         if old.op in ("check", "checked") and self._passes(old, int(old.op == "checked")):
             return args[0]
         if old.type is ir.BOOL and old.op != "checked" and (known := self._ranges.of(old))[0] == known[1]:
             return ir.constant(ir.BOOL, known[0])
+        if old.op == "or" and self._are_apart(old):
+            return ir.TRUE
         if old.op in WRAPPING and old.data and self._cannot_overflow(old):
             return self.builder.emit(old.op, old.type, args)
         if old.op == "modulo" and old.type is ir.I64 and (wrapped := self._wrap_once(old, *args)):
@@ -42,6 +46,15 @@ class _Proofs(Rewriter):
         if check in self._ranges.operands and self._ranges.operands[check][position][0]:
             return True
         return self._wish(self._prover.holds(check.args[position], check))
+
+    def _are_apart(self, either: ir.Value) -> bool:
+        """Whether this is the test that two arguments do not overlap, and the launch says so."""
+        words = [
+            w.data.number for test in either.args if test.op == "le" for w in test.args if w.op == "word"
+        ]
+        if len(words) < 4 or not self._ends.issuperset(words):
+            return False
+        return self._wish(any_of(at_least_zero([(-1, (a,)), (1, (b,))]) for a, b in (words[:2], words[2:])))
 
     def _cannot_overflow(self, value: ir.Value) -> bool:
         bounds = intervals.unwrapped(value, self._ranges.operands[value])

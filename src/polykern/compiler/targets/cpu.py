@@ -12,10 +12,12 @@ from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
+from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.cpu_entry import Bodies, Entry, unit_counts, unit_shape
 from polykern.compiler.targets.cpu_machine import Cpu
 from polykern.compiler.targets.gang_width import choose_gang, is_scattered
 from polykern.compiler.targets.interface import ENTRY, Compiled
+from polykern.compiler.targets.llvm.gang_butterflies import is_butterfly
 from polykern.compiler.targets.llvm.vectors import VectorUnit
 from polykern.native import toolchain
 from polykern.native.builder import I32, I64, PTR, Module
@@ -63,11 +65,12 @@ def vector_unit(target: Target) -> VectorUnit:
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
     unit, bodies, module = vector_unit(target), Bodies.of(kernel, Aliasing(assumptions)), Module()
     usual = bodies.usual or bodies.general
-    along_rows = {access for walk in usual.walks.values() for access in walk.along} | usual.interleaved.keys()
-    gang = choose_gang(usual.kernel, usual.lanes, unit, along_rows)
+    in_blocks = {access for walk in usual.walks.values() for access in walk.along} | usual.interleaved.keys()
+    in_blocks |= {v for v in ir.instructions(usual.kernel.body) if is_butterfly(v, usual.lanes, kernel, unit)}
+    gang = choose_gang(usual.kernel, usual.lanes, unit, in_blocks)
     values = list(ir.instructions(usual.kernel.body))
     accesses = (
-        value for value in values if value.op in ACCESSES and value not in along_rows and gang.lanes > 1
+        value for value in values if value.op in ACCESSES and value not in in_blocks and gang.lanes > 1
     )
     scattered = [access for access in accesses if is_scattered(access, usual.lanes)]
     count = module.function(f"{ENTRY}_units", I64, [PTR])
@@ -80,6 +83,8 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
         unit,
         scatters=bool(scattered),
     )
+    if gang.lanes > 1:
+        cpu_streaming.start(machine, cpu_streaming.streamed(usual.kernel, target, usual.interleaved))
     Entry(machine, bodies).write()
     if len(machine.function.lines) > LONGEST_FUNCTION and not kernel.is_team:
         from polykern.native.outlining import cut

@@ -12,7 +12,7 @@ from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.counted_loops import counted
 from polykern.compiler.analysis.demand import demanded_bits
 from polykern.compiler.analysis.interior import Edge, Interior
-from polykern.compiler.analysis.interleaving import interleaved_stores
+from polykern.compiler.analysis.interleaving import gathered_rows, interleaved_stores
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk, row_walks
 from polykern.compiler.analysis.speculation import split_shared
@@ -20,6 +20,7 @@ from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.remove_dead import Pruner
+from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.cpu_groups import GroupEmitter
 from polykern.compiler.targets.cpu_machine import Cpu, read_word
 from polykern.compiler.targets.llvm import operations
@@ -43,13 +44,16 @@ class Body(NamedTuple):
     lanes: Lanes
     walks: Mapping[ir.Loop, RowWalk]
     interleaved: Mapping[ir.Value, Sequence[ir.Value]]
+    gathered: Mapping[ir.Value, Sequence[ir.Value]]
 
     @staticmethod
     def of(kernel: ir.Kernel, aliasing: Aliasing) -> Body:
         lanes = Lanes(kernel)
         shared, rest = split_shared(kernel.body, partial(lanes.is_same_everywhere, in_group=False))
         walks, interleaved = row_walks(kernel, lanes, aliasing), interleaved_stores(kernel, lanes, aliasing)
-        return Body(kernel._replace(body=rest), shared, lanes, walks, interleaved)
+        return Body(
+            kernel._replace(body=rest), shared, lanes, walks, interleaved, gathered_rows(kernel, lanes)
+        )
 
 
 class Bodies(NamedTuple):
@@ -146,6 +150,7 @@ class Entry:
                         place[1].set(0)
                         place[0].set(f.add(ids[0], 1))
         self._once.block(machine.kernel.epilogue)
+        cpu_streaming.finish(machine)
         f.ret(0)
         machine.finish()
 
@@ -254,6 +259,6 @@ class Entry:
         if gang.lanes > 1:
             vectors = Vectors(self._f, machine.unit, gang)
             vectors.run_first(count)
-            emitter = RowEmitter(machine, body.lanes, vectors, body.walks, body.interleaved)
+            emitter = RowEmitter(machine, body.lanes, vectors, body.walks, body.interleaved, body.gathered)
         emitter.values |= known
         return emitter

@@ -10,6 +10,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
@@ -65,6 +66,7 @@ class Cpu(Machine):
         return self._addresses[index]
 
     def stop(self) -> None:
+        cpu_streaming.finish(self)
         self.function.ret(1)
 
     def publish(self, value: Value, address: Value) -> None:

@@ -15,7 +15,7 @@ from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 _TRIPS = 16  # what a loop is taken to run
 _RARE = 0.001
 _LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
-_MOST_LANES = 64
+_MOST_LANES, _MOST_GATHERING_LANES = 64, 32
 _CAN_WAIT = ("atomic_cas", "atomic_exchange", "atomic_load")
 
 
@@ -57,7 +57,7 @@ def element_bits(kernel: ir.Kernel) -> int:
     return 64 if any(value.type is ir.F64 for value in ir.instructions(kernel.body)) else 32
 
 
-def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, along_rows: Collection[ir.Value]) -> Gang:
+def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, in_blocks: Collection[ir.Value]) -> Gang:
     if kernel.is_team and kernel.local_size:  # The gang is the team.
         bits, size = element_bits(kernel), kernel.local_size[-1]
         return Gang(width := min(unit.bits // bits, size), size // width, bits)
@@ -73,7 +73,7 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, along_rows: C
     bits = max(widths, key=lambda width: widths[width] * width, default=32)
     native = unit.bits // bits
     accesses = (value for value, runs, _ in values if value.op in ACCESSES and runs >= _RARE * _TRIPS * 4)
-    scattered = {access for access in accesses if access not in along_rows and is_scattered(access, lanes)}
+    scattered = {access for access in accesses if access not in in_blocks and is_scattered(access, lanes)}
 
     one_by_one = together = 0.0
     for value, runs, use in values:
@@ -94,9 +94,11 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, along_rows: C
     )
     if one_by_one < together:
         return Gang(1)
-    pieces = 1 if any(access.op not in ATOMICS for access in scattered) else _pieces(weighted, lanes, unit)
-
-    pieces = min(pieces, _MOST_LANES // native)
+    pieces = min(_pieces(weighted, lanes, unit), _MOST_LANES // native)
+    if gathers := {access for access in scattered if access.op not in ATOMICS}:
+        # In a loop each waits for the one before it, and only other vectors can fill that time.
+        waits = any(value in gathers and runs > 1 for value, runs, _ in values)
+        pieces = min(pieces, max(_MOST_GATHERING_LANES // native, 1)) if waits else 1
     if kernel.local_size:  # a gang lies within one row of its group
         row = kernel.local_size[-1]
         native = min(native, 1 << (row - 1).bit_length())

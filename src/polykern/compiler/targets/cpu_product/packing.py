@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 
 from polykern.compiler.ir.tiles import Encoding
 from polykern.compiler.targets.cpu_product.blocks import LINE_BYTES, Ahead, Form
+from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS
 from polykern.compiler.targets.llvm.machine import stored_type
-from polykern.compiler.targets.llvm.transposing import SHUFFLED_BITS, joined, transposed
+from polykern.compiler.targets.llvm.transposing import transposed
+from polykern.compiler.targets.llvm.vectors import joined
 from polykern.compiler.tiling.storage import ONE, Matrix
 from polykern.language.tiles import panel_shape
 from polykern.native.builder import F16, F32, I32, I64, Function, Value, constant, vector

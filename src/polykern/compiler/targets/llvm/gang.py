@@ -93,7 +93,9 @@ class GangEmitter(GangValues):
         if last and is_exit and can_speculate(tail, _LONGEST_IDLE_TRIP) and not ir.terminates(loop.body):
             self._tested_late |= {last, loop}
         self._loop_depth += 1
+        before, self.vectors.is_in_masked_loop = self.vectors.is_in_masked_loop, bool(self._resume)
         super().loop(loop)
+        self.vectors.is_in_masked_loop = before
         self._loop_depth -= 1
 
     def repeat(self, loop: ir.Loop, goes_on: Value | None, head: str, again: str) -> None:

@@ -7,9 +7,25 @@ from functools import partial
 from typing import NamedTuple
 
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
-from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
-from polykern.native.builder import I32, I64, TRUE, VOID, Type, Value, aligned, constant, undefined, vector
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined
+from polykern.native.builder import (
+    FALSE,
+    I32,
+    I64,
+    TRUE,
+    VOID,
+    Type,
+    Value,
+    aligned,
+    constant,
+    integer,
+    undefined,
+    vector,
+)
 
+SHUFFLED_BITS = 128  # shuffles are cheap within this many bits
+STREAMING_ALIGNMENT = 16
+_NONTEMPORAL = ", !nontemporal !{i32 1}"
 _PAGE = 4096  # no system has smaller pages
 
 
@@ -28,6 +44,7 @@ class Addresses(NamedTuple):
     is_even: Value | None = None
     notes: str = ""
     is_own: bool = False  # only this thread uses the memory, and a gang's length of it on either side
+    bypass: Value | None = None  # a store may go past the cache if its address has none of these bits
 
 
 class GangMemory:
@@ -60,15 +77,28 @@ class GangMemory:
         for is_full in f.if_else(self._vectors.is_full, likely=True):
             for at, values in () if is_full else zip(places, fields, strict=True):
                 self._store_each_running(at, values)
-            for first, *pieces in (
-                zip(self._spaced(places[0], width), *fields, strict=True) if is_full else ()
-            ):
-                pieces += [undefined(pieces[0].type)] * (4 - count)
+            rows = []
+            for pieces in zip(*fields, strict=True) if is_full else ():
+                pieces += (undefined(pieces[0].type),) * (4 - count)
                 low, high = (f.shuffle(a, range(2 * width), b) for a, b in (pieces[:2], pieces[2:]))
-                f.store(
-                    f.shuffle(low, [n % count * width + n // count for n in range(count * width)], high),
-                    first,
+                rows.append(
+                    f.shuffle(low, [n % count * width + n // count for n in range(count * width)], high)
                 )
+            if is_full:
+                self._store_vectors(places[0]._replace(notes=""), rows)
+
+    def _store_vectors(self, at: Addresses, values: Wide) -> None:
+        """One after the other."""
+        assert at.first
+        f, addresses, bypasses = self._f, self._spaced(at, self._width), FALSE
+        if at.bypass and values[0].type.bits * values[0].type.lanes % (8 * STREAMING_ALIGNMENT) == 0:
+            bypasses = f.compare("eq", f.and_(f.cast("ptrtoint", at.first, I64), at.bypass), 0)
+        for is_bypassing in f.if_else(bypasses):
+            align, notes = (
+                (STREAMING_ALIGNMENT, _NONTEMPORAL) if is_bypassing else (self._alignment(at), at.notes)
+            )
+            for piece, address in zip(values, addresses, strict=True):
+                f.store(piece, address, align=align, extra=notes)
 
     def _has_masked_access(self, at: Addresses) -> bool:
         unit = self._vectors.unit
@@ -130,8 +160,9 @@ class GangMemory:
             span = ((vectors.gang.lanes - 1) * at.step + 1) * at.element.bits // 8
             within = f.and_(f.cast("ptrtoint", at.first, I64), _PAGE - 1)
             can_load_all = f.or_(can_load_all, f.compare("ule", within, _PAGE - span))
+        is_rare = isinstance(at.step, int) or not vectors.is_in_masked_loop
         return vectors.either(
-            can_load_all, lambda: self._load_all(at), lambda: self._gather(at, is_rare=True)
+            can_load_all, lambda: self._load_all(at), lambda: self._gather(at, is_rare=is_rare)
         )
 
     def _load_all(self, at: Addresses) -> Wide:
@@ -148,6 +179,8 @@ class GangMemory:
             return f.shuffle(
                 f.load(vector(at.element, width), lowest, extra=at.notes), range(width - 1, -1, -1)
             )
+        if picked := self._load_narrow(at, step, first):
+            return picked
         # The last vector is moved back, so that it does not reach past the last lane's element.
         starts = [*range(0, (step - 1) * width, width), (step - 1) * (width - 1)]
         result = undefined(vector(at.element, width))
@@ -156,6 +189,25 @@ class GangMemory:
             picks = [width + n * step - start if 0 <= n * step - start < width else n for n in range(width)]
             result = f.shuffle(result, picks, loaded)
         return result
+
+    def _load_narrow(self, at: Addresses, step: int, first: Value) -> Value | None:
+        """Elements that the gang widens, such as a pixel's bytes: each part of a vector picks its own."""
+        f, width, bits = self._f, self._width, self._vectors.gang.element_bits
+        span, length, lanes = (width - 1) * step + 1, SHUFFLED_BITS // at.element.bits, SHUFFLED_BITS // bits
+        suits = at.element.bits < bits and not at.element.is_float and not self._vectors.unit.is_simulated
+        if not (suits and width >= lanes and (lanes - 1) * step < length <= span):
+            return None
+        starts = [min(lane * step, span - length) for lane in range(0, width, lanes)]
+        parts = [
+            f.load(vector(at.element, length), f.offset(first, n, at.element), extra=at.notes) for n in starts
+        ]
+        whole, ratio = joined(f, parts), bits // at.element.bits
+        places = [n // lanes * length + n * step - starts[n // lanes] for n in range(width)]
+        picks = [pick for place in places for pick in (place, *[whole.type.lanes] * (ratio - 1))]
+        widened = f.cast(
+            "bitcast", f.shuffle(whole, picks, constant(whole.type, 0)), vector(integer(bits), width)
+        )
+        return f.cast("trunc", widened, vector(at.element, width))
 
     def _assemble(self, at: Addresses, addresses: list[Value]) -> Wide:
         pieces = [undefined(self._vectors.type(at.element))] * self._vectors.gang.pieces
@@ -218,15 +270,11 @@ class GangMemory:
         f, width = self._f, self._width
         if at.step not in (1, -1):
             return self._store_scalars(at, values, self._spaced(at, 1))
+        if at.step == 1:
+            return self._store_vectors(at, values)
         for piece, first in zip(values, self._spaced(at, width), strict=True):
-            if at.step == 1:
-                f.store(piece, first, align=self._alignment(at), extra=at.notes)
-            else:
-                f.store(
-                    f.shuffle(piece, range(width - 1, -1, -1)),
-                    f.offset(first, 1 - width, at.element),
-                    extra=at.notes,
-                )
+            reverse = f.shuffle(piece, range(width - 1, -1, -1))
+            f.store(reverse, f.offset(first, 1 - width, at.element), extra=at.notes)
         return None
 
     def _store_scalars(self, at: Addresses, values: Wide, addresses: list[Value]) -> None:

@@ -17,7 +17,7 @@ from polykern.compiler.ir import places
 from polykern.compiler.ir.nodes import operands_of
 from polykern.compiler.ir.rewriter import InPlace
 from polykern.compiler.targets.llvm.gang import GangEmitter
-from polykern.compiler.targets.llvm.gang_memory import Addresses
+from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
 from polykern.compiler.targets.llvm.vectors import Vectors, each
@@ -39,10 +39,11 @@ class RowEmitter(GangEmitter):
         vectors: Vectors,
         walks: Mapping[ir.Loop, RowWalk],
         interleaved: Mapping[ir.Value, Sequence[ir.Value]],
+        gathered: Mapping[ir.Value, Sequence[ir.Value]],
     ) -> None:
         super().__init__(machine, lanes, vectors)
         self._walks = walks
-        self._stored_together = interleaved
+        self._stored_together, self._gathered_together = interleaved, gathered
         self._columns: dict[ir.Value, Value] = {}  # where the accesses of the running trip go
 
     def loop(self, loop: ir.Loop) -> None:
@@ -60,6 +61,14 @@ class RowEmitter(GangEmitter):
             if value.serial == max(store.serial for store in stores):
                 fields = [each(self.to_memory, self.operand(store.args[1])) for store in stores]
                 self.memory.store_interleaved(list(map(self.addresses, stores)), fields)
+        elif (
+            loads := self._gathered_together.get(value)
+        ) and self.vectors.gang.width * value.type.bits >= SHUFFLED_BITS:
+            if value.serial == min(load.serial for load in loads):
+                at, skipped = self.addresses(value), loads.index(value)
+                fields = Transposer(self.vectors).gather(at, skipped, len(loads))
+                for load, field in zip(loads, fields, strict=True):
+                    self.define(load, field)
         elif value not in self._columns:
             super().instruction(value)
         elif value.op == "load":
@@ -136,6 +145,7 @@ class RowEmitter(GangEmitter):
                     own.run_first(f.sub(stop, first))
                     emitter = GangEmitter(machine, Lanes(body), own)
                     emitter.values |= known
+                    emitter.is_aligned = False
                     emitter.block(body.body)
                 machine.after_trip(COLUMNS)
                 done.set(stop)

@@ -8,17 +8,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.ir.operations import ATOMICS, COMBINING
 from polykern.compiler.targets.llvm import atomics, gang_arithmetic, gang_atomics, operations
+from polykern.compiler.targets.llvm.gang_butterflies import Butterfly, is_butterfly
 from polykern.compiler.targets.llvm.gang_memory import Addresses, GangMemory
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
-from polykern.native.builder import I1, I64, Value, constant
+from polykern.native.builder import I1, I32, I64, Value, constant
 
 _LONGEST_LONE_CHAIN = 4  # multiply-adds
 
@@ -44,6 +45,7 @@ class GangValues(Emitter):
             ir.Value, int
         ] = {}  # the multiply-adds behind each value since vectors were abreast
         self.memory = GangMemory(vectors)
+        self.is_aligned = True  # its first id is a multiple of a vector's lanes
 
     def is_uniform(self, value: ir.Value) -> bool:
         return not self.lanes.varies(value)
@@ -116,7 +118,8 @@ class GangValues(Emitter):
         elif value.op == "check" or not lanes.varies(value):
             super().instruction(value)
         elif value.op == "load":
-            loaded = self.memory.load(self.addresses(value))
+            butterfly = self._butterfly(value)
+            loaded = butterfly.load() if butterfly else self.memory.load(self.addresses(value))
             self.define(value, [self.from_memory(piece, value.type) for piece in loaded])
         elif value.op in ATOMICS:
             self._atomic(value)
@@ -131,10 +134,11 @@ class GangValues(Emitter):
             for total, piece in zip(totals, operands, strict=False):
                 total.set(atomics.combine(f, op, args[0].type, total.get(), piece))
         elif value.op == "store" and (lanes.varies(args[0]) or value.data.space == "private"):
-            self.memory.store(self.addresses(value), each(self.to_memory, self.operand(args[1])))
+            butterfly, elements = self._butterfly(value), each(self.to_memory, self.operand(args[1]))
+            butterfly.store(elements) if butterfly else self.memory.store(self.addresses(value), elements)
         elif value.op == "store":  # the lanes race for one element, so any of them may win
-            elements = vectors.spill(each(self.to_memory, self.operand(args[1])))
-            self.store(value, elements(vectors.lowest(vectors.bits(vectors.mask))))
+            element_of = vectors.spill(each(self.to_memory, self.operand(args[1])))
+            self.store(value, element_of(vectors.lowest(vectors.bits(vectors.mask))))
         elif value in lanes.steps:
             line = self._linear(value)
             assert line
@@ -219,6 +223,18 @@ class GangValues(Emitter):
             return line.first
         return f.add(line.first, f.mul(f.resize(lane, line.first.type, signed=False), line.step))
 
+    def _butterfly(self, access: ir.Value) -> Butterfly | None:
+        buffer, unit, kernel = access.data, self.vectors.unit, self.machine.kernel
+        if not (self.is_aligned and is_butterfly(access, self.lanes, kernel, unit)):
+            return None
+        own, distance = cast("tuple[ir.Value, ir.Value]", self.lanes.butterfly(access.args[0]))
+        length = (
+            buffer.length if buffer.space == "local" and not buffer.length % self.vectors.gang.width else 0
+        )
+        apart = self.f.resize(self.scalar(distance), I32, signed=True)  # An offset has no more bits.
+        known = ir.I32.wrap(distance.data) if distance.op == "constant" else apart
+        return Butterfly(self.vectors, self.addresses(access), self.scalar(own), known, length)
+
     def addresses(self, access: ir.Value) -> Addresses:
         offset, buffer, machine = access.args[0], access.data, self.machine
         notes = machine.access_notes(buffer, is_load=access.op == "load")
@@ -232,7 +248,9 @@ class GangValues(Emitter):
         first = self.element_address(buffer, line.first)
         if line.step == 1 and buffer.words:
             machine.read_ahead(first, self.vectors.gang.lanes * buffer.type.bytes)
-        return at._replace(first=first, step=line.step, is_even=line.holds)
+        return at._replace(
+            first=first, step=line.step, is_even=line.holds, bypass=machine.bypasses.get(buffer)
+        )
 
     def _interleaved(self, at: Addresses, offset: ir.Value) -> Addresses:
         """Element n of every lane's private array lies side by side."""

@@ -32,6 +32,7 @@ class Machine(ABC):
         self.slot = constant(I64, 0)  # the number of the work-item among those whose private arrays are kept
         self.sites: dict[Site, int] = {}
         self.reserved_bytes = 0
+        self.bypasses: dict[ir.Buffer, Value] = {}  # see `Addresses.bypass`
         self._bases: dict[ir.Buffer, Value] = {}
         self._fault_block = function.block()
         self._report: list[Variable] = []

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from polykern.compiler.targets.llvm.gang_memory import Addresses
-from polykern.compiler.targets.llvm.vectors import Vectors
-from polykern.native.builder import I64, Function, Value, constant, vector
+from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, joined
+from polykern.native.builder import I32, I64, Function, Value, constant, vector
 
 COLUMNS = 128
-SHUFFLED_BITS = 128  # shuffles are cheap within this many bits
 
 
 class Transposer:
@@ -51,6 +50,26 @@ class Transposer:
                 )
                 f.store(f.load(rows.element, ends[not to_tile]), ends[to_tile])
 
+    def gather(self, at: Addresses, skipped: int, count: int) -> list[Wide]:
+        """Each lane's `count` neighbouring elements, of which `at` is number `skipped`.
+
+        The lanes that are off read the array's first ones.
+        """
+        f, vectors, side = self._f, self._vectors, SHUFFLED_BITS // at.element.bits
+        offsets = [f.sub(piece, skipped) for piece in at.offsets()]
+        offsets = list(vectors.select(vectors.mask, offsets, vectors.splat(constant(I32, 0))))
+        starts = (f.offset(at.base, offset, at.element) for offset in vectors.scalars(offsets))
+        loaded = (f.load(vector(at.element, count), start, extra=at.notes) for start in starts)
+        rows, width = (
+            [f.shuffle(row, [min(n, count) for n in range(side)]) for row in loaded],
+            vectors.gang.width,
+        )
+        pieces = [
+            transposed(f, [joined(f, rows[start + n : start + width : side]) for n in range(side)])
+            for start in range(0, len(rows), width)
+        ]
+        return [[piece[n] for piece in pieces] for n in range(count)]
+
     def _row(self, rows: Addresses, lane: Value) -> Value:
         assert rows.first
         return self._f.offset(rows.first, self._f.mul(lane, rows.step), rows.element)
@@ -72,13 +91,6 @@ class Transposer:
         for lane, start in enumerate(starts):
             part = lane - lane % side
             f.store(f.shuffle(turned[lane % side], range(part, part + side)), start)
-
-
-def joined(f: Function, parts: Sequence[Value]) -> Value:
-    while len(parts) > 1:
-        lanes = range(2 * parts[0].type.lanes)
-        parts = [f.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
 
 
 def transposed(f: Function, rows: list[Value]) -> list[Value]:

@@ -33,6 +33,13 @@ def each(operation: Callable[..., Value], *operands: Wide) -> Wide:
     return [operation(*pieces) for pieces in zip(*operands, strict=True)]
 
 
+def joined(f: Function, parts: Sequence[Value]) -> Value:
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.lanes)
+        parts = [f.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 _PURE = "nounwind memory(none) willreturn"
 
 
@@ -101,6 +108,7 @@ class Vectors:
         self.flag = I1 if unit.mask_registers else integer(gang.element_bits)
         self._mask = WideVariable(self, self.flag)
         self._is_full = f.variable(I1)
+        self.is_in_masked_loop = False  # so lanes are often off
         self._is_surely_full = False  # then no code is emitted for any other case
 
     def type(self, element: Type) -> Type:
