@@ -67,10 +67,14 @@ class _Proofs(Rewriter):
         )
 
     def _wrap_once(self, old: ir.Value, dividend: ir.Value, divisor: ir.Value) -> ir.Value | None:
-        """A periodic neighbour, such as `(i + 1) % n`, needs no division."""
-        if old.args[0].op not in ("exact_add", "exact_sub") or self._ranges.operands[old][1][0] < 1:
+        """A periodic neighbour, such as `(i + 1) % n`, needs no division, and nor does the middle one."""
+        op = old.args[0].op
+        if op not in ("exact_add", "exact_sub", "global_id") or self._ranges.operands[old][1][0] < 1:
             return None
         a, n = map(self._prover.polynomial, old.args)
+        if op == "global_id":
+            is_less = n.constant is None and self._wish(self._prover.at_least_zero(n - a - 1, old))
+            return dividend if is_less else None
         if n.constant is not None or not self._wish(
             all_of(self._prover.at_least_zero(c, old) for c in (a + n, n + n - a - 1))
         ):
