@@ -168,6 +168,9 @@ class _Builder:
             raise _NeedsWholeRows if 0 < columns.length <= limit and len(self._root.shape) > 1 else otherwise
 
     def _is_once_for_each_batch(self, axes: Axes) -> bool:
+        """The parts of a split reduction count as several, as they are for a larger batch."""
+        if self._root.op is Op.REDUCE and self._root.data[2] and self._path[1:]:
+            return False
         return all(axis in axes for axis in self._batch if axis.length > 1)
 
     def _reduction(self, node: Node, axes: Axes) -> Term:
@@ -209,7 +212,9 @@ class _Builder:
                 own = sides[1 - side] = self._whole(depth, 1 - side)
             along = (*batches[side], *((own, columns) if side else (rows, own)))
             operands.append(self._within(sides, lambda: self._term(operand, along)))  # noqa: B023
-        return Term(node, axes, tuple(operands), inner=Axis(Span.DEPTH, depth))
+        return Term(
+            node, axes, tuple(operands), inner=Axis(Span.DEPTH, depth, part=axes[0] if node.data else None)
+        )
 
     def _require_fusable(self, operand: Node, side: int, depth: int, is_small: bool) -> None:
         """Of what computes a product's operand. One of the two must be an array, which tells the depth."""

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.native.tensor_maps import FEATURE
-from polykern.tensor.nodes import Op, is_narrow
+from polykern.tensor.nodes import SHORT_ROWS, Node, Op, is_narrow
 from polykern.tensor.stages import Limits
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 
@@ -74,6 +74,7 @@ class Choice(NamedTuple):
 
     lengths: Mapping[Axis, int]
     steps: Mapping[Axis, int]
+    is_turned: bool = False  # each tile is held as its transpose, so that vectors run down the columns
 
     def count(self, axis: Axis) -> int:
         """Of work-items along an axis."""
@@ -106,11 +107,16 @@ def choices(stage: Stage, info: DeviceInfo, profile: Profile) -> list[Choice]:
         height = 1 << max(profile.elements // max(lengths.values(), default=1), 1).bit_length() - 1
         if stage.has(Op.REDUCE):  # A GPU's threads exchange each row's result through local memory.
             height = min(height, profile.widest // 4)
-        return [Choice(lengths | {axis: height for axis in axes if axis.side == ROWS}, {})]
+        down = [axis for axis in axes if axis.side == ROWS]
+        if profile.takes_steps and any(term.node.op is Op.PRODUCT and term.node.data for term in terms):
+            return [Choice(lengths | dict.fromkeys(down, 4), {})]  # The parts of a split product may be few.
+        is_short = bool(down and lengths) and all(axis.length in SHORT_ROWS for axis in lengths)
+        is_turned = profile.takes_steps and stage.has(Op.REDUCE) and is_short
+        return [Choice(lengths | dict.fromkeys(down, height), {}, is_turned)]
     columns = columns or next(iter(lengths))  # The stage's own are reduced.
     assert rows
     others = math.prod(axis.length for axis in stage.batch)
-    depth, units = sum(term.node.inputs[0].shape[-1] for term in products), info.compute_units
+    depth, units = sum(_depth(term.node) for term in products), info.compute_units
     if lengths:
         width = lengths.get(columns) or (profile.packed_products or profile.products)[-1][1]
         loops = {
@@ -124,6 +130,12 @@ def choices(stage: Stage, info: DeviceInfo, profile: Profile) -> list[Choice]:
     if profile.takes_steps:
         return _in_steps(found[0], rows, columns, others, depth, units, is_packed=is_packed)
     return sorted(found, key=lambda each: _time_on_gpu(each, rows, columns, others, depth, units))
+
+
+def _depth(product: Node) -> int:
+    """That one work-item goes through."""
+    whole = product.inputs[0].shape[-1]
+    return min(whole, product.data or whole)
 
 
 def _tiles(profile: Profile, products: Sequence[Term], is_packed: bool) -> Sequence[tuple[int, int]]:

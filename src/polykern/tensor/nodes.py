@@ -33,9 +33,11 @@ class Op(Enum):
     CAST = auto()  # whether it must round, where a 16-bit float could stay a float32
     REPEAT = auto()  # broadcasts its operand. It may have the `Input`s of an array that it is to be like
     INDICES = auto()  # the integers from 0
-    REDUCE = auto()  # "sum", "max" or "min"; the axis, which stays, 1 long for each part; whether it is split
+    REDUCE = (
+        auto()
+    )  # "sum", "max" or "min"; the axis, which stays, 1 long for each part; a part's length, or 0
     JOIN = auto()  # the axis along which its operands, which nothing else uses, are stored side by side
-    PRODUCT = auto()
+    PRODUCT = auto()  # if it is split, the depth of each part. The parts are then along a new first axis
     ARRANGE = auto()  # for each axis the operand's own, or None for a new one. Those left out have length 1
     RESHAPE = auto()
     INDEX = auto()  # an integer or a slice for each of the operand's axes
@@ -256,20 +258,23 @@ def reshaped(operand: Node, shape: Shape) -> Node:
 
 
 LONGEST_UNSPLIT = 1 << 16  # of a last axis
-
-
-def part_length(*, is_last: bool) -> int:
-    """Of a split axis."""
-    return 1 << 15 if is_last else 256
+DEPTH_MULTIPLE = 64  # of the parts of a split product, so that each starts as aligned as the first
+_LONGEST_UNSPLIT_WITHIN = 1 << 11
+_PART_OF_ROW, _PART_OF_COLUMN = 1 << 15, 256
+SHORT_ROWS = range(2, 9)  # too short for a CPU's vectors
 
 
 def reduced(name: str, operand: Node, axis: int) -> Node:
     """A long axis goes in parts, side by side. So does the first, whose length may be a batch's."""
-    shape, length, is_last = list(operand.shape), operand.shape[axis], axis == len(operand.shape) - 1
+    length, last = operand.shape[axis], len(operand.shape) - 1
     if not length and name != "sum":
         raise ArgumentValueError(f"zero-size array to reduction operation {name}imum which has no identity")
-    if axis == 0 or length > LONGEST_UNSPLIT:
-        shape[axis] = max(-(-length // part_length(is_last=is_last)), 1)
-        operand = Node(Op.REDUCE, [operand], shape, operand.dtype, (name, axis, True))
-    shape[axis] = 1
-    return Node(Op.REDUCE, [operand], shape, operand.dtype, (name, axis, False))
+    if axis == 0 or length > (LONGEST_UNSPLIT if axis == last else _LONGEST_UNSPLIT_WITHIN):
+        operand = _reduced(name, operand, axis, _PART_OF_ROW if axis == last else _PART_OF_COLUMN)
+    return _reduced(name, operand, axis, 0)
+
+
+def _reduced(name: str, operand: Node, axis: int, part: int) -> Node:
+    shape = list(operand.shape)
+    shape[axis] = max(-(-shape[axis] // part), 1) if part else 1
+    return Node(Op.REDUCE, [operand], shape, operand.dtype, (name, axis, part))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from polykern.errors import ArgumentTypeError
 from polykern.runtime.layout import Layout, contiguous, strided
 from polykern.tensor.nodes import Node, Op, base_of, in_order, viewed
-from polykern.tensor.terms import ROWS, Axis, Span, Stage, Term
+from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 
 _LINE_BYTES = 64
 _ONLY_ON_THE_RIGHT = "a packed matrix can only be the right operand of @, as it is"
@@ -92,6 +92,9 @@ class Places:
         for term in terms:
             if (outer in term.axes) != (inner in term.axes):
                 return False
+            whole = self.allocations.get(base := base_of(term.node))
+            if outer in term.axes and whole and whole.shape != base.shape and inner.side == COLUMNS:
+                return False  # Its rows are padded, and a batch of 1 is to go as others do.
             if outer in term.axes and min(outer.length, inner.length) > 1:
                 strides = dict(zip(term.dimensions, self.of_term(term, stage).layout.strides, strict=True))
                 if strides[outer] != strides[inner] * inner.length:

@@ -15,7 +15,7 @@ import numpy as np
 from polykern.compiler.signature import named_dtype
 from polykern.runtime.kernel import Kernel
 from polykern.tensor.choosing import Choice
-from polykern.tensor.nodes import DType, Op, computed, is_float, is_narrow, part_length
+from polykern.tensor.nodes import DEPTH_MULTIPLE, DType, Op, computed, is_float, is_narrow
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 
 _COMBINING = {"sum": "np.add", "max": "np.maximum", "min": "np.minimum"}
@@ -74,6 +74,7 @@ class _Writer:
         self._shapes: dict[Term, tuple[int, ...]] = {}  # of the values, which may be broadcast or be no tiles
         self._starts: dict[Axis, str] = {}
         self._ends: dict[Axis, str] = {}
+        self._depths = ":"  # those that a product takes
         self._parameters: dict[str, Term | float] = {"out": stage.result}
         size = self._place(stage)
         value = self._filled(stage.value, self._value(stage.value), self._shape(stage.result))
@@ -129,20 +130,29 @@ class _Writer:
         if term.is_packed:
             return f"{name}._replace(columns=min({name}.columns, {ends[COLUMNS]}))" if ends[COLUMNS] else name
         indices = [self._starts[axis] for axis in term.dimensions if axis.span is Span.ONE]
-        indices += (f":{end}" if axis else "None" for axis, end in zip(term.sides, ends, strict=True))
-        return name if indices == [":", ":"] else f"{name}[{', '.join(indices)}]"
+        for axis, end in zip(term.sides, ends, strict=True):
+            indices.append("None" if not axis else self._depths if axis.span is Span.DEPTH else f":{end}")
+        matrix = name if indices == [":", ":"] else f"{name}[{', '.join(indices)}]"
+        return f"{matrix}.T" if self._choice.is_turned else matrix
+
+    def _side(self, axis: Axis) -> int | None:
+        """The side of the kernel's own tiles along which an axis goes."""
+        return 1 - axis.side if self._choice.is_turned and axis.side is not None else axis.side
+
+    def _sides(self, term: Term) -> tuple[Axis | None, ...]:
+        return term.sides[:: -1 if self._choice.is_turned else 1]
 
     def _origin(self, term: Term) -> str:
-        return "({}, {})".format(*(self._starts.get(axis, 0) if axis else 0 for axis in term.sides))
+        return "({}, {})".format(*(self._starts.get(axis, 0) if axis else 0 for axis in self._sides(term)))
 
     def _shape(self, term: Term) -> tuple[int, ...]:
-        return tuple(self._choice.lengths[axis] if axis else 1 for axis in term.sides)
+        return tuple(self._choice.lengths[axis] if axis else 1 for axis in self._sides(term))
 
     def _unreduced(self, term: Term) -> tuple[int, ...]:
         """The shape of the tile that a reduction takes."""
         assert term.inner
         (rows, columns), length = self._shape(term), self._choice.lengths[term.inner]
-        return (length, columns) if term.inner.side == ROWS else (rows, length)
+        return (length, columns) if self._side(term.inner) == ROWS else (rows, length)
 
     # Values
 
@@ -194,6 +204,12 @@ class _Writer:
                 return self._indices(term.axes[0])
             case Op.REDUCE:
                 return self._reduction(term)
+        if term.inner and term.inner.part:
+            each = self._assign(
+                f"{self._parameter('step', node.data // DEPTH_MULTIPLE)} * {DEPTH_MULTIPLE}", "i"
+            )
+            start = self._assign(f"{self._starts[term.inner.part]} * {each}", "i")
+            self._depths = f"{start}:{start} + {each}"
         factors = ", ".join(self._factor(term, side) for side in (ROWS, COLUMNS))
         starts = (
             self._starts.get(axis, 0) if axis and operand.is_stored else 0
@@ -204,7 +220,7 @@ class _Writer:
     def _indices(self, axis: Axis | None) -> str:
         start = self._starts.get(axis, "0") if axis else "0"
         length = self._choice.lengths[axis] if axis and axis.side is not None else 1
-        spread = "[:, None]" if axis and axis.side == ROWS else "[None, :]"
+        spread = "[:, None]" if axis and self._side(axis) == ROWS else "[None, :]"
         return self._assign(f"pk.tile_arange({length}){spread} + {start}")
 
     def _factor(self, product: Term, side: int) -> str:
@@ -220,7 +236,7 @@ class _Writer:
         name, dtype, (operand,), inner = term.node.data[0], term.node.dtype, term.operands, term.inner
         assert inner and inner.side is not None
         length, identity = self._choice.lengths[inner], _identity(name, dtype)
-        indices = f"pk.tile_arange({length})" + ("" if inner.side == COLUMNS else "[:, None]")
+        indices = f"pk.tile_arange({length})" + ("" if self._side(inner) == COLUMNS else "[:, None]")
         if inner.span is Span.LOOP:
             value = self._loop(term, inner, indices, identity)
         else:
@@ -228,7 +244,7 @@ class _Writer:
             if length != inner.length:
                 end = self._parameter("length", inner.length)
                 value = f"np.where({indices} < {end}, {value}, {identity})"
-        total = f"{value}.{name}(axis={inner.side}, keepdims=True)"
+        total = f"{value}.{name}(axis={self._side(inner)}, keepdims=True)"
         return self._assign(total if is_float(dtype) else f"{_type(dtype)}({total})")
 
     def _loop(self, term: Term, inner: Axis, indices: str, identity: str) -> str:
@@ -237,7 +253,7 @@ class _Writer:
         self._hoist(operand, inner)
         start, stop = "0", self._parameter("length", inner.length)
         if inner.part:
-            each = part_length(is_last=inner.side == COLUMNS)
+            each = term.node.data[2]
             start = self._assign(f"{self._starts[inner.part]} * {each}", "i")
             stop = self._assign(f"min({start} + {each}, {stop})", "end")
         totals = self._assign(f"pk.tile_full({self._unreduced(term)}, {identity}, {_type(term.node.dtype)})")

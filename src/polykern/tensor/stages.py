@@ -23,6 +23,8 @@ def divide(results: Sequence[Node], limits: Limits) -> list[Stage]:
     bases = [*results, *(node for node in nodes if node.op in (Op.RESHAPE, Op.INDEX))]
     stored = {base_of(node) for node in bases} | {node for node in nodes if node.op in _WITHOUT_KERNEL}
     stored.update(part for node in nodes if node.op is Op.JOIN for part in node.inputs)
+    for split in (node for node in nodes if node.op is Op.PRODUCT and node.data):
+        stored.update((split, *map(base_of, split.inputs)))
     required = set(stored)
     _bound_sizes(nodes, stored)
     stages = _rejoined(_settled(nodes, stored, limits), stored, required, limits)

@@ -29,7 +29,7 @@ class Axis:
     span: Span
     length: int
     side: int | None = None  # of a tile
-    part: Axis | None = None  # whose index says which part a loop goes through
+    part: Axis | None = None  # whose index says which part a loop or a product goes through
 
 
 Axes: TypeAlias = tuple[Axis | None, ...]
