@@ -132,6 +132,9 @@ class _RoundedPair(NamedTuple):
 
     written: tuple[ir.Buffer]
 
+    def __repr__(self) -> str:
+        return f"a pair of bfloat16 into {self.written[0].name}"
+
     def emit(self, machine: NvidiaGpu, args: Sequence[Value]) -> None:
         f, (offset, *bits) = machine.function, args
         low, high = (f.cast("bitcast", each, F32) for each in bits)
