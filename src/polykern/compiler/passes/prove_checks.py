@@ -22,7 +22,8 @@ class _Proofs(Rewriter):
         self._ranges = Ranges(kernel)
         self._prover = Prover(kernel, self._ranges)
         self._wish = settings.assumptions.wish
-        arrays = (v.data.words for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.data.words)
+        arrays = {v.data.words for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.data.words}
+        self._lengths = {length for words in arrays for length in words.shape}
         self._ends = {end for words in arrays for end in (words.low, words.high)}
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
@@ -73,7 +74,9 @@ class _Proofs(Rewriter):
             return None
         a, n = map(self._prover.polynomial, old.args)
         if op == "global_id":
-            is_less = n.constant is None and self._wish(self._prover.at_least_zero(n - a - 1, old))
+            # Any other divisor may exceed one launch's ids and not the next one's, which would recompile.
+            is_length = divisor.op == "word" and divisor.data.number in self._lengths
+            is_less = is_length and self._wish(self._prover.at_least_zero(n - a - 1, old))
             return dividend if is_less else None
         if n.constant is not None or not self._wish(
             all_of(self._prover.at_least_zero(c, old) for c in (a + n, n + n - a - 1))
