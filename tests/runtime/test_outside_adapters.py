@@ -18,7 +18,7 @@ def test_outside_adapters(script, tmp_path):
         from runtime.kernels import increment
 
         increment.launch(4, np.zeros(4))
-        assert pk.device("cpu") is pk.device("!cuda:*")
+        assert pk.device("cpu") is pk.device("!cuda:*;!hip:*;!level_zero:*;!opencl:*")
         assert pk.adapters.add_outside_backends.cache_info().misses == 0
 
         x = pk.zeros(4, device="EXTRA:1")
