@@ -319,3 +319,16 @@ def test_rows_that_each_work_item_picks(device, dtype):
         expected = [sum(values[(i + k) % 77] for k in range(i % 4)) for i in range(77)]
         picked.launch(77, rows, index, out := np.zeros(77, dtype), queue=device.default_queue)
         np.testing.assert_array_equal(out, expected)
+
+
+def test_a_walk_along_rows_in_a_launch_of_another_order(device):
+    @pk.kernel
+    def numbered(weights, totals, out):
+        i, j = pk.global_id()
+        totals[j, i] = weights[j, i]
+        for k in range(out.shape[2]):
+            out[j, i, k] = i * 1000 + j * k + (i if k > j else j)
+
+    weights, (j, i, k) = np.ones((5, 40), np.int64), np.indices((5, 40, 33))
+    *_, out = run(device, numbered, (40, 5), weights, 0 * weights, 0 * k)
+    np.testing.assert_array_equal(out, i * 1000 + j * k + np.where(k > j, i, j))

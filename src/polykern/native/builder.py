@@ -137,9 +137,6 @@ class Module:
         function.header = f'define {prefix} {result.text} @"{name}"({listed}) nounwind {attributes}'
         return function
 
-    def defines(self, name: str) -> bool:
-        return name in self._functions
-
     def declare(self, name: str, result: Type, parameters: Sequence[Type]) -> Value:
         """The address of a function; it is declared as external unless this module defines it."""
         if name not in self._declarations:

@@ -131,7 +131,6 @@ class RowEmitter(GangEmitter):
         copy.block(counted.rest)
         body = machine.kernel._replace(rank=1, order=(), body=copy.builder.block)
         ids, kernel = machine.ids, machine.kernel
-        machine.kernel = kernel._replace(order=())
         with vectors.each_running_lane() as lane:
             known = {copy.replacements[value]: self.in_lane(value, lane) for value in outside}
             done = f.variable(I64, 0)
@@ -140,7 +139,7 @@ class RowEmitter(GangEmitter):
                 stop = f.add(done.get(), f.intrinsic("umin", f.sub(trips, done.get()), _LONGEST_RUN))
                 f.jump_if(f.compare("eq", done.get(), stop), gangs.exit)
                 with f.for_range(done.get(), stop, vectors.gang.lanes) as first:
-                    machine.ids = [f.add(start, first)]
+                    machine.ids, machine.kernel = [f.add(start, first)], kernel._replace(order=())
                     own = Vectors(f, vectors.unit, vectors.gang)
                     own.run_first(f.sub(stop, first))
                     emitter = GangEmitter(machine, Lanes(body), own)
