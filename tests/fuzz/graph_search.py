@@ -9,35 +9,26 @@ import numpy as np
 from tests.fuzz.graph_cases import Call, GraphCase, Replay, Update, View, compare
 from tests.fuzz.graph_writer import Writer
 from tests.fuzz.launches import random_launches
-from tests.fuzz.search import CHOICE_BYTES, kind_of, programs_of
+from tests.fuzz.search import CHOICE_BYTES, Keeping, programs_of
 from tests.fuzz.themes import WRITERS
 
 _ONE_RICH_IN = 8
 
 
-class GraphTrial:
+class GraphTrial(Keeping):
     """What `search.Trial` is to a kernel. `outcomes` tells, for each command, whether it was fused."""
 
     writer = Writer
 
     def __init__(self, device, seed, before=lambda case: None):
         self.device, self.seed, self.before = device, seed, before
-        self.case = self.error = self.kind = self.summary = None
+        self.summary = None
         self._fails((seed % _ONE_RICH_IN == _ONE_RICH_IN - 1 and _rich_case(seed)) or Writer(seed).case())
         commands, fused = self.summary[:2] if self.summary else (0, 0)
         self.outcomes = [number < fused for number in range(commands)]
 
-    def _fails(self, case):
-        """Whether a case fails as the first did, and if so it is kept."""
-        self.before(case)
-        try:
-            self.summary = compare(self.device, case)
-        except Exception as error:
-            self.kind = self.kind or kind_of(error)
-            if kind_of(error) == self.kind:
-                self.case, self.error = case, error
-                return True
-        return False
+    def _compare(self, case):
+        self.summary = compare(self.device, case)
 
     def shrink(self, seconds):
         deadline = time.monotonic() + seconds

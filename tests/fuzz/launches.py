@@ -115,6 +115,8 @@ def random_launches(program, seed):
             sharing = chooser.choice(["", "", "same", "interleaved"])
         width = chooser.choice(program.widths if program.rank == 1 else program.widths[:14])
         size = (*(chooser.randint(1, 3) for _ in range(program.rank - 1)), width)
+        if program.rank > 1 and Random(f"{seed} long").random() < 0.3:  # Gangs may then lie along the first.
+            size, layouts = size[::-1], {name: "F" if was == "C" else was for name, was in layouts.items()}
         if group:
             size = tuple(length * chooser.randint(1, 2 + (math.prod(group) < 20)) for length in group)
         columns = chooser.choice(_COLUMNS)

@@ -34,6 +34,24 @@ def kind_of(error):
     return f"{type(error).__name__} {text[:60]}"
 
 
+class Keeping:
+    """A trial that shrinks its own case. It has `before` and `_compare`."""
+
+    case = error = kind = None
+
+    def _fails(self, case):
+        """Whether a case fails as the first did, and if so it is kept."""
+        self.before(case)
+        try:
+            self._compare(case)
+        except Exception as error:
+            self.kind = self.kind or kind_of(error)
+            if kind_of(error) == self.kind:
+                self.case, self.error = case, error
+                return True
+        return False
+
+
 class Trial:
     """`before` sees each case before it runs, in case it crashes. Hypothesis's search engine only shrinks."""
 

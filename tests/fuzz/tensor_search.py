@@ -8,7 +8,7 @@ import numpy as np
 import polykern as pk
 from polykern.spec import Feature
 from tests.fuzz.harness import Difference
-from tests.fuzz.search import kind_of
+from tests.fuzz.search import Keeping
 from tests.fuzz.tensor_writer import Writer
 from tests.tensor.checking import host, on
 
@@ -83,27 +83,18 @@ class FunctionCase(NamedTuple):
         return ["product" in line for line in kernels]
 
 
-class FunctionTrial:
+class FunctionTrial(Keeping):
     """What `search.Trial` is to a kernel."""
 
     writer = Writer
 
     def __init__(self, device, seed, before=lambda case: None):
         self.device, self.seed, self.before = device, seed, before
-        self.case, self.error, self.kind, self.outcomes = FunctionCase.of(device, seed), None, None, []
+        self.case, self.outcomes = FunctionCase.of(device, seed), []
         self._fails(self.case)
 
-    def _fails(self, case):
-        """Whether a case fails as the first did, and if so it is kept."""
-        self.before(case)
-        try:
-            self.outcomes = case.compare(self.device)
-        except Exception as error:
-            self.kind = self.kind or kind_of(error)
-            if kind_of(error) == self.kind:
-                self.case, self.error = case, error
-                return True
-        return False
+    def _compare(self, case):
+        self.outcomes = case.compare(self.device)
 
     def shrink(self, seconds):
         """To the first value that fails as the only result, if any does."""

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 import polykern as pk
-from tests.fuzz.search import kind_of
+from tests.fuzz.search import Keeping
 from tests.fuzz.tile_writer import Writer
 from tests.language.oracle import define
 from tests.tiles.tiling import check
@@ -47,29 +47,19 @@ def compare(device, source):
     return False
 
 
-class TileTrial:
+class TileTrial(Keeping):
     """What `search.Trial` is to a kernel without tiles."""
 
     writer = Writer
 
     def __init__(self, device, seed, before=lambda case: None):
         self.device, self.seed, self.before = device, seed, before
-        self.case = self.error = self.kind = None
         self.outcomes = []
         written = Writer(seed)
         self._fails(TileCase(written.arrays, written.lines))
 
-    def _fails(self, case):
-        """Whether a case fails as the first did, and if so it is kept."""
-        self.before(case)
-        try:
-            self.outcomes = [compare(self.device, case.source())]
-        except Exception as error:
-            self.kind = self.kind or kind_of(error)
-            if kind_of(error) == self.kind:
-                self.case, self.error = case, error
-                return True
-        return False
+    def _compare(self, case):
+        self.outcomes = [compare(self.device, case.source())]
 
     def shrink(self, seconds):
         """Leaves out statements, from the last to the first."""
