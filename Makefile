@@ -20,7 +20,7 @@ demo: .venv/has-demo
 	@$(BIN)/python examples/demo.py $${IMAGE:+-- "$$IMAGE"}
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check
