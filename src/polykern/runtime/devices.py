@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from polykern import adapters
 from polykern.errors import ArgumentTypeError, ArgumentValueError, DeviceNotFoundError, DriverError, Error
 from polykern.runtime import capturing
+from polykern.runtime.device_streams import Streams
 from polykern.runtime.locks import SETUP
 from polykern.runtime.pool import MemoryStats, Pool, memory_kind
 from polykern.runtime.queues import Queue
 from polykern.runtime.selector import BACKEND_NAMES, Selector, parse
-from polykern.runtime.streams import Streams
 from polykern.spec import DeviceType, MemoryKind
 
 if TYPE_CHECKING:

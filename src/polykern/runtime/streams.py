@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,13 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from polykern.adapters.interface import Place
-from polykern.errors import ArgumentValueError, DriverError, Error
-from polykern.interop.dlpack import DEFAULT_STREAMS
-from polykern.spec import Feature, MemoryKind, Record
+from polykern.errors import DriverError, Error
+from polykern.spec import Record
 
 if TYPE_CHECKING:
-    from polykern.adapters.interface import Context, Memory
-    from polykern.compiler.plan import Plan
+    from polykern.adapters.interface import Context
     from polykern.runtime.backlog import Backlog, Kind, Step
     from polykern.runtime.devices import OpenDevice
     from polykern.runtime.queues import Queue
@@ -31,10 +28,9 @@ PROGRAM_BITS = 24
 
 FaultRecord = ctypes.c_int64 * Record.LENGTH
 
-_SLOT_BYTES = ctypes.sizeof(FaultRecord)
-_SLOTS_PER_SLAB = 128
+SLOT_BYTES = ctypes.sizeof(FaultRecord)
 _MOST_HELD = 256  # launches by which the host may run ahead while it keeps their arguments alive
-_ALWAYS_FAULTED = FaultRecord(1)
+ALWAYS_FAULTED = FaultRecord(1)
 
 
 class State(IntEnum):
@@ -49,7 +45,7 @@ class State(IntEnum):
     CHECKED = 6  # counts the launches that can fault
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """A stream's fault claim and record, and zeros with which to reset the claim."""
 
     claim: Place
@@ -122,7 +118,7 @@ class Stream:
         "threaded", "transient", "words",
     )  # fmt: skip
 
-    def __init__(self, opened: OpenDevice, handle: int, slot: _Slot | None) -> None:
+    def __init__(self, opened: OpenDevice, handle: int, slot: Slot | None) -> None:
         self.owned = False  # It is set once the stream is whole, which Ctrl-C may keep it from becoming.
         self.opened = opened
         self.handle = handle
@@ -157,7 +153,7 @@ class Stream:
             if slot.remote:
                 from polykern.runtime.relay import Relay
 
-                self.relay = Relay(slot.remote, self.record_address, _SLOT_BYTES)
+                self.relay = Relay(slot.remote, self.record_address, SLOT_BYTES)
         self.update_gate()
 
     def __del__(self) -> None:
@@ -193,9 +189,7 @@ class Stream:
     def update_gate(self) -> None:
         """Keep the native launcher off the stream while a launch takes more than a submit."""
         closed = self.backlog or self.failure or self.transient
-        self.state[State.RECORD_ON_HOST] = (
-            ctypes.addressof(_ALWAYS_FAULTED) if closed else self.record_address
-        )
+        self.state[State.RECORD_ON_HOST] = ctypes.addressof(ALWAYS_FAULTED) if closed else self.record_address
 
     def defer(self, kind: Kind, action: Callable[[], object], kept: object = None) -> Step:
         """Leave something to the stream's thread."""
@@ -375,137 +369,3 @@ class Stream:
                 streams.default.drain()
             record[Record.SITE], self.final = 0, None
         return fault
-
-
-class Streams:
-    """All the streams of one device."""
-
-    def __init__(self, opened: OpenDevice) -> None:
-        self.opened = opened
-        self.lock = threading.RLock()  # held from ordering a command until it is queued
-        self.plans: dict[int, Plan] = {}  # of the loaded programs, by the low bits of a tag
-        self.dropped: list[Stream] = []
-        self.backlogs: set[Backlog] = set()
-        self.failed: set[Stream] = set()  # which must last until their failures are reported
-        self._by_handle: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
-        self._borrowed: list[Stream] = []
-        self._free_slots: list[_Slot] = []
-        self.landings: list[Place] = []  # unused places in host memory for a `Relay`'s copies
-        # What an attempt that failed had got from the adapter, and the next one goes on with.
-        self._new_queue: int | None = None
-        self._new_slab: list[Memory] = []
-
-    def start(self) -> None:
-        is_shared = self.opened.device.info.dlpack_type in DEFAULT_STREAMS
-        self.default = self._add(0) if is_shared else self._make(owned=False)
-
-    def all(self) -> list[Stream]:
-        with self.lock:
-            return [*self._by_handle.values(), *self.dropped]
-
-    def create(self) -> Stream:
-        is_host = self.opened.is_host
-        if is_host and Feature.CONCURRENT_QUEUES not in self.opened.device.info.features:
-            return self.default  # Its work is done on return, so all its queues are alike.
-        with self.lock:
-            self._destroy_dropped()
-            stream = self._make(owned=True)
-            stream.state[State.THREADED] = stream.threaded = is_host
-            return stream
-
-    def take_over(self, handle: int) -> Stream:
-        """The stream for a handle that is now ours to destroy."""
-        with self.lock:
-            stream = self.borrow(handle, transient=False)
-            if stream not in self._borrowed:
-                raise ArgumentValueError("that queue is polykern's already, or the driver's default one")
-            self._borrowed.remove(stream)
-            stream.owned = True
-            return stream
-
-    def borrow(self, handle: int, *, transient: bool) -> Stream:
-        """The stream for another library's handle."""
-        with self.lock:
-            stream = self._by_handle.get(handle)
-            if stream is None:
-                self._borrowed.append(stream := self._add(handle))
-                stream.transient = transient
-            stream.transient &= transient
-            stream.update_gate()
-            return stream
-
-    def release_finished(self) -> None:
-        for stream in self.all():
-            stream.release_finished()
-
-    def last_faults(self) -> Iterator[BaseException]:
-        """The faults that nobody has raised. Work that the user has interrupted is not waited for again."""
-        streams = self.all()
-        for stream in streams:
-            if stream.issued and not any(other.interrupted for other in streams):
-                stream.flush()
-                stream.drain()
-            if not (stream.threaded and stream.interrupted) and (fault := stream.take_fault()):
-                yield fault
-
-    def forget_threads(self) -> None:
-        """In a forked child."""
-        self.lock = threading.RLock()
-        for backlog in list(self.backlogs):
-            backlog.abandon()
-        for stream in self.failed:
-            stream.interrupted = True  # The parent reports what it queued.
-
-    def disable(self) -> None:
-        """Send every launch and wait to `Stream.context`, which raises."""
-        for stream in self.all():
-            stream.record_address, stream.relay = ctypes.addressof(_ALWAYS_FAULTED), None
-            stream.update_gate()
-
-    def _make(self, *, owned: bool) -> Stream:
-        if self._new_queue is None:
-            self._new_queue = self.opened.context.make_queue()
-        stream = self._add(self._new_queue)
-        stream.owned, self._new_queue = owned, None
-        return stream
-
-    def _add(self, handle: int) -> Stream:
-        if not self.opened.is_host and not self._free_slots:
-            self._add_slab(handle)
-        slot = None if self.opened.is_host else self._free_slots.pop()
-        stream = self._by_handle[handle] = Stream(self.opened, handle, slot)
-        return stream
-
-    def _add_slab(self, handle: int) -> None:
-        """Slots come many at a time, so that meeting a new stream calls no driver: it may be capturing."""
-        context, size = self.opened.context, _SLOT_BYTES * (_SLOTS_PER_SLAB + 1)
-        is_reached = self.opened.device.info.reaches_host_memory
-        kinds = [MemoryKind.HOST, MemoryKind.DEVICE, *[MemoryKind.DEVICE] * (not is_reached)]
-        for kind in kinds[len(self._new_slab) :]:
-            self._new_slab.append(context.allocate(size, kind))
-        records, claims, *remote = self._new_slab
-        assert records.host_address
-        ctypes.memset(records.host_address, 0, size)
-        for zeroed in claims, *remote:
-            context.copy(handle, Place(zeroed, 0), Place(records, 0), size)
-        context.wait(handle)
-        self._new_slab = []
-        self._free_slots += [
-            _Slot(
-                Place(claims, offset),
-                Place(records, offset),
-                Place(records, 0),
-                Place(remote[0], offset) if remote else None,
-            )
-            for offset in range(_SLOT_BYTES, size, _SLOT_BYTES)
-        ]
-
-    def _destroy_dropped(self) -> None:
-        """Destroy the dropped streams that have finished. One with a fault stays, to be reported."""
-        for stream in list(self.dropped):
-            if stream.is_spent():
-                self.dropped.remove(stream)
-                self._by_handle.pop(stream.handle, None)
-                self._free_slots += [stream.slot] if stream.slot else []
-                stream.slot, stream.relay, stream.transient, stream.tail = None, None, True, stream.final
-                stream.context.release_queue(stream.handle)
