@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
-from polykern.compiler.targets.llvm.gang_memory import Addresses
+from polykern.compiler.targets.llvm.gang_memory import Addresses, masked_access
 from polykern.compiler.targets.llvm.vectors import Vectors, VectorUnit, Wide
 from polykern.native.builder import I32, I64, VOID, Value, aligned, constant, undefined
 
@@ -60,15 +60,12 @@ class Butterfly:
         wide = (f.resize(piece, whole.element, signed=True) for piece in vectors.mask)
         return [f.compare("slt", self._exchanged(piece), 0) for piece in wide]
 
-    def _masked(self, access: str) -> str:
-        return f"llvm.masked.{access}.{self._type.suffix}.{self._at.base.type.suffix}"
-
     def load(self) -> Wide:
         f, type = self._f, self._type
         if self._length:
             return [self._exchanged(f.load(type, block)) for block in self._blocks()]
         pairs = zip(self._blocks(), self._masks(), strict=True)
-        name, zeros = self._masked("load"), constant(type, 0)
+        name, zeros = masked_access("load", self._vectors, self._at), constant(type, 0)
         return [
             self._exchanged(f.call(name, type, aligned(b, type.element), mask, zeros)) for b, mask in pairs
         ]
@@ -80,5 +77,9 @@ class Butterfly:
                 f.store(f.select(mask, self._exchanged(piece), f.load(type, block)), block)
             else:
                 f.call(
-                    self._masked("store"), VOID, self._exchanged(piece), aligned(block, type.element), mask
+                    masked_access("store", self._vectors, self._at),
+                    VOID,
+                    self._exchanged(piece),
+                    aligned(block, type.element),
+                    mask,
                 )

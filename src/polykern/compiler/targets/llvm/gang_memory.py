@@ -47,6 +47,11 @@ class Addresses(NamedTuple):
     bypass: Value | None = None  # a store may go past the cache if its address has none of these bits
 
 
+def masked_access(access: str, vectors: Vectors, at: Addresses) -> str:
+    """The name of LLVM's masked "load" or "store" of one vector."""
+    return f"llvm.masked.{access}.{vectors.type(at.element).suffix}.{at.base.type.suffix}"
+
+
 class GangMemory:
     def __init__(self, vectors: Vectors) -> None:
         self._vectors = vectors
@@ -125,9 +130,6 @@ class GangMemory:
             addresses.append(f.offset(addresses[-1], distance, at.element))
         return addresses
 
-    def _masked(self, access: str, at: Addresses) -> str:
-        return f"llvm.masked.{access}.{self._vectors.type(at.element).suffix}.{at.base.type.suffix}"
-
     # Loads
 
     def _load_even(self, at: Addresses) -> Wide:
@@ -142,7 +144,11 @@ class GangMemory:
 
             def masked(address: Value, running: Value) -> Value:
                 return f.call(
-                    self._masked("load", at), type, aligned(address, at.element), running, constant(type, 0)
+                    masked_access("load", vectors, at),
+                    type,
+                    aligned(address, at.element),
+                    running,
+                    constant(type, 0),
                 )
 
             return vectors.either(
@@ -261,7 +267,7 @@ class GangMemory:
             elif self._has_masked_access(at):
                 addresses = [aligned(address, at.element) for address in self._spaced(at, self._width)]
                 pieces = values, addresses, vectors.to_bools(vectors.mask)
-                each(partial(f.call, self._masked("store", at), VOID), *pieces)
+                each(partial(f.call, masked_access("store", vectors, at), VOID), *pieces)
             else:
                 self._store_each_running(at, values)
         return None
