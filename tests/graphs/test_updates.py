@@ -1,5 +1,6 @@
 """Other numbers and arrays for a captured graph."""
 
+import gc
 import itertools
 from typing import NamedTuple
 
@@ -158,6 +159,7 @@ def test_a_replaced_array_is_let_go(device):
     out, x = arrays(device, 2)
     graph = captured(device, scale.launch, N, out, x, 2.0)
     in_use = []
+    gc.collect()  # Or earlier tests' arrays could be freed midway.
     for _ in range(6):
         graph.update(x=like(x))
         graph.replay()
