@@ -127,9 +127,10 @@ def _jitted(make, length: int, steps: int, library) -> Measure:
         start = time.perf_counter()
         for _ in range(count):
             run(x).block_until_ready()
-        return (time.perf_counter() - start) / steps
+        return time.perf_counter() - start
 
-    return timer(seconds, 1)
+    measure = timer(seconds, 1)
+    return lambda: measure() / steps
 
 
 OPERATORS = {
