@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
+from polykern.spec import OPAQUE
+
 Term: TypeAlias = tuple[int, tuple[int, ...]]
 """A coefficient, times the product of the words at these indices (read as signed integers)."""
 
@@ -69,6 +71,11 @@ def is_multiple(terms: Iterable[Term], modulus: int) -> Condition:
     if not any(factors for _, factors in left):
         return NEVER if left else ALWAYS
     return Condition("sum", left, modulus=modulus)
+
+
+def is_address(word: int) -> Condition:
+    """That a pointer's word is not opaque."""
+    return at_least_zero([(OPAQUE - 1, ()), (-1, (word,))])
 
 
 def all_of(parts: Iterable[Condition]) -> Condition:

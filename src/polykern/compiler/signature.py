@@ -162,6 +162,17 @@ def placed(
         first += word_count(argument)
 
 
+def flattened(
+    arguments: tuple[ArgumentType, ...], first: int = Word.ARGUMENTS
+) -> Iterator[tuple[ArgumentType, int]]:
+    """The arrays and numbers, within tuples too, each with the index of its first word."""
+    for argument, word in placed(arguments, first):
+        if isinstance(argument, TupleType):
+            yield from flattened(argument.items, word)
+        elif not isinstance(argument, ConstType):
+            yield argument, word
+
+
 def total_words(signature: Signature) -> int:
     """The length of a launch's block of words."""
     return Word.ARGUMENTS + sum(map(word_count, signature.arguments))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.guards import Assumptions, Condition, all_of, any_of, at_least_zero
+from polykern.compiler.guards import ALWAYS, Assumptions, Condition, all_of, any_of, at_least_zero
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, WRITES
+from polykern.compiler.signature import ArrayWords
 
 
 class Aliasing:
@@ -40,9 +41,12 @@ def unaliased_buffers(values: Sequence[ir.Value], assumptions: Assumptions) -> s
 
 
 def _disjoint(first: ir.Buffer, second: ir.Buffer) -> Condition:
-    if not (first.words and second.words):
-        return all_of([])
-    lower, upper = sorted((first.words, second.words), key=lambda words: words.address)
+    return are_apart(first.words, second.words) if first.words and second.words else ALWAYS
+
+
+def are_apart(first: ArrayWords, second: ArrayWords) -> Condition:
+    """That one argument ends before the other starts."""
+    lower, upper = sorted((first, second), key=lambda words: words.address)
     return any_of(
         at_least_zero([(1, (b.low,)), (-1, (a.high,))]) for a, b in ((lower, upper), (upper, lower))
     )

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.polynomials import Polynomial
+from polykern.compiler.analysis.polynomials import ARITHMETIC, Polynomial
 from polykern.compiler.guards import Term
 from polykern.compiler.ir.nodes import escapes
-from polykern.compiler.ir.operations import WRAPPING
 from polykern.spec import Word
 
 _DEEPEST = 24
@@ -133,7 +132,7 @@ class _Walk:
         return self._known[value]
 
     def _expanded(self, value: ir.Value, depth: int) -> Polynomial | None:
-        match op := WRAPPING.get(value.op, value.op):
+        match op := value.op:
             case "constant":
                 return Polynomial.number(value.data)
             case "word":
@@ -149,11 +148,9 @@ class _Walk:
                 )
             case "checked":
                 return self._polynomial(value.args[0], depth - 1)
-            case "add" | "sub" | "mul":
-                left, right = (self._polynomial(arg, depth - 1) for arg in value.args)
-                if left and right:
-                    result = left * right if op == "mul" else left + (right if op == "add" else -right)
-                    return result if self._fits(result) else None
+            case _ if op in ARITHMETIC:
+                if all(operands := [self._polynomial(arg, depth - 1) for arg in value.args]):
+                    return result if self._fits(result := ARITHMETIC[op](*operands)) else None
         return None
 
     def _fits(self, polynomial: Polynomial) -> bool:

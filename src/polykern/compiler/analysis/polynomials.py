@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 
 from polykern.compiler.guards import Term
 
@@ -55,3 +56,12 @@ class Polynomial:
         """`factor` and `rest`, where this is `factor * atom + rest` and the atom is the latest."""
         factor = Polynomial((c, atoms[:-1]) for atoms, c in self.terms.items() if atoms[-1:] == (atom,))
         return factor, Polynomial((c, atoms) for atoms, c in self.terms.items() if atoms[-1:] != (atom,))
+
+
+ARITHMETIC: dict[str, Callable[..., Polynomial]] = {
+    **dict.fromkeys(("add", "exact_add"), operator.add),
+    **dict.fromkeys(("sub", "exact_sub"), operator.sub),
+    **dict.fromkeys(("mul", "exact_mul"), operator.mul),
+    "neg": operator.neg,
+}
+"""The operations of the IR that make a polynomial of polynomials, as long as the result does not wrap."""

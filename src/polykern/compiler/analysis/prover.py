@@ -15,11 +15,10 @@ from polykern.compiler import ir
 from polykern.compiler.analysis import intervals
 from polykern.compiler.analysis.intervals import Interval
 from polykern.compiler.analysis.paths import Case, Path
-from polykern.compiler.analysis.polynomials import Polynomial
+from polykern.compiler.analysis.polynomials import ARITHMETIC, Polynomial
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import ALWAYS, NEVER, Condition, all_of, any_of, at_least_zero, is_multiple
 from polykern.compiler.ir.nodes import defined_in
-from polykern.compiler.ir.operations import WRAPPING
 from polykern.compiler.ir.places import global_size
 from polykern.spec import MAX_RANK, MAX_WORDS, Word
 
@@ -114,25 +113,13 @@ class Prover:
         """A value in terms of its operands; for a Python int, before its own overflow is checked."""
         if value.op == "constant":
             return Polynomial.number(value.data)
-        op = WRAPPING.get(value.op, value.op)
-        if value not in self._ranges.faithful or op not in (
-            "add",
-            "saturating_add",
-            "sub",
-            "mul",
-            "neg",
-            "cast",
-            "checked",
-        ):
+        op = "add" if value.op == "saturating_add" else value.op
+        if value not in self._ranges.faithful or op not in (*ARITHMETIC, "cast", "checked"):
             return None
-        first = self.polynomial(value.args[0])
-        if op in ("neg", "cast", "checked"):
-            return -first if op == "neg" else first
-        second = self.polynomial(value.args[1])
-        if op == "mul":
-            product = first * second
-            return product if all(len(atoms) <= 4 for atoms in product.terms) else None
-        return first - second if op == "sub" else first + second
+        if op not in ARITHMETIC:
+            return self.polynomial(value.args[0])
+        result = ARITHMETIC[op](*map(self.polynomial, value.args))
+        return result if all(len(atoms) <= 4 for atoms in result.terms) else None
 
     def _atom(self, value: ir.Value) -> Polynomial:
         if value.op == "word" and value.type is not ir.U64:  # a condition reads words as signed

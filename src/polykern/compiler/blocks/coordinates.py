@@ -7,11 +7,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from polykern.compiler import ir
-from polykern.compiler.fusion.reach import flattened
 from polykern.compiler.ir.nodes import inputs_of_merges
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.ir.rewriter import Rewriter
-from polykern.compiler.signature import ArrayType, Signature
+from polykern.compiler.signature import ArrayType, Signature, flattened
 
 
 class Term(NamedTuple):

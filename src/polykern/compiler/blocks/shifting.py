@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.blocks.coordinates import Coordinates, remainder_in, summed
-from polykern.compiler.fusion.reach import flattened
 from polykern.compiler.ir.nodes import word
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.plan import Site
-from polykern.compiler.signature import ArrayType, ArrayWords, Signature
+from polykern.compiler.signature import ArrayType, ArrayWords, Signature, flattened
 from polykern.errors import Location
 from polykern.spec import FaultKind, Word
 

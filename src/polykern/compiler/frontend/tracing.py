@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,8 +15,8 @@ from polykern.compiler.frontend.calls import call, call_function
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import unchecked
 from polykern.compiler.frontend.values import Number, Operand, Tuple, View
-from polykern.compiler.ir.operations import ALL_WRITES
-from polykern.compiler.ir.text import render
+from polykern.compiler.ir.nodes import written_arrays
+from polykern.compiler.ir.text import digest
 from polykern.compiler.signature import (
     ArrayWords,
     Options,
@@ -55,15 +54,14 @@ def trace(
         words = output.words.strides.stop if output and output.words else total_words(signature)
         kernel = ir.Kernel(function.__name__, signature.rank, words, options, body, signature.local_size)
         check_agreement(kernel, context.locations)
-        text = render(kernel, complete=True) + "\nbreakpoint" * bool(context.breakpoint)
-    stores = (v for v in ir.instructions(kernel.body) if v.op in ALL_WRITES and v.data.words)
+        identity = digest(kernel, "breakpoint" if context.breakpoint else "")
     return Trace(
         kernel,
         signature,
         options,
-        hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest(),
+        identity,
         tuple(context.watches.values()),
-        frozenset(store.data.words.address for store in stores if store.data is not output),
+        written_arrays(body) - {total_words(signature)},  # not the array of `print`
         context.uses_groups,
         names[: len(arguments)],
         context.locations,

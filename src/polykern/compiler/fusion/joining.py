@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -12,10 +11,10 @@ from polykern.compiler.frontend.tracing import nesting_limit
 from polykern.compiler.fusion.forwarding import Cells, forward_stores, unseen_stores
 from polykern.compiler.fusion.reach import Reach, may_overlap
 from polykern.compiler.fusion.runs import Facts, Run
-from polykern.compiler.ir.nodes import leaf
-from polykern.compiler.ir.operations import ACCESSES, ATOMICS, WRITES
+from polykern.compiler.ir.nodes import leaf, written_arrays
+from polykern.compiler.ir.operations import ACCESSES, ATOMICS
 from polykern.compiler.ir.rewriter import Rewriter
-from polykern.compiler.ir.text import render
+from polykern.compiler.ir.text import digest
 from polykern.compiler.passes.relax_overflow import Relaxer
 from polykern.compiler.passes.remove_dead import Pruner
 from polykern.compiler.plan import Site
@@ -80,13 +79,9 @@ class Joined:
                 unseen = unseen_stores(self._kernel, self._cells, unread)
                 kernel = _Without(unseen).rewrite(self._kernel)
                 kernel = Pruner(demanded_bits(kernel)).rewrite(kernel)
-                text = "fused " + render(kernel, complete=True)
-            stores = (v for v in ir.instructions(kernel.body) if v.op in WRITES and v.data.words)
-            self._traces[unread] = self._model._replace(
-                kernel=kernel,
-                digest=hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest(),
-                written=frozenset(store.data.words.address for store in stores),
-            )
+                self._traces[unread] = self._model._replace(
+                    kernel=kernel, digest=digest(kernel, "fused"), written=written_arrays(kernel.body)
+                )
         return self._traces[unread]
 
 

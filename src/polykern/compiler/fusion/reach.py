@@ -6,7 +6,7 @@ the ids may be any in its dimension.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.polynomials import Polynomial
+from polykern.compiler.analysis.polynomials import ARITHMETIC, Polynomial
 from polykern.compiler.ir import folding
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, WRAPPING, Effect
-from polykern.compiler.signature import ArgumentType, ArrayType, ArrayWords, TupleType, placed
+from polykern.compiler.signature import ArrayType, ArrayWords, flattened
 from polykern.compiler.trace import Trace
 from polykern.spec import MAX_RANK, MAX_WORDS, Word
 
@@ -41,14 +41,6 @@ class Reach(NamedTuple):
 
     def moved(self, address: int) -> Reach:
         return Reach(self.start + address, *self[1:4], self.low + address, self.high + address)
-
-
-def flattened(
-    arguments: tuple[ArgumentType, ...], first: int = Word.ARGUMENTS
-) -> Iterator[tuple[ArgumentType, int]]:
-    """The arguments and the items of tuples, each with the index of its first word."""
-    for type, word in placed(arguments, first):
-        yield from flattened(type.items, word) if isinstance(type, TupleType) else [(type, word)]
 
 
 class Reaches:
@@ -126,12 +118,10 @@ class _Offsets:
         if op == "word":
             self.consulted.add(value.data.number)
             return Polynomial.number(type.wrap(self._words[value.data.number]))
-        if op in ("constant", "global_id"):
-            return (
-                Polynomial.number(value.data)
-                if op == "constant"
-                else Polynomial.atom(_FIRST_ID + value.data.number)
-            )
+        if op == "constant":
+            return Polynomial.number(value.data)
+        if op == "global_id":
+            return Polynomial.atom(_FIRST_ID + value.data.number)
         if op not in OPERATIONS or op in ACCESSES or OPERATIONS[op].effect is Effect.REQUIRED:
             return None
         operands = [
@@ -146,17 +136,12 @@ class _Offsets:
             constants = tuple(ir.constant(arg.type, n) for arg, n in zip(value.args, numbers, strict=True))
             folded = folding.evaluate(op, type, constants)
             return None if folded is None else Polynomial.number(type.wrap(folded))
-        match op:
-            case "add" | "sub":
-                result = operands[0] + (operands[1] if op == "add" else -operands[1])
-            case "mul":
-                result = operands[0] * operands[1]
-            case "neg":
-                result = -operands[0]
-            case "cast" if self._fits(operands[0], value.args[0].type):
-                result = operands[0]
-            case _:
-                return None
+        if op in ARITHMETIC:
+            result = ARITHMETIC[op](*operands)
+        elif op == "cast" and self._fits(operands[0], value.args[0].type):
+            result = operands[0]
+        else:
+            return None
         # An offset is known to lie within its array, so wrapping in 64 bits cannot have changed it.
         return (
             result if len(result.terms) <= _DEEPEST and (type is ir.I64 or self._fits(result, type)) else None

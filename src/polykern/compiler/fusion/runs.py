@@ -83,7 +83,7 @@ class Run:
         for type, source in facts.reaches.arguments:
             key = _identity(type, source, part.words)
             places.append(self._arrays.setdefault(key, self.words) if key else self.words)
-            if places[-1] == self.words and word_count(type):
+            if places[-1] == self.words:
                 self.arguments.append(Argument(type, self.words, len(self.parts), source))
                 self.words += word_count(type)
         self.parts.append(part)

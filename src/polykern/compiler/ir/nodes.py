@@ -20,6 +20,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from polykern.compiler.ir.operations import ALL_WRITES
 from polykern.compiler.ir.types import BOOL, I64, Type
 from polykern.compiler.signature import ArrayWords, Options
 
@@ -270,6 +271,11 @@ def expectation(condition: Value) -> bool | None:
     if condition.op == "not":
         return {True: False, False: True, None: None}[expectation(condition.args[0])]
     return False if condition.op == "rarely" else None
+
+
+def written_arrays(block: Block) -> frozenset[int]:
+    """The arguments that it may write, each as the index of its first word."""
+    return frozenset(v.data.words.address for v in instructions(block) if v.op in ALL_WRITES and v.data.words)
 
 
 def has_loops(block: Block) -> bool:

@@ -24,12 +24,9 @@ and each scope's results (after its block), in the order written.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from enum import Enum, auto
 
 from polykern.compiler.ir.types import BOOL, F32, F64, SIGNED, UNSIGNED, VOID
-from polykern.compiler.signature import ArgumentType, ConstType, TupleType, placed
-from polykern.spec import Word
 
 MOST_VALUES = 1 << 20
 MOST_NESTING = 200  # of blocks, and of the calls in a location
@@ -73,14 +70,3 @@ _OPERANDS = {
 }
 MATHS = {name: count for count, names in _OPERANDS.items() for name in names.split()}
 COMBINATIONS = ("add", "min", "max")
-
-
-def flattened(
-    arguments: tuple[ArgumentType, ...], start: int = Word.ARGUMENTS
-) -> Iterator[tuple[ArgumentType, int]]:
-    """The arguments as stored IR counts them, each with the index of its first word."""
-    for argument, first in placed(arguments, start):
-        if isinstance(argument, TupleType):
-            yield from flattened(argument.items, first)
-        elif not isinstance(argument, ConstType):
-            yield argument, first

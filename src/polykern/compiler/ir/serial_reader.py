@@ -30,12 +30,19 @@ from polykern.compiler.ir.serial_format import (
     STORED,
     TYPES,
     Detail,
-    flattened,
 )
 from polykern.compiler.ir.types import BOOL, F32, I32, I64, UNSIGNED, VOID, Type
 from polykern.compiler.ir.verifier import verify
 from polykern.compiler.plan import Site
-from polykern.compiler.signature import ArrayType, ArrayWords, Options, Signature, total_words, word_count
+from polykern.compiler.signature import (
+    ArrayType,
+    ArrayWords,
+    Options,
+    Signature,
+    flattened,
+    total_words,
+    word_count,
+)
 from polykern.compiler.tiling.soundness import are_tiles_sound
 from polykern.errors import InternalError, Location
 from polykern.spec import FaultKind, Record

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from polykern.compiler.ir.nodes import Block, Buffer, If, Jump, Kernel, Loop, Scope, Value, operands_of, walk
-from polykern.compiler.ir.serial_format import STORED, Detail, flattened
+from polykern.compiler.ir.serial_format import STORED, Detail
 from polykern.compiler.plan import Site
-from polykern.compiler.signature import ArrayType, ArrayWords, Signature, word_count
+from polykern.compiler.signature import ArrayType, ArrayWords, Signature, flattened, word_count
 from polykern.errors import Location
 from polykern.spec import Word
 

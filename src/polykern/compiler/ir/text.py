@@ -27,6 +27,12 @@ def render(kernel: Kernel, *, complete: bool = False) -> str:
     return "\n".join([head + ":", *buffers, *printer.lines])
 
 
+def digest(kernel: Kernel, remark: str) -> str:
+    """Equal only for kernels that compile alike, and have the same remark."""
+    text = f"{remark}\n{render(kernel, complete=True)}"
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
 def _describe(buffer: Buffer) -> str:
     if buffer.words:
         detail = f"{len(buffer.words.shape)}-d, at word {buffer.words.address}"

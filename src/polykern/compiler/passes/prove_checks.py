@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from polykern.compiler import ir
 from polykern.compiler.analysis import intervals
+from polykern.compiler.analysis.aliasing import are_apart
 from polykern.compiler.analysis.prover import Prover
 from polykern.compiler.analysis.ranges import Ranges
-from polykern.compiler.guards import all_of, any_of, at_least_zero
+from polykern.compiler.guards import all_of
 from polykern.compiler.ir.operations import ACCESSES, WRAPPING
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
@@ -24,7 +25,7 @@ class _Proofs(Rewriter):
         self._wish = settings.assumptions.wish
         arrays = {v.data.words for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.data.words}
         self._lengths = {length for words in arrays for length in words.shape}
-        self._ends = {end for words in arrays for end in (words.low, words.high)}
+        self._ending_at = {words.high: words for words in arrays}
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         if old.op in ("check", "checked") and self._passes(old, int(old.op == "checked")):
@@ -50,12 +51,11 @@ class _Proofs(Rewriter):
 
     def _are_apart(self, either: ir.Value) -> bool:
         """Whether this is the test that two arguments do not overlap, and the launch says so."""
-        words = [
-            w.data.number for test in either.args if test.op == "le" for w in test.args if w.op == "word"
-        ]
-        if len(words) < 4 or not self._ends.issuperset(words):
+        tests = [tuple(w.data.number for w in t.args if w.op == "word") for t in either.args if t.op == "le"]
+        arrays = [self._ending_at[test[0]] for test in tests if test and test[0] in self._ending_at]
+        if len(arrays) < 2 or tests != [(a.high, b.low) for a, b in (arrays, arrays[::-1])]:
             return False
-        return self._wish(any_of(at_least_zero([(-1, (a,)), (1, (b,))]) for a, b in (words[:2], words[2:])))
+        return self._wish(are_apart(*arrays))
 
     def _cannot_overflow(self, value: ir.Value) -> bool:
         bounds = intervals.unwrapped(value, self._ranges.operands[value])

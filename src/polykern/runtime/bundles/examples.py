@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from polykern.compiler.ir.serial_format import flattened
-from polykern.compiler.signature import ArrayType, ArrayWords, Signature
+from polykern.compiler.signature import ArrayType, ArrayWords, Signature, flattened
 from polykern.errors import (
     ArgumentTypeError,
     ArgumentValueError,

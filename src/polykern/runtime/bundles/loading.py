@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.compiler import ir, permission
 from polykern.compiler.ir import serial_reader
-from polykern.compiler.ir.operations import ALL_WRITES
+from polykern.compiler.ir.nodes import written_arrays
 from polykern.compiler.plan import Plan, Target, Variant
 from polykern.compiler.signature import ArgumentType, Options, Signature
 from polykern.compiler.trace import Trace
@@ -203,14 +203,13 @@ class _BundledDispatcher(Dispatcher):
         with container.reading(self.file.name):
             kernel = serial_reader.read(json.loads(stored.ir), signature)
         head = container.encoded(["bundle", stored.rank, stored.arguments, stored.local_size])
-        stores = (v for v in ir.instructions(kernel.body) if v.op in ALL_WRITES and v.data.words)
         return Trace(
             kernel=kernel,
             signature=signature,
             options=kernel.options,
             digest=hashlib.sha256(head + stored.ir).hexdigest(),
             watches=(),
-            written=frozenset(store.data.words.address for store in stores),
+            written=written_arrays(kernel.body),
             uses_groups=bool(stored.local_size),
             parameters=tuple(parameter.name for parameter in self.parameters()),
             locations={},

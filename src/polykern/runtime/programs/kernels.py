@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.adapters.groups import check_demand
-from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero, is_multiple
+from polykern.compiler.guards import Condition, all_of, any_of, at_least_zero, is_address, is_multiple
 from polykern.compiler.plan import Call, Passed, Plan, Variant
 from polykern.compiler.signature import ArrayType, ArrayWords, Signature, placed, total_words
 from polykern.errors import ArgumentTypeError, ArgumentValueError
@@ -151,9 +151,8 @@ class ForeignDispatcher(BaseDispatcher):
             passed.append(Passed(passing, word, nbytes, alignment))
             if isinstance(type, ArrayType):
                 conditions += _contiguity(ArrayWords.at(word, type.ndim))
-                is_address = at_least_zero([(OPAQUE - 1, ()), (-1, (word,))])
                 is_aligned = is_multiple([(1, (word,))], self.program.device.info.opaque_alignment)
-                conditions.append(any_of([is_aligned, is_address]))
+                conditions.append(any_of([is_aligned, is_address(word)]))
             elif passing is Passing.LOCAL_MEMORY:
                 most = self.program.device.info.local_memory_bytes
                 conditions += at_least_zero([(1, (word,))]), at_least_zero([(most, ()), (-1, (word,))])

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import unaliased_buffers
-from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero, is_multiple
+from polykern.compiler.guards import Assumptions, Condition, all_of, is_address, is_multiple
 from polykern.compiler.ir.nodes import operands_of
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, WRITES
 from polykern.compiler.plan import Passed
-from polykern.spec import OPAQUE, OPAQUE_OFFSET_BITS, Passing, Word
+from polykern.spec import OPAQUE_OFFSET_BITS, Passing, Word
 
 ENTRY = "polykern"
 
@@ -42,7 +42,7 @@ class Entry:
         numbers = sorted({leaf.data.number for leaf in self.leaves if leaf.op == "word"})
         # Each parameter costs a launch, and the fault's two words are not known to a guard.
         arrays = [word for word in addresses if word >= Word.ARGUMENTS]
-        are_whole = any(assumptions.wish(all_of(map(test, arrays))) for test in (_is_address, _starts_buffer))
+        are_whole = any(assumptions.wish(all_of(map(test, arrays))) for test in (is_address, _starts_buffer))
         self.with_offset = set(addresses) - set(arrays if are_whole else ())
         kinds = {False: (Passing.POINTER,), True: (Passing.POINTER, Passing.OFFSET)}
         passed = [(passing, word) for word in addresses for passing in kinds[word in self.with_offset]]
@@ -63,10 +63,6 @@ class Entry:
         """As x, y and z; empty if any will do."""
         shape = self.kernel.local_size
         return (*reversed(shape), 1, 1)[:3] if shape else ()
-
-
-def _is_address(word: int) -> Condition:
-    return at_least_zero([(OPAQUE - 1, ()), (-1, (word,))])
 
 
 def _starts_buffer(word: int) -> Condition:
