@@ -4,6 +4,8 @@ OpenCL's drivers compile too slowly for that, so they run only the conformance s
 them. The python device joins in the folders that test the kernel language, unless a test is marked otherwise.
 """
 
+import compileall
+import gc
 import os
 import shutil
 import signal
@@ -27,6 +29,13 @@ def pytest_configure(config):
     folder = os.environ["POLYKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="polykern-tests-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     config.addinivalue_line("markers", "compiled_only(reason): not for the python device, and why")
+    # Hundreds of tests start a process. Under PYTHONDONTWRITEBYTECODE each would compile the package anew.
+    compileall.compile_dir(pk.__path__[0], quiet=2)
+
+
+def pytest_collection_finish():
+    """The tests' imports bring half a million objects, which every later collection would go through."""
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

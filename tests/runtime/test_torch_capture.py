@@ -41,8 +41,11 @@ def pytorch(fake, monkeypatch):
     )
     state.start = lambda: setattr(torch.cuda, "_initialized", True)
     yield state
+    gc.unfreeze()  # or the kernels of test modules would not be found
     for table in [each for each in gc.get_objects() if issubclass(type(each), launcher.Table)]:
         table.entries = ()  # They may call `current_stream`.
+    gc.collect()
+    gc.freeze()
 
 
 def new_kernel():
