@@ -1,5 +1,6 @@
 """Compares a fused function with the same function on NumPy's arrays."""
 
+import re
 from contextlib import contextmanager
 
 import ml_dtypes
@@ -75,6 +76,11 @@ def check(device, function, *arguments):
     assert all(result.device is device for result in _listed(results))
     agree(results, fused.__wrapped__, *arguments)
     return results
+
+
+def temporaries(device, function, *shapes):
+    text = pk.fuse(function).explain(*(pk.empty(shape, np.float32, device=device) for shape in shapes))
+    return [eval(shape) for shape in re.findall(r"gives a temporary of (\(.*?\))", text)]
 
 
 @contextmanager

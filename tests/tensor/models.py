@@ -52,6 +52,11 @@ def attention(q, k, v, mask=None):
     return softmax(scores if mask is None else np.where(mask, scores, -np.inf)) @ v
 
 
+def normalized_last(q, k, v):
+    e = np.exp((s := (q * 0.125) @ k.swapaxes(-1, -2)) - s.max(-1)[..., None])
+    return e @ v / e.sum(-1, keepdims=True)
+
+
 def self_attention(x, w_qkv, w_out, mask=None, heads=4):
     batch, length, _ = x.shape
     parts = np.split(x @ w_qkv, 3, axis=-1)

@@ -9,19 +9,9 @@ import pytest
 import polykern as pk
 from polykern.errors import LocalMemoryError
 from tests.tensor import models
-from tests.tensor.checking import agree, bfloat16, calls_of, check, normal, on
+from tests.tensor.checking import agree, bfloat16, calls_of, check, normal, on, temporaries
 
 ROWS, WEIGHTS, HEADS = (256, 1024), (1024, 1024), (4, 8, 32, 64)
-
-
-def temporaries(device, function, *shapes):
-    text = pk.fuse(function).explain(*(pk.empty(shape, np.float32, device=device) for shape in shapes))
-    return [eval(shape) for shape in re.findall(r"gives a temporary of (\(.*?\))", text)]
-
-
-def normalized_last(q, k, v):
-    e = np.exp((s := (q * 0.125) @ k.swapaxes(-1, -2)) - s.max(-1)[..., None])
-    return e @ v / e.sum(-1, keepdims=True)
 
 
 def group_norm(x):
@@ -36,7 +26,7 @@ ONE_KERNEL = {
     "rms_norm": (models.rms_norm, (4, 64, 768), 768),
     "group_norm": (group_norm, (8, 16, 8, 8)),
     "attention": (models.attention, HEADS, HEADS, HEADS, (32, 32)),
-    "attention normalized last": (normalized_last, HEADS, HEADS, HEADS),
+    "attention normalized last": (models.normalized_last, HEADS, HEADS, HEADS),
     "causal attention": (lambda q, k, v: np.tril(q @ k.mT) @ v, HEADS, HEADS, HEADS),
     "a classifier": (lambda x, w: models.softmax(x @ w), ROWS, (1024, 10)),
     "a flattened layer": (

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polykern as pk
-from polykern.tensor import products
+from polykern.tensor import products, splitting
 from tests.tensor import models
 from tests.tensor.checking import FLOATS, agree, bfloat16, calls_of, check, host, normal, on
 
@@ -65,8 +65,9 @@ def test_a_new_depth_compiles_nothing(device, function, first, dtype):
 
 def test_other_deep_products(device, monkeypatch):
     """With more depth than the most parts of the least length hold."""
-    monkeypatch.setattr(products, "_LONGEST_UNSPLIT", 1000)
-    monkeypatch.setattr(products, "_MOST_PARTS", 2)
+    for module in products, splitting:
+        monkeypatch.setattr(module, "LONGEST_DEPTH", 1000)
+    monkeypatch.setattr(splitting, "_MOST_PARTS", 2)
     a, b, v = normal((2, 3, 1301), (1301, 5), 1301)
     check(device, lambda a, b, v: (np.maximum(a @ b, 0), a @ v, v @ b[::-1], a @ np.exp(a).mT), a, b, v)
     check(device, lambda b, v: (2 * b.T * v) @ b, b, v)

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple
 
-from polykern.tensor.nodes import VIEWS, Node, Op, base_of
-from polykern.tensor.terms import COLUMNS, ROWS, Axes, Axis, Span, Stage, Term
+from polykern.tensor.nodes import VIEWS, Node, Op, Role, base_of
+from polykern.tensor.terms import COLUMNS, ROWS, Axes, Axis, Limits, Span, Stage, Term
 
 _ELEMENT_WISE = Op.MAP, Op.CAST, Op.REPEAT, Op.ARRANGE
+_HELD = Span.TILE, Span.WHOLE
 HEAVY = Op.PRODUCT, Op.REDUCE
-
-
-class Limits(NamedTuple):
-    """The longest axes that a device's tiles hold whole."""
-
-    row: int  # for reductions
-    product_row: int  # the same, where a product gives the row or takes it
-    producer_depth: int  # where an element-wise function gives a product's left operand
-    small_matrix: int  # the elements of a right operand that each few rows may read again
 
 
 class _Cut(Exception):
@@ -94,7 +85,7 @@ class _Builder:
     def __init__(self, root: Node, stored: set[Node], limits: Limits, is_whole: bool) -> None:
         self._root, self._stored, self._limits = root, stored, limits
         self._terms: dict[tuple[Node, Axes], Term] = {}
-        self._wholes: dict[tuple[int, int], Axis] = {}
+        self._shared: dict[tuple[Span, int, int], Axis] = {}
         self._path: list[Node] = []
         self._sides: list[Axis | None] = [None, None]
         axes = self._root_axes(is_whole)
@@ -124,8 +115,8 @@ class _Builder:
                 )
         return tuple(axes)
 
-    def _whole(self, length: int, side: int) -> Axis:
-        return self._wholes.setdefault((length, side), Axis(Span.WHOLE, length, side))
+    def _whole(self, length: int, side: int, span: Span = Span.WHOLE) -> Axis:
+        return self._shared.setdefault((span, length, side), Axis(span, length, side))
 
     def _within(self, sides: Sequence[Axis | None], build: Callable[[], Term]) -> Term:
         outer, self._sides = self._sides, list(sides)
@@ -146,6 +137,8 @@ class _Builder:
     def _new_term(self, node: Node, axes: Axes) -> Term:
         if self._is_stored(node):
             return Term(node, axes, is_stored=True)
+        if node.role is Role.TOTAL:
+            return self._total(node, axes)
         if node.op is Op.REDUCE:
             return self._reduction(node, axes)
         if node.op is Op.PRODUCT:
@@ -195,13 +188,32 @@ class _Builder:
         )
         return Term(node, (*axes[:dimension], part, *axes[dimension + 1 :]), (term,), inner=inner)
 
+    def _total(self, node: Node, axes: Axes) -> Term:
+        """A reduction or a product that sweeps along its operand's rows."""
+        (rows, columns), (operand, *right) = self._sides, node.inputs
+        fits = rows and rows.span is Span.TILE and axes[-2] is rows and self._is_once_for_each_batch(axes)
+        if not fits or (right and not (columns and axes[-1] is columns and columns.span in _HELD)):
+            raise self._store(node)
+        if columns and columns.span is not Span.SWEEP and columns.length > self._limits.swept_width:
+            raise self._store(node)
+        self._require_whole_rows(self._limits.swept_width, self._store(node))
+        inner = self._whole(operand.shape[-1], COLUMNS, Span.SWEEP)
+        operands = [self._within((rows, inner), lambda: self._term(operand, (*axes[:-1], inner)))]
+        for b in right:
+            if not self._is_stored(b):
+                raise _Cut(base_of(b))
+            batch = _along(b.shape[:-2], node.shape[:-2], axes[:-2])
+            operands.append(self._term(b, (*batch, Axis(Span.DEPTH, inner.length, ROWS), columns)))
+        return Term(node, axes if right else (*axes[:-1], None), tuple(operands), inner=inner)
+
     def _product(self, node: Node, axes: Axes) -> Term:
         (a, b), limits, (rows, columns) = node.inputs, self._limits, self._sides
         depth, is_small = a.shape[-1], b.shape[-1] * b.shape[-2] <= limits.small_matrix
         if not (rows and columns and axes[-2:] == (rows, columns) and self._is_once_for_each_batch(axes)):
             raise self._store(node)
         is_too_wide = columns.span is Span.WHOLE and (columns.length > limits.product_row or not is_small)
-        if is_too_wide or rows.span is not Span.TILE or columns.span is Span.LOOP:
+        is_looped = columns.span is Span.LOOP or (columns.span is Span.SWEEP and node.role is not Role.SWEPT)
+        if is_too_wide or is_looped or rows.span is not Span.TILE:
             raise _Cut(base_of(a)) if node is self._root and not self._is_stored(a) else self._store(node)
         batches = [_along(operand.shape[:-2], node.shape[:-2], axes[:-2]) for operand in (a, b)]
         operands = []
@@ -220,6 +232,8 @@ class _Builder:
         """Of what computes a product's operand. One of the two must be an array, which tells the depth."""
         cut, limits = _Cut(base_of(operand)), self._limits
         is_heavy = bool(_nearest(operand, self._stored))
+        if self._path[-1].role is Role.SWEPT and (side or is_heavy):  # Each trip would compute it again.
+            raise cut
         if side and (is_heavy or not is_small or not self._is_stored(self._path[-1].inputs[0])):
             raise cut
         if not 0 < depth <= (limits.product_row if is_heavy or side else limits.producer_depth):

@@ -12,9 +12,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.native.tensor_maps import FEATURE
-from polykern.tensor.nodes import SHORT_ROWS, Node, Op, is_narrow
-from polykern.tensor.stages import Limits
-from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
+from polykern.tensor.nodes import Node, Op, is_narrow
+from polykern.tensor.terms import COLUMNS, ROWS, Axis, Limits, Span, Stage, Term
 
 if TYPE_CHECKING:
     from polykern.adapters.interface import DeviceInfo
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 _MUCH_LOCAL_MEMORY = 160 << 10
 _ROW_MULTIPLE, _COLUMN_MULTIPLE = 16, 64  # of a CPU's steps, which every micro-kernel fills
 _LEAST_WORK = 1 << 17  # multiplications that are worth a thread
+_SHORT_ROWS = range(2, 9)  # too short for a CPU's vectors
 
 
 class Profile(NamedTuple):
@@ -31,6 +31,7 @@ class Profile(NamedTuple):
     elements: int  # in the tiles of a stage without products
     widest: int  # of those, unless they hold whole rows
     product_rows: int  # where a product has whole rows or computes an operand
+    sweep: tuple[int, int]  # the tile of a product that is swept
     products: tuple[tuple[int, int], ...]  # the tiles of other products
     narrow_products: tuple[tuple[int, int], ...] = ()  # for 16-bit floats, if they differ
     packed_products: tuple[tuple[int, int], ...] = ()  # for a packed operand of wider floats, if they differ
@@ -40,22 +41,28 @@ class Profile(NamedTuple):
         """For a function whose kernels have proved to need too much local memory."""
         tiles = min(self.products)
         return Profile(
-            Limits(*(limit // 2 for limit in self.limits)),
+            Limits(*(limit // 2 for limit in self.limits))._replace(swept_width=self.limits.swept_width),
             self.elements // 2,
             max(self.widest // 2, 4),
             max(self.product_rows // 2, 1),
+            (max(self.sweep[0] // 2, 1), max(self.sweep[1] // 2, 1)),
             ((max(tiles[0] // 2, 1), max(tiles[1] // 2, 1)),),
         )
 
 
 _CPU = Profile(
-    Limits(1 << 15, 4096, 4096, 1 << 17), 4096, 1024, 32, ((256, 256),), (), ((64, 512),), takes_steps=True
+    Limits(1 << 15, 4096, 4096, 1 << 17, 256, 512, 512),
+    *(4096, 1024, 32, (96, 256), ((256, 256),)),
+    packed_products=((64, 512),),
+    takes_steps=True,
 )
-_GPU = Profile(Limits(8192, 64, 64, 1 << 14), 2048, 1024, 16, ((64, 64),))
-_LARGE_GPU = Profile(Limits(8192, 256, 256, 1 << 16), 2048, 1024, 32, ((128, 128), (32, 64)))
+_GPU = Profile(Limits(8192, 64, 64, 1 << 14, 64, 256, 2048), 2048, 1024, 16, (32, 64), ((64, 64),))
+_LARGE_GPU = Profile(
+    Limits(8192, 256, 256, 1 << 16, 256, 256, 2048), 2048, 1024, 32, (64, 64), ((128, 128), (32, 64))
+)
 _HOPPER = _LARGE_GPU._replace(narrow_products=((128, 128), (128, 64), (64, 64), (64, 32)))
-_ONE_THREAD = Profile(Limits(1024, 64, 64, 1 << 14), 1024, 256, 16, ((32, 64),))
-_INTERPRETED = Profile(Limits(64, 16, 16, 256), 32, 8, 4, ((4, 8),))
+_ONE_THREAD = Profile(Limits(1024, 64, 64, 1 << 14, 64, 256, 512), 1024, 256, 16, (16, 64), ((32, 64),))
+_INTERPRETED = Profile(Limits(64, 16, 16, 256, 16, 32, 64), 32, 8, 4, (4, 8), ((4, 8),))
 
 
 def profile_of(info: DeviceInfo) -> Profile:
@@ -110,11 +117,14 @@ def choices(stage: Stage, info: DeviceInfo, profile: Profile) -> list[Choice]:
         down = [axis for axis in axes if axis.side == ROWS]
         if profile.takes_steps and any(term.node.op is Op.PRODUCT and term.node.data for term in terms):
             return [Choice(lengths | dict.fromkeys(down, 4), {})]  # The parts of a split product may be few.
-        is_short = bool(down and lengths) and all(axis.length in SHORT_ROWS for axis in lengths)
+        is_short = bool(down and lengths) and all(axis.length in _SHORT_ROWS for axis in lengths)
         is_turned = profile.takes_steps and stage.has(Op.REDUCE) and is_short
         return [Choice(lengths | dict.fromkeys(down, height), {}, is_turned)]
-    columns = columns or next(iter(lengths))  # The stage's own are reduced.
     assert rows
+    if any(term.is_total for term in terms):
+        height, width = profile.sweep
+        return [Choice(dict.fromkeys(axes, width) | lengths | {rows: height}, {})]
+    columns = columns or next(iter(lengths))  # The stage's own are reduced.
     others = math.prod(axis.length for axis in stage.batch)
     depth, units = sum(_depth(term.node) for term in products), info.compute_units
     if lengths:
@@ -123,7 +133,7 @@ def choices(stage: Stage, info: DeviceInfo, profile: Profile) -> list[Choice]:
             axis: min(profile.limits.product_row, profile.widest) for axis in axes if axis.span is Span.LOOP
         }
         return [Choice(lengths | loops | {rows: profile.product_rows, columns: width}, {})]
-    is_packed = all(term.operands[1].is_packed for term in products)
+    is_packed = all(term.operands[1].node.is_packed for term in products)
     found = [
         Choice({rows: height, columns: width}, {}) for height, width in _tiles(profile, products, is_packed)
     ]

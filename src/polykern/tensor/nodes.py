@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
@@ -33,9 +34,7 @@ class Op(Enum):
     CAST = auto()  # whether it must round, where a 16-bit float could stay a float32
     REPEAT = auto()  # broadcasts its operand. It may have the `Input`s of an array that it is to be like
     INDICES = auto()  # the integers from 0
-    REDUCE = (
-        auto()
-    )  # "sum", "max" or "min"; the axis, which stays, 1 long for each part; a part's length, or 0
+    REDUCE = auto()  # "sum", "max" or "min"; the axis, which keeps 1 for each part; a part's length, or 0
     JOIN = auto()  # the axis along which its operands, which nothing else uses, are stored side by side
     PRODUCT = auto()  # if it is split, the depth of each part. The parts are then along a new first axis
     ARRANGE = auto()  # for each axis the operand's own, or None for a new one. Those left out have length 1
@@ -43,7 +42,15 @@ class Op(Enum):
     INDEX = auto()  # an integer or a slice for each of the operand's axes
 
 
+class Role(Enum):
+    """What `sweeping` has found a node to be."""
+
+    SWEPT = auto()  # a product that is computed a tile at a time, wherever it is needed
+    TOTAL = auto()  # a reduction or a product that takes the rows of one
+
+
 VIEWS = Op.ARRANGE, Op.RESHAPE, Op.INDEX
+ELEMENT_WISE = Op.MAP, Op.CAST
 
 
 class NoSuchAxisError(Error, AxisError):
@@ -51,7 +58,7 @@ class NoSuchAxisError(Error, AxisError):
 
 
 class Node:
-    __slots__ = ("data", "dtype", "inputs", "op", "serial", "shape")
+    __slots__ = ("data", "dtype", "inputs", "op", "role", "serial", "shape")
 
     def __init__(
         self, op: Op, inputs: Sequence[Node], shape: Iterable[int], dtype: DType, data: Any = None
@@ -62,6 +69,11 @@ class Node:
         self.dtype = dtype
         self.data = data
         self.serial = next(_serials)
+        self.role: Role | None = None
+
+    @property
+    def is_packed(self) -> bool:
+        return self.op is Op.ARRAY and bool(self.data[1].is_packed)
 
     @property
     def size(self) -> int:
@@ -84,6 +96,35 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
             found[node] = None
             pending += node.inputs
     return sorted(found, key=lambda node: node.serial)
+
+
+def users_of(results: Sequence[Node]) -> dict[Node, list[Node | None]]:
+    """None stands for the function's caller."""
+    users: dict[Node, list[Node | None]] = defaultdict(list, {result: [None] for result in results})
+    for node in in_order(results):
+        for each in node.inputs:
+            users[each].append(node)
+    return users
+
+
+def over(node: Node, inputs: Sequence[Node], shape: Shape) -> Node:
+    """The same operation on other operands, whose strides may differ."""
+    if node.op is Op.ARRANGE:
+        return arranged(inputs[0], node.data)
+    if node.op is Op.RESHAPE:
+        return reshaped(inputs[0], shape)
+    made = Node(node.op, inputs, shape, node.dtype, node.data)
+    made.role = node.role
+    return made
+
+
+def rebuilt(results: Sequence[Node], change: Callable[[Node, Node], Node]) -> list[Node]:
+    """`change` takes each operation and its copy over the new operands, and gives what is to stand for it."""
+    new: dict[Node, Node] = {}
+    for node in in_order(results):
+        operands = [new[each] for each in node.inputs]
+        new[node] = change(node, over(node, operands, node.shape)) if operands else node
+    return [new[result] for result in results]
 
 
 def arrays_of(roots: Iterable[Node]) -> list[Any]:
@@ -257,24 +298,9 @@ def reshaped(operand: Node, shape: Shape) -> Node:
     return arranged(operand, axes)
 
 
-LONGEST_UNSPLIT = 1 << 16  # of a last axis
-DEPTH_MULTIPLE = 64  # of the parts of a split product, so that each starts as aligned as the first
-_LONGEST_UNSPLIT_WITHIN = 1 << 11
-_PART_OF_ROW, _PART_OF_COLUMN = 1 << 15, 256
-SHORT_ROWS = range(2, 9)  # too short for a CPU's vectors
-
-
-def reduced(name: str, operand: Node, axis: int) -> Node:
-    """A long axis goes in parts, side by side. So does the first, whose length may be a batch's."""
-    length, last = operand.shape[axis], len(operand.shape) - 1
-    if not length and name != "sum":
-        raise ArgumentValueError(f"zero-size array to reduction operation {name}imum which has no identity")
-    if axis == 0 or length > (LONGEST_UNSPLIT if axis == last else _LONGEST_UNSPLIT_WITHIN):
-        operand = _reduced(name, operand, axis, _PART_OF_ROW if axis == last else _PART_OF_COLUMN)
-    return _reduced(name, operand, axis, 0)
-
-
-def _reduced(name: str, operand: Node, axis: int, part: int) -> Node:
+def reduced(name: str, operand: Node, axis: int, part: int = 0) -> Node:
     shape = list(operand.shape)
+    if not shape[axis] and name != "sum":
+        raise ArgumentValueError(f"zero-size array to reduction operation {name}imum which has no identity")
     shape[axis] = max(-(-shape[axis] // part), 1) if part else 1
     return Node(Op.REDUCE, [operand], shape, operand.dtype, (name, axis, part))

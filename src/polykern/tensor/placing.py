@@ -35,7 +35,7 @@ class Places:
         wholes = (base_of(self._parts.get(stage.node, stage.node)) for stage in stages)
         self.allocations = {whole: _allocation(whole, whole in factors) for whole in wholes}
         for placed in map(self.of, results):
-            if _is_packed(placed.base):
+            if placed.base.is_packed:
                 raise ArgumentTypeError(_ONLY_ON_THE_RIGHT)
 
     def of(self, node: Node) -> Placed:
@@ -49,9 +49,9 @@ class Places:
 
     def of_term(self, term: Term, stage: Stage) -> Placed:
         placed = self.of(term.node)
-        if _is_packed(placed.base):
+        if placed.base.is_packed:
             if not (
-                term.is_packed
+                term.node.is_packed
                 and term.axes == term.sides
                 and term.axes[0]
                 and term.axes[0].span is Span.DEPTH
@@ -103,10 +103,6 @@ class Places:
         inner.length *= outer.length
         outer.span, outer.side = Span.MERGED, None
         return True
-
-
-def _is_packed(base: Node) -> bool:
-    return base.op is Op.ARRAY and bool(base.data[1].is_packed)
 
 
 def _parts(joined: Node) -> Iterator[tuple[Node, Node]]:

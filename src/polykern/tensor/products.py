@@ -24,10 +24,9 @@ from polykern.tensor.nodes import (
     resolved,
 )
 from polykern.tensor.reductions import summed
+from polykern.tensor.splitting import LONGEST_DEPTH, is_transposed
 
 _SUBSCRIPTS = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
-_FEW_OUTPUTS, _FEW_COLUMNS, _LONGEST_UNSPLIT = 1 << 17, 128, 1 << 14
-_SHORTEST_PART, _MOST_PARTS, _MOST_PARTIAL_SUMS = 512, 256, 1 << 20
 
 
 def matmul(a: Node, b: Node) -> Node:
@@ -48,53 +47,13 @@ def matmul(a: Node, b: Node) -> Node:
             f"(size {right.shape[-2]} is different from {left.shape[-1]}): "
             f"the shapes are {a.shape} and {b.shape}"
         )
-    has_long_rows = left.shape[-1] > _LONGEST_UNSPLIT and not _is_transposed(left)
+    has_long_rows = left.shape[-1] > LONGEST_DEPTH and not is_transposed(left)
     if right is not b and (left is not a or has_long_rows):  # A product's tiles would be mostly padding.
         return _sum_of_products(a, b, [len(a.shape) - 1])
     shape = *broadcast([left.shape[:-2], right.shape[:-2]]), left.shape[-2], right.shape[-1]
     made = Node(Op.PRODUCT, [_factor(left, dtype), _factor(right, dtype)], shape, dtype)
-    made = _in_parts(made) if _is_deep(made) else made
     dropped = [len(shape) - 2] * (left is not a) + [len(shape) - 1] * (right is not b)
     return arranged(made, [axis for axis in range(len(shape)) if axis not in dropped])
-
-
-def _is_deep(product: Node) -> bool:
-    """Whether its tiles may be too few to share out. The answer must not change with a batch's length, which
-    is the depth of `x.T @ y`, and in any other product the number of rows."""
-    (left, right), base = product.inputs, nodes.base_of(product.inputs[1])
-    if base.op is Op.ARRAY and base.data[1].is_packed:
-        return False
-    if len(product.shape) == 2 and _is_transposed(left) and not _is_transposed(right):
-        return product.size <= _FEW_OUTPUTS
-    return left.shape[-1] > _LONGEST_UNSPLIT and product.shape[-1] <= _FEW_COLUMNS
-
-
-def _is_transposed(matrix: Node) -> bool:
-    """As it is written, through element-wise functions."""
-    while matrix.op in (Op.MAP, Op.CAST):
-        matrix = max(matrix.inputs, key=lambda each: (len(each.shape), each.size))
-    return matrix.op is Op.ARRANGE and matrix.data == (1, 0)
-
-
-def _turned(node: Node, levels: int = 4) -> Node:
-    """A matrix's transpose, taken first, so that `2 * x.T` is stored as `x` lies."""
-    if levels and node.op in (Op.MAP, Op.CAST) and len(node.shape) == 2:
-        operands = [_turned(each, levels - 1) for each in node.inputs]
-        return Node(node.op, operands, node.shape[::-1], node.dtype, node.data)
-    return arranged(node, [(), (0, None), (1, 0)][len(node.shape)])
-
-
-def _in_parts(product: Node) -> Node:
-    """The sum of the products of parts of the depth, which follow from the shapes alone."""
-    (left, right), wide = product.inputs, nodes.computed(product.dtype)
-    left = arranged(_turned(left), (1, 0)) if _is_transposed(left) else left
-    depth = left.shape[-1]
-    most = max(min(_MOST_PARTS, _MOST_PARTIAL_SUMS // max(product.size, 1)), 1)
-    each = max(-(-depth // most), _SHORTEST_PART)
-    each += -each % nodes.DEPTH_MULTIPLE
-    parts = Node(Op.PRODUCT, [left, right], (max(-(-depth // each), 1), *product.shape), wide, each)
-    total = Node(Op.REDUCE, [parts], (1, *product.shape), wide, ("sum", 0, 0))
-    return cast(arranged(total, range(1, len(total.shape))), product.dtype, rounds=False)
 
 
 def _factor(operand: Node, dtype: DType) -> Node:

@@ -36,9 +36,8 @@ class Replays(Guarded):
         self._arrays: list[tuple[int, bool, bool]] = []  # with whether each is packed, and only read
         found = {slot: (node, library) for node, (slot, _, library) in slots.items()}
         for slot, (node, library) in found.items():
-            is_packed = node.op is Op.ARRAY and node.data[1].is_packed
-            if is_packed or library is inputs.POLYKERN:
-                self._arrays.append((slot, is_packed, node.op is Op.ARRAY))
+            if node.is_packed or library is inputs.POLYKERN:
+                self._arrays.append((slot, node.is_packed, node.op is Op.ARRAY))
             elif library is inputs.PYTORCH:
                 self._tensors.append(slot)
         given = (argument for step in plan.steps for argument in step.launch.arguments)

@@ -2,44 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from polykern.runtime.layout import contiguous
 from polykern.tensor import nodes
-from polykern.tensor.nodes import VIEWS, Node, Op, Shape, base_of, in_order
+from polykern.tensor.nodes import ELEMENT_WISE, VIEWS, Node, Op, Shape, base_of, in_order, over
 
-_ELEMENT_WISE = Op.MAP, Op.CAST
 _MOST_MOVED = 32  # operations that one view passes
 
 
 def rewritten(results: Sequence[Node]) -> list[Node]:
-    users: dict[Node, list[Node | None]] = defaultdict(list, {result: [None] for result in results})
-    for node in (all_nodes := in_order(results)):
-        for each in node.inputs:
-            users[each].append(node)
+    users, all_nodes = nodes.users_of(results), in_order(results)
     if not (views := [node for node in all_nodes if node.op in (Op.RESHAPE, Op.INDEX)]):
         return list(results)
     epilogues = {region[-1]: region for view in views if (region := _epilogue(view, users))}
     shown = Counter(map(base_of, results))  # Results that are views of one array stay so.
     new: dict[Node, Node] = {}
     for node in all_nodes:
-        made = _over(node, [new[each] for each in node.inputs], node.shape) if node.inputs else node
+        made = over(node, [new[each] for each in node.inputs], node.shape) if node.inputs else node
         if node in epilogues:
             made = _reshaped_last(epilogues[node], new)
         elif node.op in (Op.RESHAPE, Op.INDEX) and shown[base_of(node)] <= (node in results):
             made = _viewed_first(made) or made
         new[node] = made
     return [new[result] for result in results]
-
-
-def _over(node: Node, inputs: Sequence[Node], shape: Shape) -> Node:
-    """The same operation on other operands, whose strides may differ."""
-    if node.op is Op.ARRANGE:
-        return nodes.arranged(inputs[0], node.data)
-    if node.op is Op.RESHAPE:
-        return nodes.reshaped(inputs[0], shape)
-    return Node(node.op, inputs, shape, node.dtype, node.data)
 
 
 def _is_in_memory(node: Node) -> bool:
@@ -55,17 +42,17 @@ def _viewed_first(view: Node) -> Node | None:
     while pending and len(found) <= _MOST_MOVED:
         if (node := pending.pop()) not in found:
             found.add(node)
-            pending += node.inputs if node.op in _ELEMENT_WISE and node.shape else ()
-    if pending or view.inputs[0].op not in _ELEMENT_WISE or not view.inputs[0].shape:
+            pending += node.inputs if node.op in ELEMENT_WISE and node.shape else ()
+    if pending or view.inputs[0].op not in ELEMENT_WISE or not view.inputs[0].shape:
         return None
     taken: Callable[[Node, Node], Node | None] = _sliced if view.op is Op.INDEX else _reshaped
     new: dict[Node, Node] = {}
     for node in sorted(found, key=lambda node: node.serial):
         if not node.shape:
             new[node] = node
-        elif node.op in _ELEMENT_WISE:
+        elif node.op in ELEMENT_WISE:
             operands = [new[each] for each in node.inputs]
-            new[node] = _over(node, operands, nodes.broadcast([each.shape for each in operands]))
+            new[node] = over(node, operands, nodes.broadcast([each.shape for each in operands]))
         elif _is_in_memory(node) and (leaf := taken(view, node)):
             new[node] = leaf
         else:
@@ -112,7 +99,7 @@ def _epilogue(view: Node, users: Mapping[Node, Sequence[Node | None]]) -> list[N
         node = min(filter(None, waiting), key=lambda node: node.serial)
         others = (each for each in node.inputs if each not in region)
         is_part = any(user and user.op is Op.JOIN for user in users[node])
-        if is_part or node.op not in _ELEMENT_WISE or node.shape != view.shape:
+        if is_part or node.op not in ELEMENT_WISE or node.shape != view.shape:
             break
         if not all(_fitted(each, view.shape, source.shape) for each in others):
             break
@@ -134,5 +121,5 @@ def _reshaped_last(region: Sequence[Node], new: Mapping[Node, Node]) -> Node:
             or nodes.reshaped(other, source.shape)
             for each, other in zip(node.inputs, others, strict=True)
         ]
-        before[node] = _over(node, operands, source.shape)
+        before[node] = over(node, operands, source.shape)
     return _viewed_first(last := nodes.reshaped(before[region[-1]], view.shape)) or last

@@ -6,7 +6,9 @@ import hashlib
 import linecache
 import math
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,8 +17,10 @@ import numpy as np
 from polykern.compiler.signature import named_dtype
 from polykern.runtime.kernel import Kernel
 from polykern.tensor.choosing import Choice
-from polykern.tensor.nodes import DEPTH_MULTIPLE, DType, Op, computed, is_float, is_narrow
+from polykern.tensor.nodes import DType, Op, computed, is_float, is_narrow
+from polykern.tensor.splitting import DEPTH_MULTIPLE
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
+from polykern.tensor.totals import Total, together
 
 _COMBINING = {"sum": "np.add", "max": "np.maximum", "min": "np.minimum"}
 _MOST_KERNELS = 256
@@ -74,7 +78,7 @@ class _Writer:
         self._shapes: dict[Term, tuple[int, ...]] = {}  # of the values, which may be broadcast or be no tiles
         self._starts: dict[Axis, str] = {}
         self._ends: dict[Axis, str] = {}
-        self._depths = ":"  # those that a product takes
+        self._totals = [term for term in stage.value.walk() if term.is_total]
         self._parameters: dict[str, Term | float] = {"out": stage.result}
         size = self._place(stage)
         value = self._filled(stage.value, self._value(stage.value), self._shape(stage.result))
@@ -123,15 +127,15 @@ class _Writer:
 
     # Arrays
 
-    def _array(self, term: Term, name: str = "", *, is_cut: bool = True) -> str:
+    def _array(self, term: Term, name: str = "", *, is_cut: bool = True, depths: str = ":") -> str:
         """A stored term as a matrix. It comes with the axes that `Term.dimensions` gives."""
         name = name or self._parameter("a", term)
         ends = [self._ends.get(axis, "") if axis and is_cut else "" for axis in term.sides]
-        if term.is_packed:
+        if term.node.is_packed:
             return f"{name}._replace(columns=min({name}.columns, {ends[COLUMNS]}))" if ends[COLUMNS] else name
         indices = [self._starts[axis] for axis in term.dimensions if axis.span is Span.ONE]
         for axis, end in zip(term.sides, ends, strict=True):
-            indices.append("None" if not axis else self._depths if axis.span is Span.DEPTH else f":{end}")
+            indices.append("None" if not axis else depths if axis.span is Span.DEPTH else f":{end}")
         matrix = name if indices == [":", ":"] else f"{name}[{', '.join(indices)}]"
         return f"{matrix}.T" if self._choice.is_turned else matrix
 
@@ -158,12 +162,16 @@ class _Writer:
 
     def _value(self, term: Term) -> str:
         """It has the node's dtype, except that 16-bit floats are float32."""
+        while term.is_total and term not in self._names:
+            self._sweep(term)
         if term not in self._names:
-            self._names[term] = self._compute(term)
-            is_tile = term.is_stored or term.inner or term.does(Op.INDICES)
-            shapes = [self._shape(term)] if is_tile else [self._shapes[each] for each in term.operands]
-            self._shapes[term] = np.broadcast_shapes(*shapes)
+            self._define(term, self._compute(term))
         return self._names[term]
+
+    def _define(self, term: Term, name: str) -> None:
+        is_tile = term.is_stored or term.inner or term.does(Op.INDICES)
+        shapes = [self._shape(term)] if is_tile else [self._shapes[each] for each in term.operands]
+        self._names[term], self._shapes[term] = name, np.broadcast_shapes(*shapes)
 
     def _filled(self, term: Term, value: str, shape: tuple[int, ...]) -> str:
         """A term's value as a tile of this very shape."""
@@ -204,13 +212,17 @@ class _Writer:
                 return self._indices(term.axes[0])
             case Op.REDUCE:
                 return self._reduction(term)
+        depths = ":"
         if term.inner and term.inner.part:
-            each = self._assign(
-                f"{self._parameter('step', node.data // DEPTH_MULTIPLE)} * {DEPTH_MULTIPLE}", "i"
-            )
+            steps = self._parameter("step", node.data // DEPTH_MULTIPLE)
+            each = self._assign(f"{steps} * {DEPTH_MULTIPLE}", "i")
             start = self._assign(f"{self._starts[term.inner.part]} * {each}", "i")
-            self._depths = f"{start}:{start} + {each}"
-        factors = ", ".join(self._factor(term, side) for side in (ROWS, COLUMNS))
+            depths = f"{start}:{start} + {each}"
+        return self._product(term, depths)
+
+    def _product(self, term: Term, depths: str, of_right: str = "") -> str:
+        """Of operands that are stored it takes these depths, and of the right one then another subscript."""
+        factors = ", ".join(self._factor(term, side, depths) for side in (ROWS, COLUMNS)) + of_right
         starts = (
             self._starts.get(axis, 0) if axis and operand.is_stored else 0
             for axis, operand in zip(term.sides, term.operands, strict=True)
@@ -223,10 +235,10 @@ class _Writer:
         spread = "[:, None]" if axis and self._side(axis) == ROWS else "[None, :]"
         return self._assign(f"pk.tile_arange({length}){spread} + {start}")
 
-    def _factor(self, product: Term, side: int) -> str:
+    def _factor(self, product: Term, side: int, depths: str) -> str:
         operand, dtype = product.operands[side], product.node.dtype
         if operand.is_stored:
-            return self._array(operand)
+            return self._array(operand, depths=depths)
         value = self._as(operand, dtype if is_narrow(dtype) else computed(operand.node.dtype))
         shape = list(self._shape(operand))
         shape[side] = self._shape(product)[side]
@@ -249,7 +261,7 @@ class _Writer:
 
     def _loop(self, term: Term, inner: Axis, indices: str, identity: str) -> str:
         """Gives a tile of partial results."""
-        (operand,), length = term.operands, self._choice.lengths[inner]
+        (operand,) = term.operands
         self._hoist(operand, inner)
         start, stop = "0", self._parameter("length", inner.length)
         if inner.part:
@@ -257,17 +269,78 @@ class _Writer:
             start = self._assign(f"{self._starts[inner.part]} * {each}", "i")
             stop = self._assign(f"min({start} + {each}, {stop})", "end")
         totals = self._assign(f"pk.tile_full({self._unreduced(term)}, {identity}, {_type(term.node.dtype)})")
-        counter = self._starts[inner] = f"k{self._count}"
-        self._line(f"for {counter} in range({start}, {stop}, {length}):")
-        self._names, self._indent = self._names.new_child(), self._indent + 1
-        value = f"np.where({indices} < {stop} - {counter}, {self._value(operand)}, {identity})"
-        self._line(f"{totals} = {_COMBINING[term.node.data[0]]}({totals}, {value})")
-        self._names, self._indent = self._names.parents, self._indent - 1
+        with self._looping(inner, start, stop) as counter:
+            value = f"np.where({indices} < {stop} - {counter}, {self._value(operand)}, {identity})"
+            self._line(f"{totals} = {_COMBINING[term.node.data[0]]}({totals}, {value})")
         return totals
 
-    def _hoist(self, term: Term, inner: Axis) -> None:
-        if inner not in term.axes:
-            self._value(term)
-        elif not term.inner:
-            for operand in term.operands:
-                self._hoist(operand, inner)
+    @contextmanager
+    def _looping(self, axis: Axis, start: str, stop: str) -> Iterator[str]:
+        counter = self._starts[axis] = f"k{self._count}"
+        self._line(f"for {counter} in range({start}, {stop}, {self._choice.lengths[axis]}):")
+        self._names, self._indent = self._names.new_child(), self._indent + 1
+        yield counter
+        self._names, self._indent = self._names.parents, self._indent - 1
+
+    def _hoist(self, term: Term, inner: Axis, running: Collection[Term] = ()) -> None:
+        """Compute ahead of a loop what is the same in every trip. The `running` totals are not."""
+        seen, pending = {term}, [term]
+        while pending:
+            if inner not in (each := pending.pop()).axes:
+                if not any(part in running for part in each.walk()):
+                    self._value(each)
+            elif not each.inner:
+                pending += (operand for operand in reversed(each.operands) if operand not in seen)
+                seen.update(each.operands)
+
+    # Sweeps
+
+    def _sweep(self, wanted: Term) -> None:
+        """Compute some totals, which is a step towards this one."""
+        inner = wanted.inner
+        assert inner
+        for other in wanted.walk():
+            if other.is_total and other.inner is not inner:
+                self._value(other)
+        totals = together([term for term in self._totals if term.inner is inner], self._names)
+        running = {}
+        for total in totals:
+            self._hoist(total.operand, inner, [each.term for each in totals])
+            node = total.term.node
+            first = _identity(node.data[0], node.dtype) if node.op is Op.REDUCE else 0
+            shape, dtype = self._shape(total.term), _type(computed(node.dtype))
+            running[total.term] = self._assign(f"pk.tile_full({shape}, {first}, {dtype})")
+        with self._looping(inner, "0", stop := self._parameter("length", inner.length)) as counter:
+            fadings: dict[Term | None, str] = {None: ""}
+            for total in totals:
+                term, name = total.term, running[total.term]
+                new = self._trip(total, name + fadings[total.peak], counter, stop)
+                if any(other.peak is term for other in totals):
+                    # While all is -inf, as under a mask, the powers are to be 0 and not NaN.
+                    lowest = _literal(float(np.finfo(term.node.dtype).min))
+                    self._define(term, shift := self._assign(f"np.maximum({new}, {lowest})"))
+                    fadings[term] = " * " + self._assign(f"np.exp({name} - {shift})")
+                self._line(f"{name} = {new}")
+        for total in totals:
+            name = running[total.term]
+            if total.peak:  # NumPy's powers are NaN if the maximum is infinite.
+                name = self._assign(f"{name} + ({running[total.peak]} - {running[total.peak]})")
+            for function, factor in total.factors:
+                name = self._assign(
+                    f"{function}({name}, {self._as(factor, computed(total.term.node.dtype))})"
+                )
+            self._define(total.term, name)
+
+    def _trip(self, total: Total, so_far: str, counter: str, stop: str) -> str:
+        """A total with one more tile in it."""
+        term, operand = total.term, total.operand
+        assert term.inner
+        length = self._choice.lengths[term.inner]
+        if term.does(Op.PRODUCT):
+            product = replace(term, operands=(operand, term.operands[1]))
+            return self._assign(f"{so_far} + {self._product(product, f'{counter}:', f'[:{length}]')}")
+        name, dtype = term.node.data[0], term.node.dtype
+        value = self._filled(operand, self._as(operand, dtype), self._unreduced(term))
+        inside = f"np.where(pk.tile_arange({length}) < {stop} - {counter}, {value}, {_identity(name, dtype)})"
+        part = f"{_type(dtype)}({inside}.{name}(axis=1, keepdims=True))"
+        return self._assign(f"{_COMBINING[name]}({so_far}, {part})")

@@ -8,9 +8,8 @@ from dataclasses import replace
 from itertools import chain
 
 from polykern.tensor.building import HEAVY, place_to_store, stage_of
-from polykern.tensor.building import Limits as Limits
-from polykern.tensor.nodes import VIEWS, Node, Op, base_of, in_order
-from polykern.tensor.terms import Stage
+from polykern.tensor.nodes import VIEWS, Node, Op, Role, base_of, in_order
+from polykern.tensor.terms import Limits, Stage
 
 _NUMBERS = Op.NUMBER, Op.LITERAL, Op.LENGTH
 _WITHOUT_KERNEL = Op.ARRAY, Op.JOIN
@@ -98,5 +97,5 @@ def _bound_sizes(nodes: Sequence[Node], stored: set[Node]) -> None:
 
 def _store_what_repeats(counts: Counter[Node], stored: set[Node]) -> None:
     repeated = sorted((node for node, count in counts.items() if count > 1), key=lambda node: -node.serial)
-    if heavy := next((node for node in repeated if node.op in HEAVY), None):
+    if heavy := next((node for node in repeated if node.op in HEAVY and node.role is not Role.SWEPT), None):
         stored.add(place_to_store(heavy, repeated, stored))

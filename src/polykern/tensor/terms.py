@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from polykern.tensor.nodes import Node, Op
+
+
+class Limits(NamedTuple):
+    """The longest axes that a device's tiles hold whole, and when it sweeps along a product's rows."""
+
+    row: int  # for reductions
+    product_row: int  # the same, where a product gives the row or takes it
+    producer_depth: int  # where an element-wise function gives a product's left operand
+    small_matrix: int  # the elements of a right operand that each few rows may read again
+    unswept_row: int  # the longest that is better held whole
+    swept_width: int  # the depth of a product that is swept, and the columns of one that takes it
+    swept_rows: int  # in all, that keep the device busy
 
 
 class Span(Enum):
@@ -17,6 +29,7 @@ class Span(Enum):
     TILE = auto()  # it has one tile's length
     WHOLE = auto()  # its tiles hold all of it
     LOOP = auto()  # a tile at a time, through all of it or one part
+    SWEEP = auto()  # the same, through all of it, where a product gives each tile
     DEPTH = auto()  # within a product
     MERGED = auto()  # as part of another axis
 
@@ -69,8 +82,9 @@ class Term:
         ]
 
     @property
-    def is_packed(self) -> bool:
-        return self.node.op is Op.ARRAY and bool(self.node.data[1].is_packed)
+    def is_total(self) -> bool:
+        """Whether a sweep gives it."""
+        return self.inner is not None and self.inner.span is Span.SWEEP
 
     def does(self, op: Op) -> bool:
         return self.node.op is op and not self.is_stored

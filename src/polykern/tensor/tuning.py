@@ -13,7 +13,7 @@ from polykern.errors import LocalMemoryError
 from polykern.runtime import capturing, creation
 from polykern.runtime.devices import Device
 from polykern.tensor.choosing import Choice
-from polykern.tensor.nodes import Node, Op
+from polykern.tensor.nodes import Node
 from polykern.tensor.packing import pack
 from polykern.tensor.placing import Placed
 from polykern.tensor.plan import Launch, Plan
@@ -60,7 +60,7 @@ def _described(launch: Launch) -> tuple[object, ...]:
 
 def _zeros(placed: Placed, device: Device) -> Any:
     layout = placed.layout
-    if placed.base.op is Op.ARRAY and placed.base.data[1].is_packed:
+    if placed.base.is_packed:
         return pack(creation.zeros(layout.shape, layout.dtype, device=device))
     room = creation.zeros((layout.high - layout.low) // layout.dtype.itemsize, layout.dtype, device=device)
     return room._moved(layout, -layout.low)
