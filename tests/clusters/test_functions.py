@@ -312,6 +312,18 @@ def test_a_halo_bounds_what_depends_on_data_and_is_checked():
     np.testing.assert_array_equal(y.compute(), whole(gather, 400, x, steps * 50))
 
 
+@pytest.mark.parametrize("boundscheck", [True, False])
+def test_an_access_beyond_the_halo_names_its_own_line(boundscheck):
+    @pk.kernel(boundscheck=boundscheck)
+    def windowed(y, x):
+        i = pk.global_id(0)
+        y[i] = x[i]
+        y[i] += x[i : i + 4].sum()  # too far
+
+    with pytest.raises(IndexError, match=r"(?s)beyond its block's halo.*in windowed\n.*# too far"):
+        pk.dask_function(windowed, outputs={"y": "x"}, halo=2)(da.ones(40, chunks=10)).compute()
+
+
 @pk.kernel
 def scatter(y, x):
     y[int(x[pk.global_id(0)])] = pk.global_id(0)

@@ -58,7 +58,7 @@ class Trace(NamedTuple):
     written: frozenset[int]  # the arrays that it may write, each as the index of its first word
     uses_groups: bool
     parameters: tuple[str, ...]
-    locations: Mapping[ir.Value, Location]  # of its stores, atomics and float64 values
+    locations: Mapping[ir.Value, Location]  # of its accesses, group operations and float64 values
     function: FunctionType
     breakpoint: Location | None  # its first call of `breakpoint()`
     prints: tuple[Template, ...] = ()  # if any, it takes one more array: see `compiler.printing`

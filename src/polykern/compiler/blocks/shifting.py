@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple, cast
 
 from polykern.compiler import ir
 from polykern.compiler.blocks.coordinates import Coordinates, remainder_in, summed
 from polykern.compiler.ir.nodes import word
+from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.plan import Site
 from polykern.compiler.signature import ArrayType, ArrayWords, Signature, flattened
+from polykern.compiler.trace import Trace
 from polykern.errors import Location
 from polykern.spec import FaultKind, Word
 
@@ -27,7 +29,20 @@ class Window(NamedTuple):
     is_checked: bool  # it may not hold all that the block touches
 
 
-def apart(kernel: ir.Kernel, signature: Signature) -> ir.Kernel:
+class Parts(NamedTuple):
+    """What a block has only a part of."""
+
+    split: tuple[int, ...]  # the dimensions along which there are several blocks
+    windows: tuple[Window, ...]
+    locations: tuple[Location | None, ...]  # of each of the kernel's `accesses`, if a window is checked
+
+    @staticmethod
+    def of(trace: Trace, split: Sequence[int], windows: Collection[Window]) -> Parts:
+        checked = accesses(trace.kernel) if any(window.is_checked for window in windows) else ()
+        return Parts(tuple(split), tuple(windows), tuple(map(trace.locations.get, checked)))
+
+
+def apart(trace: Trace, signature: Signature) -> Trace:
     """The kernel for arrays that overlap no others, as a block's outputs do not: it asks for no address."""
     arrays = (word for type, word in flattened(signature.arguments) if isinstance(type, ArrayType))
     addresses = {
@@ -40,7 +55,15 @@ def apart(kernel: ir.Kernel, signature: Signature) -> ir.Kernel:
         def leaf(self, old: ir.Value) -> ir.Value:
             return addresses.get(old.data.number, old) if old.op == "word" else old
 
-    return Placer().rewrite(kernel)
+    kernel = (placer := Placer()).rewrite(trace.kernel)
+    pairs = reversed(placer.replacements.items())  # Of equal loads, the first stays.
+    locations = {new: trace.locations[old] for old, new in pairs if old in trace.locations}
+    return trace._replace(kernel=kernel, locations=locations)
+
+
+def accesses(kernel: ir.Kernel) -> list[ir.Value]:
+    """In an order that storing the kernel keeps."""
+    return [value for value in ir.instructions(kernel.body) if value.op in ACCESSES]
 
 
 def words_for(
@@ -51,38 +74,29 @@ def words_for(
         yield from pair
 
 
-def shifted(
-    kernel: ir.Kernel, signature: Signature, first: int, split: Sequence[int], windows: Sequence[Window]
-) -> ir.Kernel:
-    """`split` are the dimensions along which there are several blocks. `words_for` start at word `first`."""
-    return _Shifter(kernel, signature, first, split, windows).rewrite(kernel)
+def shifted(kernel: ir.Kernel, signature: Signature, first: int, parts: Parts) -> ir.Kernel:
+    """`words_for` start at word `first`."""
+    return _Shifter(kernel, signature, first, parts).rewrite(kernel)
 
 
 class _Shifter(Rewriter):
-    def __init__(
-        self,
-        kernel: ir.Kernel,
-        signature: Signature,
-        first: int,
-        split: Sequence[int],
-        windows: Sequence[Window],
-    ) -> None:
+    def __init__(self, kernel: ir.Kernel, signature: Signature, first: int, parts: Parts) -> None:
         super().__init__()
         self._kernel, self._coordinates = kernel, Coordinates(kernel, signature)
         self._origins: dict[int, ir.Value] = {}
         self._windows: dict[tuple[int, int], tuple[Window, ir.Value]] = {}  # each with its start
         self._wholes: dict[int, ir.Value] = {}  # for the words that hold only the block's own lengths
-        self._locations: dict[int, Location] = {}  # of the latest check that shows each word
-        for dimension in split:
+        self._locations = dict(zip(accesses(kernel), parts.locations, strict=False))
+        for dimension in parts.split:
             self._origins[dimension] = word(ir.I64, first, 0, LONGEST)
             self._wholes[Word.GLOBAL_SIZE + dimension] = word(ir.I64, first + 1, 1, LONGEST)
             first += 2
-        for window in windows:
+        for window in parts.windows:
             shape = ArrayWords.at(window.array, self._coordinates.types[window.array].ndim).shape
             self._windows[window[:2]] = window, word(ir.I64, first, -LONGEST, 2 * LONGEST)
             self._wholes[shape[window.axis]] = word(ir.I64, first + 1, 0, LONGEST)
             first += 2
-        self._windowed = {window.array for window in windows}
+        self._windowed = {window.array for window in parts.windows}
 
     def leaf(self, old: ir.Value) -> ir.Value:
         if old.op == "word":
@@ -94,8 +108,6 @@ class _Shifter(Rewriter):
         return self.builder.binary("exact_add", old, origin)
 
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
-        if old.op == "check":
-            self._locations |= {arg.data.number: old.data.location for arg in old.args if arg.op == "word"}
         if old in self._coordinates.terms and old.data.words.address in self._windowed:
             builder, step = self.builder, self._coordinates.step(old)
             offset = ir.constant(ir.I64, 0)
@@ -129,7 +141,6 @@ class _Shifter(Rewriter):
             message = (
                 f" along axis {axis} of array {access.data.name} is beyond its block's halo: raise halo="
             )
-            location = self._locations.get(number) or Location("<unchecked>", 0, self._kernel.name, "", 0, 0)
-            site = Site(FaultKind.INDEX, ("index ", message), location, ())
+            site = Site(FaultKind.INDEX, ("index ", message), cast(Location, self._locations[access]))
             builder.emit("check", ir.VOID, (builder.compare("below", inside, held), index), site)
         return inside

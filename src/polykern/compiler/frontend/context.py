@@ -124,7 +124,7 @@ class Context:
         self.joins: list[Join] = []
         self.node: ast.AST = ast.Pass()
         self.watches: dict[tuple[int, str], Watch] = {}
-        self.locations: dict[ir.Value, Location] = {}  # of stores, atomics and float64 values
+        self.locations: dict[ir.Value, Location] = {}  # of accesses, group operations and float64 values
         self.loops_begun = 0
         self.after_loops: dict[int, list[Callable[[], None]]] = {}  # tests, by the number of each open loop
         self.counters: set[ir.Value] = set()  # the variables of loops over ranges
@@ -142,9 +142,8 @@ class Context:
         self.output: ir.Buffer | None = None  # where `print` writes
         self.terms: dict[int, tuple[Operand, Operand, Operand]] = {}  # by the id of each sum or product
         self.as_large: dict[ir.Value, Deferred] = {}  # see `large_integers.defer`
-        self.low_bits: dict[
-            ir.Value, tuple[ir.Value, int]
-        ] = {}  # so many equal those of one that cannot fault
+        # So many low bits of each int equal those of another, which cannot fault.
+        self.low_bits: dict[ir.Value, tuple[ir.Value, int]] = {}
         self._aliases: dict[tuple[ir.Buffer, ir.Type], ir.Buffer] = {}
         self._tables: dict[int, tuple[object, View]] = {}
         self._call = call
@@ -195,6 +194,12 @@ class Context:
 
     def fail(self, message: str) -> NoReturn:
         raise CompileError(message, self.location() if self.frames else None)
+
+    def located(self, op: str, type: ir.Type, args: Sequence[ir.Value], data: object = None) -> ir.Value:
+        """Build an instruction whose line an error may have to name."""
+        value = self.builder.emit(op, type, tuple(args), data)
+        self.locations.setdefault(value, self.location())
+        return value
 
     def site(self, kind: FaultKind, *message: str | ir.Value) -> tuple[Site, tuple[ir.Value, ...]]:
         """A fault here, and the integers that its message shows."""

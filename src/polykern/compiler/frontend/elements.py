@@ -118,7 +118,7 @@ def _load(context: Context, buffer: ir.Buffer, offset: ir.Value) -> ir.Value:
         content = np.frombuffer(buffer.content, buffer.type.dtype)
         if 0 <= offset.data < len(content) and content[offset.data] == content[offset.data]:
             return ir.constant(buffer.type, content[offset.data])
-    return context.builder.emit("load", buffer.type, (offset,), buffer)
+    return context.located("load", buffer.type, (offset,), buffer)
 
 
 def _load_number(context: Context, type: ir.Type, buffer: ir.Buffer, offset: ir.Value) -> Operand:
@@ -164,8 +164,7 @@ def _store_number(context: Context, view: View, operand: Operand) -> None:
             context.fail(f"the array {buffer.name} is compiled in and read-only: pass it as an argument")
         pieces = [piece for part in parts for piece in split(builder, part, buffer.type)]
         for n, piece in enumerate(pieces):
-            stored = builder.emit("store", ir.VOID, (builder.binary("add", offset, n), piece), buffer)
-            context.locations[stored] = context.location()
+            context.located("store", ir.VOID, (builder.binary("add", offset, n), piece), buffer)
         return NONE
 
     at_element(context, view, store)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from polykern.compiler.blocks.shifting import Window, shifted
+from polykern.compiler.blocks.shifting import Parts, shifted
 from polykern.compiler.ir import serial_reader, serial_writer
 from polykern.compiler.plan import Target
 from polykern.compiler.printing import OUTPUT_TYPE
@@ -52,16 +52,15 @@ class Program(NamedTuple):
     ir: bytes
     written: tuple[int, ...]
     prints: tuple[bytes, tuple[str, ...]]
-    split: tuple[int, ...]
-    windows: tuple[Window, ...]
+    parts: Parts
 
     @classmethod
-    def of(cls, trace: Trace, signature: Signature, split: Sequence[int], windows: Sequence[Window]) -> Self:
+    def of(cls, trace: Trace, signature: Signature, parts: Parts) -> Self:
         text = json.dumps(serial_writer.write(trace.kernel, _extended(signature, 0)))
         templates, writer = contents.write(trace.prints)
         prints = templates, tuple(function.__code__.co_filename for function in writer.functions)
         written = tuple(sorted(trace.written))
-        return cls(signature, zlib.compress(text.encode()), written, prints, tuple(split), tuple(windows))
+        return cls(signature, zlib.compress(text.encode()), written, prints, parts)
 
 
 def _extended(signature: Signature, words: int) -> Signature:
@@ -74,29 +73,28 @@ class _Dispatcher(BaseDispatcher):
     """It takes each word of a scalar as an integer."""
 
     def __init__(self, program: Program) -> None:
-        signature, count = program.signature, 2 * (len(program.split) + len(program.windows))
+        signature, count = program.signature, 2 * (len(program.parts.split) + len(program.parts.windows))
         extended = _extended(signature, count)
         kernel = serial_reader.read(json.loads(zlib.decompress(program.ir)), extended)
         prints = contents.read(*program.prints)[0]
-        kernel = shifted(kernel, extended, total_words(signature), program.split, program.windows)
+        kernel = shifted(kernel, extended, total_words(signature), program.parts)
         if not prints:
             kernel = kernel._replace(words=total_words(signature) + count)
         super().__init__(kernel.name)
         digest = hashlib.sha256(repr(program._replace(prints=(b"", ()))).encode()).hexdigest()
-        groups, written = bool(signature.local_size), frozenset(program.written)
         self._effects = Trace(
-            kernel,
-            signature,
-            kernel.options,
-            digest,
-            (),
-            written,
-            groups,
-            (),
-            {},
-            cast(Any, _checked),  # Any function of this module will do.
-            None,
-            prints,
+            kernel=kernel,
+            signature=signature,
+            options=kernel.options,
+            digest=digest,
+            watches=(),
+            written=frozenset(program.written),
+            uses_groups=bool(signature.local_size),
+            parameters=(),
+            locations={},
+            function=cast(Any, _checked),  # Any function of this module will do.
+            breakpoint=None,
+            prints=prints,
         )
         self._parameters: tuple[Parameter, ...] = ()
         self._families: dict[Target, Family] = {}

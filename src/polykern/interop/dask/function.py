@@ -13,7 +13,7 @@ from dask.base import is_dask_collection
 from dask.utils import format_bytes, parse_bytes
 
 from polykern.compiler.blocks.reach import Reach
-from polykern.compiler.blocks.shifting import LONGEST, apart
+from polykern.compiler.blocks.shifting import LONGEST, Parts, apart
 from polykern.compiler.signature import (
     ArgumentType,
     ArrayType,
@@ -111,10 +111,10 @@ class DaskFunction:
         chunks = self._launch_chunks(size, outputs, inputs)
         key, plan = (trace.digest, trace.prints, signature, known, inputs, chunks), self._last_plan
         if plan is None or plan[0] != key:  # Steps in time have the same plan.
-            trace = trace._replace(kernel=apart(trace.kernel, signature))
+            trace = apart(trace, signature)
             reach = Reach(trace.kernel, signature, known, firsts)
             tiling = Tiling(reach, size, signature.local_size, inputs, firsts, self._halo_for(size), chunks)
-            program = Program.of(trace, signature, tiling.split, list(tiling.windows.values()))
+            program = Program.of(trace, signature, Parts.of(trace, tiling.split, tiling.windows.values()))
             plan = self._last_plan = key, tiling, program
         _, tiling, program = plan
         graph = Graph(tiling, program, arguments, {o.first: o.name in prepared.zeroed for o in outputs})

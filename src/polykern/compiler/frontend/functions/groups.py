@@ -97,21 +97,15 @@ def _new_array(space: str, context: Context, shape: Operand, dtype: Operand) -> 
     def allocate(type: ir.Type, length: int) -> ir.Buffer:
         label = f"pk.{name}() of line {context.location().line}"
         buffer = ir.Buffer(label, type, space=space, length=length)
-        _cooperate(context, "allocate", ir.VOID, data=buffer)
+        context.located("allocate", ir.VOID, (), buffer)
         return buffer
 
     return indexing.new_array(context, element, extents, allocate)
 
 
-def _cooperate(context: Context, op: str, type: ir.Type, *args: ir.Value, data: object = None) -> ir.Value:
-    value = context.builder.emit(op, type, args, data)
-    context.locations[value] = context.location()
-    return value
-
-
 def _barrier(context: Context) -> Operand:
     _local_size(context, "barrier")
-    _cooperate(context, "barrier", ir.VOID)
+    context.located("barrier", ir.VOID, ())
     return NONE
 
 
@@ -129,7 +123,7 @@ def _combine(scope: str, name: str, context: Context, value: Operand) -> Operand
     op = f"{scope}_{'scan' if name == 'scan' else 'reduce'}"
     if name in ("any", "all"):
         flag = context.builder.cast(truth(context, value), ir.I32)
-        combined = _cooperate(context, op, ir.I32, flag, data="max" if name == "any" else "min")
+        combined = context.located(op, ir.I32, (flag,), "max" if name == "any" else "min")
         return weak(context.builder.cast(combined, ir.BOOL))
     if (is_sum := name in ("sum", "scan")) and is_complex((kind := any_kind_of(context, value)).type):
         parts = (complex_numbers.part(context, value, part) for part in ("real", "imag"))
@@ -146,7 +140,7 @@ def _combine(scope: str, name: str, context: Context, value: Operand) -> Operand
         context.check(
             fits, FaultKind.OVERFLOW, f"a sum of {size} Python ints like ", operand, " could pass 64 bits"
         )
-    result = _cooperate(context, op, wide, operand, data="add" if is_sum else name)
+    result = context.located(op, wide, (operand,), "add" if is_sum else name)
     if wide is kind.type:
         return kind.number(result)
     return Kind(wide).number(result) if is_sum else as_kind(context, Kind(wide).number(result), kind)
@@ -166,7 +160,7 @@ def _fetch(context: Context, op: str, value: Operand, source: ir.Value) -> Opera
             else builder.emit("bitcast", ir.types.UNSIGNED[part.type.bits], (part,))
         )
         word = builder.cast(bits, ir.U64 if part.type.bits == 64 else ir.U32)
-        word = builder.cast(_cooperate(context, op, word.type, word, source), bits.type)
+        word = builder.cast(context.located(op, word.type, (word, source)), bits.type)
         fetched.append(word if part.type is ir.BOOL else builder.emit("bitcast", part.type, (word,)))
     return rebuild(form, iter(fetched))
 

@@ -58,7 +58,7 @@ def _append(context: Context, words: list[ir.Value]) -> None:
     def write() -> None:
         for n, word in enumerate(words):
             offset = builder.binary("add", builder.cast(start, ir.I64), n)
-            context.locations[builder.emit("store", ir.VOID, (offset, word), output)] = context.location()
+            context.located("store", ir.VOID, (offset, word), output)
 
     def drop() -> None:
         update("min", Header.END, start)

@@ -63,14 +63,6 @@ def _origin(context: Context, origin: Operand, shape: Sequence[int]) -> list[ir.
     return starts
 
 
-def _emit(
-    context: Context, op: str, type: ir.Type, args: Sequence[ir.Value], data: object = None
-) -> ir.Value:
-    value = context.builder.emit(op, type, tuple(args), data)
-    context.locations[value] = context.location()
-    return value
-
-
 class _Array(NamedTuple):
     """A view whose offset and strides count its buffer's elements."""
 
@@ -118,7 +110,7 @@ def load(context: Context, array: Operand, origin: Operand, shape: Operand) -> T
     source = _array(context, array, len(lengths))
     window = _window(context, source, origin, lengths)
     return Tile(
-        Kind(source.type).number(_emit(context, "tile_load", source.buffer.type, window, source.buffer)),
+        Kind(source.type).number(context.located("tile_load", source.buffer.type, window, source.buffer)),
         lengths,
     )
 
@@ -131,7 +123,7 @@ def store(context: Context, array: Operand, origin: Operand, tile: Operand) -> O
         context.fail(f"the array {target.buffer.name} is compiled in and read-only: pass it as an argument")
     window = _window(context, target, origin, tile.shape)
     (element,) = parts_of(context, tile.element, target.type)  # integers wrap, as those of an array do
-    _emit(context, "tile_store", ir.VOID, [element, *window], target.buffer)
+    context.located("tile_store", ir.VOID, [element, *window], target.buffer)
     return NONE
 
 
@@ -141,7 +133,7 @@ def _full(context: Context, shape: Operand, value: Operand, dtype: Operand) -> O
 
 def _arange(context: Context, length: Operand) -> Operand:
     shape = _shape(context, Tuple((length,)))
-    return Tile(Number(_emit(context, "tile_index", ir.I64, sizes(1, 1, *shape))), shape)
+    return Tile(Number(context.located("tile_index", ir.I64, sizes(1, 1, *shape))), shape)
 
 
 # Reductions
@@ -175,7 +167,7 @@ def _reduce(
     value, shape, count = unchecked(context, tile.element, wide), list(rows_and_columns(tile.shape)), 1
     for n in sorted((n % rank + 2 - rank for n in axes), reverse=True):
         if shape[n] > 1:
-            value = _emit(context, "tile_reduce", wide, [value, *sizes(n, *shape)], op)
+            value = context.located("tile_reduce", wide, [value, *sizes(n, *shape)], op)
         shape[n], count = 1, count * shape[n]
     total = (
         arithmetic.binary(context, "truediv", Number(value), Known(count))
@@ -217,7 +209,7 @@ def _operand(context: Context, operand: Operand, side: int, first: ir.Value, len
     factor = Factor(
         array.offset, batch_stride, strides[side], strides[1 - side], first, array.shape[side - 2], _ZERO
     )
-    value = _emit(context, "tile_factor", array.buffer.type, factor, array.buffer)
+    value = context.located("tile_factor", array.buffer.type, factor, array.buffer)
     return _Operand(value, array.type, array.shape[0] if array.shape[2:] else None, array.shape[-1 - side])
 
 
@@ -240,7 +232,7 @@ def _packed(context: Context, packed: Tuple, first: ir.Value) -> _Operand:
         is_sound = builder.and_(is_sound, builder.compare("le", length, most))
     context.check(is_sound, FaultKind.VALUE, "this packed matrix is not as pk.pack made it")
     return _Operand(
-        _emit(context, "tile_factor", array.buffer.type, factor, array.buffer), array.type, None, depth
+        context.located("tile_factor", array.buffer.type, factor, array.buffer), array.type, None, depth
     )
 
 
@@ -272,7 +264,7 @@ def _matmul(context: Context, a: Operand, b: Operand, origin: Operand, shape: Op
     encodings = (_ENCODINGS.get(side.type, Encoding.PLAIN) for side in (left, right))
     product = Product(left.value, right.value, batches, shallow.depth, *sizes(room, *encodings, *lengths))
     type = ir.F64 if ir.F64 in (left.type, right.type) else ir.F32
-    return Tile(Number(_emit(context, "tile_product", type, product)), lengths)
+    return Tile(Number(context.located("tile_product", type, product)), lengths)
 
 
 def multiply(context: Context, a: Operand, b: Operand) -> Operand:
