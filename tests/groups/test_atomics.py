@@ -200,3 +200,13 @@ def test_the_last_group_sees_what_the_others_stored_before_their_fences(device):
         device, total, x.size, x, np.zeros(200, np.int64), np.zeros(1, np.int32), np.zeros(1), local_size=64
     )[3]
     assert out[0] == x.sum()
+
+
+def test_only_a_negative_index_counts_from_the_end_however_the_call_is_written(device):
+    @pk.kernel
+    def kernel(x):
+        place = x, pk.global_id(0)
+        pk.atomic_add(*place, -1)
+        pk.atomic_add(x, index=-1, value=10)
+
+    assert run(device, kernel, 2, np.zeros(3, np.int32))[0].tolist() == [-1, -1, 20]

@@ -13,7 +13,7 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import complex_numbers, elements, indexing, prelude
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import NarrowType, is_complex, part_types
-from polykern.compiler.frontend.numbers import Kind, as_kind, kind_of
+from polykern.compiler.frontend.numbers import Kind, as_kind, constant_of, kind_of
 from polykern.compiler.frontend.values import NONE, Known, Operand, Tuple, View, describe
 from polykern.language import atomics
 
@@ -21,16 +21,22 @@ _ON_BITS = ("exchange", "cas", "load", "store")
 _BY_SWAPPING = {"add": np.add, "min": prelude.least, "max": prelude.greatest}
 
 
+def _literals(node: ast.AST) -> list[int]:
+    """The negative numbers that a call spells out where its index may be. Only those count from the end."""
+    if not isinstance(node, ast.Call):
+        return []
+    given = *node.args[:2], *(keyword.value for keyword in node.keywords if keyword.arg == "index")
+    items = (item for each in given for item in (each.elts if isinstance(each, ast.Tuple) else [each]))
+    return [ast.literal_eval(item) for item in items if indexing.is_negative_literal(item)]
+
+
 def _element(context: Context, array: Operand, index: Operand) -> View:
     if not isinstance(array, View):
         context.fail(f"an atomic operation takes an array and then an index, not {describe(array)}")
     operands = index.items if isinstance(index, Tuple) else (index,)
-    written = context.node.args[1:2] if isinstance(context.node, ast.Call) else []
-    nodes = written[0].elts if written and isinstance(written[0], ast.Tuple) else written
-    from_end = (
-        map(indexing.is_negative_literal, nodes) if len(nodes) == len(operands) else [False] * len(operands)
-    )
-    element = indexing.subscript(context, array, list(map(indexing.Index, operands, from_end)))
+    literals = _literals(context.node)
+    indices = [indexing.Index(operand, constant_of(operand) in literals) for operand in operands]
+    element = indexing.subscript(context, array, indices)
     if element.shape or element.dtype.names:
         context.fail(f"an atomic operation needs one number, and this index leaves {describe(element)}")
     return element
@@ -78,8 +84,9 @@ def _instruction(name: str, context: Context, element: View, *operands: Operand)
         if buffer.type.bits != type.bits:
             advice = "make the dtype with align=True" if buffer.words else "give it a local array of its own"
             context.fail(f"this field of {buffer.name} is held in pieces, and cannot be atomic: {advice}")
-        old = builder.emit(f"atomic_{name}", ir.VOID if name == "store" else moved, (offset, *values), buffer)
-        context.locations[old] = context.location()
+        old = context.located(
+            f"atomic_{name}", ir.VOID if name == "store" else moved, (offset, *values), buffer
+        )
         return (
             NONE
             if name == "store"
