@@ -195,6 +195,8 @@ def test_queues_and_events(driver, context):
     assert context.seconds_between(start, end) == 0.25
     for event in start, end, untimed:
         context.release_event(event)
+    assert context.record(queue, False) == untimed
+    context.release_event(untimed)
     with pytest.raises(errors.DriverError, match=driver.symbols.record_event):
         context.record(12345, False)
     assert driver.live == {queue: "stream"}

@@ -7,6 +7,7 @@ import random
 import sys
 import tracemalloc
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from polykern.compiler import build
 from polykern.compiler.guards import ALWAYS, all_of, any_of, at_least_zero
 from polykern.compiler.plan import Plan, Variant
 from polykern.runtime import cache, variants
+from polykern.runtime.launcher.recall import Recall
 from polykern.spec import ImageFormat, Word
 
 
@@ -83,7 +85,10 @@ def compare(spy, python_launches, kernel, calls, native=lambda *args: True):
         second = spy.outcome(kernel.launch, *args, **keywords)
         if second and isinstance(second, list) and native(*args):
             assert not python_launches, (args, keywords)
-        assert first == second == spy.outcome(kernel._dispatcher, *args, **keywords), (args, keywords)
+        recalled = [spy.outcome(kernel._dispatcher, *args, **keywords) for _ in range(2)]
+        with mock.patch.object(Recall, "checked", return_value=None):
+            in_python = spy.outcome(kernel._dispatcher, *args, **keywords)
+        assert [first, second, *recalled] == [in_python] * 4, (args, keywords)
 
 
 def numbers():
@@ -221,7 +226,7 @@ def test_guards(spy, python_launches, seed):
     family.variants += [first._replace(plan=first.plan._replace(guard=guard)) for guard in guards]
     family.programs.clear()
     family._guards.clear()
-    kernel._dispatcher.entries = ()
+    kernel._dispatcher.forget()
 
     def call():
         changed = chooser.randrange(count)

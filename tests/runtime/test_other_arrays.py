@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import toolkit
 from runtime.fake import Foreign
-from runtime.kernels import assign, increment, slow_assign, trips
+from runtime.kernels import assign, increment, saxpy, slow_assign, trips
 
 import polykern as pk
 
@@ -163,16 +163,22 @@ def like_cupy(fake, monkeypatch):
     current = SimpleNamespace(ptr=0)
 
     class ndarray(Foreign):
-        def __init__(self, values):
-            self.context = fake.open().context
-            self.data = self.memory = Foreign(fake, values).memory
-            self.data.device_id = 0
+        def __init__(self, values, base=None):
+            self.context, self.base = fake.open().context, base
+            memory = base.data.mem if base else Foreign(fake, values).memory
+            self.values = values if base else memory.values
+            self.data = SimpleNamespace(mem=memory, ptr=self.values.ctypes.data, device_id=0)
 
-        stream = property(lambda self: current.ptr)
-        __cuda_array_interface__ = property(lambda self: {"stream": current.ptr})
-        shape = property(lambda self: self.data.values.shape)
-        strides = property(lambda self: self.data.values.strides)
-        dtype = property(lambda self: self.data.values.dtype)
+        def __getitem__(self, key):
+            return ndarray(self.values[key], self.base or self)
+
+        def get(self):
+            self.context.wait(current.ptr)
+            return self.values.tolist()
+
+        shape = property(lambda self: self.values.shape)
+        strides = property(lambda self: self.values.strides)
+        dtype = property(lambda self: self.values.dtype)
 
     cuda = SimpleNamespace(get_current_stream=lambda index: current)
     monkeypatch.setitem(sys.modules, "cupy", library := SimpleNamespace(ndarray=ndarray, cuda=cuda))
@@ -180,58 +186,127 @@ def like_cupy(fake, monkeypatch):
     return library
 
 
-def test_cupys_repeated_launches_are_native(fake, like_cupy, python_launches):
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_cupys_repeated_launches_are_native(fake, like_cupy, python_launches, own_stream):
     @pk.kernel
     def add(y, x):
         y[pk.global_id(0)] += x[pk.global_id(0)]
 
-    x, y = like_cupy.ndarray(np.ones(4)), like_cupy.ndarray(np.zeros(4))
-    for _ in range(5):
+    like_cupy.current.ptr = stream = fake.open().context.make_queue() * own_stream
+    x, y = like_cupy.ndarray(np.ones(8)), like_cupy.ndarray(np.zeros(4))
+    for _ in range(8):
         python_launches.clear()
-        add.launch(4, y, x)
+        add.launch(4, y, x[4:])
     assert not python_launches
 
-    kept = weakref.ref(x.data)
+    kept = weakref.ref(x.data.mem)
     del x
     gc.collect()
-    assert kept() and y.get().tolist() == [5] * 4
+    assert kept() and y.get() == [8] * 4
     fake.wait()
     assert kept() is None
 
     x = like_cupy.ndarray(np.ones(4))
     add.launch(4, y, x, queue=fake.queue())
-    assert y.get().tolist() == [6] * 4
+    assert y.get() == [9] * 4
     like_cupy.current.ptr = fake.open().context.make_queue()
     add.launch(4, y, x)
-    assert y.get().tolist() == [7] * 4
+    assert y.get() == [10] * 4
 
-    like_cupy.current.ptr, x.data.values = 0, x.data.values[:2]
+    like_cupy.current.ptr, x.values = stream, x.values[:2]
     add.launch(2, y, x)
-    x.data.values = x.data.values[:1]
+    x.values = x.values[:1]
     with pytest.raises(IndexError, match=r"shape \(1,\)"):
         add.launch(2, y, x)
         fake.wait()
 
 
-def test_cupy_on_a_gpu(gpu, python_launches):
-    cupy = pytest.importorskip("cupy")
-    y = cupy.zeros(64)
-    for _ in range(5):
+def test_cupys_stream_may_be_destroyed_after_native_launches(fake, like_cupy, python_launches):
+    context, y = fake.open().context, pk.zeros(4, device=fake)
+    like_cupy.current.ptr = stream = context.make_queue()
+    x = like_cupy.ndarray(np.ones(4))
+    for _ in range(10):
         python_launches.clear()
-        increment.launch(64, y)
-    assert not python_launches and y.tolist() == [5] * 64
-    for number in range(5):
-        slow_assign.launch(64, y, cupy.full(128, float(number))[::-2], trips(gpu))
-        reuse = cupy.full(128, 9.0)
-        assert y.tolist() == [number] * 64
-    with cupy.cuda.Stream(non_blocking=True):
-        slow_assign.launch(64, y, cupy.full(64, 7.0), trips(gpu))
-        assert y.tolist() == [7] * 64
+        saxpy.launch(4, 1.0, x, y)
+    assert not python_launches
+    del context.queues[stream], x
+    assert y.numpy().tolist() == [10] * 4
+
+
+def test_slices_on_cupys_streams_do_not_wait_for_each_other(fake, like_cupy):
+    context, x = fake.open().context, like_cupy.ndarray(np.zeros(4))
+    streams = context.make_queue(), context.make_queue()
+    for _ in range(8):
+        for half, like_cupy.current.ptr in enumerate(streams):
+            increment.launch(2, x[2 * half :])
+    assert x.get() == [0, 0, 8, 8]
+    fake.wait()
+
+
+def test_native_launches_on_a_borrowed_queue_stop_at_a_fault(fake, python_launches):
+    context, x = fake.open().context, pk.zeros(4, device=fake)
+    queue = pk.Queue.from_native(handle := context.make_queue(), fake)
+    for size in [4] * 8 + [5]:
+        increment.launch(size, x, queue=queue)
+    context.wait(handle)
+    with pytest.raises(IndexError):
+        increment.launch(4, x, queue=queue)
+    x.fill(0, queue)
+    python_launches.clear()
+    increment.launch(4, x, queue=queue)
+    del context.queues[handle]
+    assert not python_launches and x.numpy().tolist() == [1] * 4
+
+
+def test_recalled_launches_are_ordered_and_refused_like_any(fake):
+    kernel, stream = pk.kernel(saxpy.__wrapped__), fake.open().context.make_queue()
+    y, queues = pk.zeros(4, device=fake), [fake.queue(), fake.queue(), None]
+    for number in range(12):
+        if number == 8:
+            kernel._dispatcher.checked = None
+        (x := Foreign(fake, np.zeros(4), stream)).fill(number)
+        kernel.launch(4, 1.0, x, y, queue=queues[number % 3])
+    del kernel._dispatcher.checked
+    assert y.numpy().tolist() == [sum(range(12))] * 4
+    with pytest.raises(ValueError, match="'x' is on fake:0 and argument 'y' is on fake:1"):
+        kernel.launch(4, 1.0, x, pk.zeros(4, device="fake:1"), queue=None)
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_cupy_on_a_gpu(gpu, python_launches, own_stream):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True) if own_stream else cupy.cuda.Stream.null:
+        y = cupy.zeros(64)
+        for _ in range(8):
+            python_launches.clear()
+            increment.launch(64, y)
+        assert not python_launches and y.tolist() == [8] * 64
+        for number in range(8):
+            slow_assign.launch(64, y, cupy.full(128, float(number))[::-2], trips(gpu))
+            reuse = cupy.full(128, 9.0)
+            assert y.tolist() == [number] * 64
+        slow_assign.launch(64, result := pk.zeros(64, device=gpu), y, trips(gpu))
     kept = weakref.ref(y)
     del y
+    assert result.numpy().tolist() == [7] * 64
     gpu.wait()
     gc.collect()
     assert kept() is None
+
+
+def test_launches_are_captured_in_cupys_graphs(gpu):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        y = cupy.zeros(64)
+        for _ in range(8):
+            increment.launch(64, y)
+        stream.begin_capture()
+        for _ in range(3):
+            increment.launch(64, y[:])
+        graph = stream.end_capture()
+        graph.launch()
+        graph.launch()
+        assert y.tolist() == [14] * 64
 
 
 def test_numba_on_a_gpu(gpu):

@@ -43,7 +43,7 @@ def pytorch(fake, monkeypatch):
     yield state
     gc.unfreeze()  # or the kernels of test modules would not be found
     for table in [each for each in gc.get_objects() if issubclass(type(each), launcher.Table)]:
-        table.entries = ()  # They may call `current_stream`.
+        table.forget()  # They may call `current_stream`.
     gc.collect()
     gc.freeze()
 

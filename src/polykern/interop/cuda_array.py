@@ -24,14 +24,15 @@ def consume(interface: Mapping[str, Any], name: str) -> tuple[Layout, int, bool,
         strides, stream = interface.get("strides"), interface.get("stream")
         layout = contiguous(dtype, shape) if strides is None else strided(dtype, shape, strides)
         stream = None if stream is None else integers(stream, "its stream")[0]
-        flaws = {
-            f"its version is {interface.get('version')}": interface["version"] > _VERSION,
-            "a length is negative": min(shape, default=0) < 0,
-            "stream 0 is ambiguous": stream == 0,
-        }
+        if interface["version"] > _VERSION:
+            flaw = f"its version is {interface['version']}"
+        elif shape and min(shape) < 0:
+            flaw = "a length is negative"
+        else:
+            flaw = "stream 0 is ambiguous" if stream == 0 else ""
     except (LookupError, TypeError, ValueError) as error:
-        flaws = {f"{type(error).__name__}: {error}": True}
-    for flaw in filter(flaws.get, flaws):
+        flaw = f"{type(error).__name__}: {error}"
+    if flaw:
         raise ArgumentValueError(f"{name} has a __cuda_array_interface__ that cannot be used: {flaw}")
     if interface.get("mask") is not None:
         raise ArgumentTypeError(f"{name} has a mask, whose meaning a kernel would lose")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -104,7 +103,7 @@ def type_code(dtype: np.dtype[Any]) -> int | None:
 
 def exchange_table(cls: type) -> ExchangeTable | None:
     capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
-    if not _is_capsule(capsule, b"dlpack_exchange_api"):
+    if capsule is None or not _is_capsule(capsule, b"dlpack_exchange_api"):
         return None
     table = ExchangeTable.from_address(_content(capsule, b"dlpack_exchange_api"))
     return table if table.major == 1 else None
@@ -116,21 +115,18 @@ def library_of(value: object) -> str:
     return "jax" if package == "jaxlib" else package
 
 
-@contextmanager
-def _asking(name: str) -> Iterator[None]:
+def _refusal(name: str, error: Exception) -> Exception:
     """Each library refuses with errors of its own."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ArgumentValueError(f"{name} cannot be shared through DLPack: {error}") from None
+    refused = ArgumentValueError(f"{name} cannot be shared through DLPack: {error}")
+    return error if isinstance(error, MemoryError) else refused
 
 
 def device_of(array: Any, name: str) -> tuple[int, int] | None:
     """The type and number of an array's device; `None` for host memory."""
-    with _asking(name):
+    try:
         type, index = map(int, array.__dlpack_device__())
+    except Exception as error:
+        raise _refusal(name, error) from None
     return None if type in _HOST_TYPES else (_MANAGED_TYPES.get(type, type), index)
 
 
@@ -151,10 +147,10 @@ def current_stream(array: Any, type: int, index: int) -> int | None:
         handle = c_uint64()
         _CurrentStream(table.current_stream)(type, index, handle)
         return stream_handle(type, handle.value)
-    number = _cuda_interface(array).get("stream")
     cupy = sys.modules.get("cupy")
-    if cupy and number is None and type == ROCM and isinstance(array, cupy.ndarray):
-        number = cupy.cuda.get_current_stream(index).ptr  # Its older releases hide the interface there.
+    if cupy and isinstance(array, cupy.ndarray):
+        return stream_handle(type, cupy.cuda.get_current_stream(index).ptr)
+    number = _cuda_interface(array).get("stream")
     return None if number is None else stream_handle(type, number)
 
 
@@ -165,25 +161,21 @@ def _cuda_interface(array: Any) -> dict[str, Any]:
         return {}
 
 
-def consume(array: Any, name: str, stream: int | None) -> tuple[Layout, int, bool, object]:
-    """An array's layout and address, whether it is writable, and the capsule that keeps it alive."""
+def consume(array: Any, name: str, stream: int | None) -> tuple[Layout, int, int, bool, object]:
+    """An array's layout; its address, or on OpenCL its buffer, and the bytes to add to that; whether it is
+    writable; and the capsule that keeps it alive."""
     ordering = {} if stream is None else {"stream": stream}
-    with _asking(name):
+    try:
         try:
             capsule = array.__dlpack__(max_version=(1, 0), **ordering)
         except TypeError:
             capsule = array.__dlpack__(**ordering)
         tensor, managed = _open(capsule)
-    kind = next((kind for kind, code in _TYPE_CODES.items() if code == tensor.code), None)
-    lanes = f" x {tensor.lanes}" if tensor.lanes != 1 else ""
-    known = kind and f"{kind}{tensor.bits}{lanes}".replace("bool8", "bool")
-    dtype = named_dtype(known or f"DLPack's code {tensor.code} of {tensor.bits} bits", name)
-    shape = tuple(tensor.shape[: tensor.ndim])
-    layout = contiguous(dtype, shape)
-    if tensor.strides:
-        # The product wraps as it would in C: CuPy divides a negative stride as if it were unsigned.
-        strides = [c_int64(dtype.itemsize * stride).value for stride in tensor.strides[: tensor.ndim]]
-        layout = strided(dtype, shape, strides)
+    except Exception as error:
+        raise _refusal(name, error) from None
+    ndim, strides = tensor.ndim, tensor.strides
+    steps = tuple(strides[:ndim]) if strides else None
+    layout = _layout(name, tensor.code, tensor.bits, tensor.lanes, tuple(tensor.shape[:ndim]), steps)
     # Writes to a copy would be lost. The older protocol has no flags.
     if library_of(array) in _IMMUTABLE:
         fixed = True
@@ -191,12 +183,20 @@ def consume(array: Any, name: str, stream: int | None) -> tuple[Layout, int, boo
         fixed = managed.flags & (_READ_ONLY | _COPIED)
     else:
         _, fixed = _cuda_interface(array).get("data", (0, False))
-    return layout, tensor.data + tensor.byte_offset, not fixed, capsule
+    return layout, tensor.data, tensor.byte_offset, not fixed, capsule
 
 
-def data_of(capsule: object) -> int:
-    """What a capsule's byte offset counts from: an address, or on OpenCL a buffer."""
-    return int(_open(capsule)[0].data)
+@lru_cache(maxsize=256)
+def _layout(
+    name: str, code: int, bits: int, lanes: int, shape: tuple[int, ...], strides: tuple[int, ...] | None
+) -> Layout:
+    kind = next((kind for kind, own in _TYPE_CODES.items() if own == code), None)
+    known = kind and f"{kind}{bits}{f' x {lanes}' * (lanes != 1)}".replace("bool8", "bool")
+    dtype = named_dtype(known or f"DLPack's code {code} of {bits} bits", name)
+    if strides is None:
+        return contiguous(dtype, shape)
+    # The product wraps as it would in C: CuPy divides a negative stride as if it were unsigned.
+    return strided(dtype, shape, [c_int64(dtype.itemsize * stride).value for stride in strides])
 
 
 def export(

@@ -44,7 +44,7 @@ def view_of(value: Any, name: str) -> View | None:
         if event.command_queue != queue:
             device.admit("event", event.int_ptr)
             stream.context.order_after(stream.handle, event.int_ptr)
-    return view_over(device, handle, value.offset, layout, value)._replace(stream=stream)
+    return view_over(device, handle, value.offset, layout, value, stream=stream)
 
 
 def _owner(kind: Any, handle: int) -> devices.Device:

@@ -60,6 +60,9 @@ class Arguments:
     def named_views(self) -> list[tuple[str, View]]:
         return [(self.names[first], view) for first, view in self.views.items()]
 
+    def to_be_staged(self) -> dict[int, View]:
+        return {first: view for first, view in self.views.items() if view.needs_staging}
+
     def set_size(self, size: tuple[int, ...]) -> None:
         self.words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + MAX_RANK] = (*size, 1, 1)[:MAX_RANK]
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from polykern.runtime.devices import Device
     from polykern.runtime.pool import Block
 
-_new = object.__new__
+_new, _new_tuple = object.__new__, tuple.__new__
+_NOT_FOREIGN = None, None, None  # the last fields of a view
 Scalar = TypeVar("Scalar", bound=np.generic, covariant=True)
 
 
@@ -62,9 +63,17 @@ class Array(Generic[Scalar]):
         return native.adopt_array(address, shape, dtype, device, strides, owner, own, writable, queue)
 
     def _polykern_view(self) -> View:
-        return View(
-            self._layout, self._address, self._writable, self._owner, self.device, self._block, self._offset
+        block = self._block
+        place = (
+            self._layout,
+            self._address,
+            self._writable,
+            self._owner,
+            block.opened.device,
+            block,
+            self._offset,
         )
+        return _new_tuple(View, place + _NOT_FOREIGN)
 
     def _moved(self, layout: Layout, offset: int = 0) -> Array[Any]:
         return over(self._block, self._owner, layout, self._offset + offset, self._writable)

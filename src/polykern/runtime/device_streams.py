@@ -34,7 +34,7 @@ class Streams:
         self.backlogs: set[Backlog] = set()
         self.failed: set[Stream] = set()  # which must last until their failures are reported
         self._by_handle: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
-        self._borrowed: list[Stream] = []
+        self._borrowed: dict[int, Stream] = {}
         self._free_slots: list[Slot] = []
         self.landings: list[Place] = []  # unused places in host memory for a `Relay`'s copies
         # What an attempt that failed had got from the adapter, and the next one goes on with.
@@ -63,19 +63,24 @@ class Streams:
         """The stream for a handle that is now ours to destroy."""
         with self.lock:
             stream = self.borrow(handle, transient=False)
-            if stream not in self._borrowed:
+            if handle not in self._borrowed:
                 raise ArgumentValueError("that queue is polykern's already, or the driver's default one")
-            self._borrowed.remove(stream)
+            del self._borrowed[handle]
             stream.owned = True
             return stream
 
     def borrow(self, handle: int, *, transient: bool) -> Stream:
         """The stream for another library's handle."""
+        known = self._borrowed.get(handle) or self.default
+        if known.handle == handle and (transient or not known.transient):
+            return known
         with self.lock:
             stream = self._by_handle.get(handle)
             if stream is None:
-                self._borrowed.append(stream := self._add(handle))
+                stream = self._add(handle)
                 stream.transient = transient
+                stream.update_gate()
+                self._borrowed[handle] = stream
             stream.transient &= transient
             stream.update_gate()
             return stream
@@ -105,7 +110,7 @@ class Streams:
     def disable(self) -> None:
         """Send every launch and wait to `Stream.context`, which raises."""
         for stream in self.all():
-            stream.record_address, stream.relay = ctypes.addressof(ALWAYS_FAULTED), None
+            stream.host_record, stream.relay = ALWAYS_FAULTED, None
             stream.update_gate()
 
     def _make(self, *, owned: bool) -> Stream:

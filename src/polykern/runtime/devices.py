@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from polykern import adapters
@@ -283,7 +284,7 @@ def host_device() -> Device:
 
 def device_holding(address: int, type: int) -> Device | None:
     """The device of a DLPack type whose memory is at an address. Any of them may hold a null one."""
-    for candidate in _matches(None, {}):
+    for candidate in chain([opened.device for opened in _opened], _matches(None, {})):
         if candidate.info.dlpack_type == type and (
             not address or candidate._adapter.locate(address) == candidate.index
         ):
@@ -294,10 +295,9 @@ def device_holding(address: int, type: int) -> Device | None:
 def dlpack_device(type: int, index: int) -> Device:
     """The device that DLPack knows by these numbers."""
     known = (d for backend in list(_backends.values()) for d in backend.devices)
-    for search in known, _matches(None, {}):
-        for candidate in search:
-            if candidate.info.dlpack_type == type and candidate.index == index:
-                return candidate
+    for candidate in chain([opened.device for opened in _opened], known, _matches(None, {})):
+        if candidate.info.dlpack_type == type and candidate.index == index:
+            return candidate
     raise DeviceNotFoundError(f"no available device is DLPack's device {index} of type {type}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from polykern.compiler.signature import ArgumentType, Options, Signature
@@ -13,7 +14,7 @@ from polykern.runtime.arguments import Arguments, checked_global_size, checked_l
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
 from polykern.runtime.parameters import Parameter, enclosing_names, parameters_of
-from polykern.runtime.queues import stream_of
+from polykern.runtime.queues import Queue, stream_of
 from polykern.runtime.variants import Family, family_of
 from polykern.runtime.views import advice_on_writing
 from polykern.spec import MAX_RANK, Word
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
     from polykern.compiler.printing import Template
     from polykern.compiler.trace import Trace, Watch
     from polykern.runtime.kernel import Kernel
+    from polykern.runtime.launcher.recall import Form, Recall
     from polykern.runtime.stand_ins import Swaps
     from polykern.runtime.streams import Stream
 
 _MOST_TRACES = 256
+_CHECKS_BEFORE_RECALL = 3  # Most kernels are native by then.
 
 
 class Effects(Protocol):
@@ -55,6 +58,7 @@ class Launch(NamedTuple):
     stream: Stream
     trace: Effects
     family: Family
+    form: Form | None = None  # if it was recalled
 
 
 class BaseDispatcher(launcher.Table):
@@ -66,18 +70,30 @@ class BaseDispatcher(launcher.Table):
         super().__init__()
         self.name = name
         self._swaps: dict[tuple[type, ...], Swaps] = {}  # by the types of a call's values
+        self._recall: Recall | None = None
+        self._checks = 0
 
     def __call__(self, *given: Any, **keywords: Any) -> None:
         try:
-            swaps = self._swaps.get(tuple(map(type, given))) if self._swaps else None
-            if swaps and not launcher.is_diverted() and (swapped := swaps.apply(given, keywords)):
-                self.builtin()(*swapped, **keywords)
-            else:
+            if launcher.is_diverted() or not self._shortcut(given, keywords):
                 self._launch(given, keywords)
         except InternalError:
             raise
         except (Error, KeyboardInterrupt) as error:
             raise error.with_traceback(self._shown(error.__traceback__)) from None
+
+    def _shortcut(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """Launch natively after all, with stand-ins or on a transient stream. Gives whether it has."""
+        swapped = None
+        if self._swaps and (swaps := self._swaps.get(tuple(map(type, given)))):
+            given, keywords = (swapped := swaps.apply(given, keywords)) or (given, keywords)
+        queue, recall = keywords.get("queue"), self._recall
+        stream = queue._stream if type(queue) is Queue and queue._stream.transient else None
+        if stream and recall and recall.run_on_transient(self.entries, stream, given, keywords):
+            return True
+        if swapped:
+            self.builtin()(*given, **keywords)
+        return bool(swapped)
 
     def checked(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> Launch | None:
         """None for a launch of no work-items."""
@@ -106,8 +122,24 @@ class BaseDispatcher(launcher.Table):
             families[info.target] = self._family(trace, info.target)
         return Launch(given, keywords, arguments, local_size, stream, trace, families[info.target])
 
+    def forget(self, trace: Trace | None = None) -> None:
+        super().forget(trace)
+        if self._recall:
+            self._recall.forget(trace)
+
+    def _checked_to_recall(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> Launch | None:
+        launch = self.checked(given, keywords)
+        self._checks += 1
+        if launch and self._checks > _CHECKS_BEFORE_RECALL and _can_be_native(launch):
+            from polykern.runtime.launcher.recall import Recall
+
+            self._recall = self._recall or Recall()
+            self._recall.learn(launch)
+        return launch
+
     def _launch(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        if not (launch := self.checked(given, keywords)):
+        recalled = self._recall.checked(given, keywords) if self._recall else None
+        if not (launch := recalled or self._checked_to_recall(given, keywords)):
             return None
         arguments, stream, trace = launch.arguments, launch.stream, launch.trace
         if capture := capturing.on(stream.opened.device):
@@ -126,11 +158,12 @@ class BaseDispatcher(launcher.Table):
 
     def _start(self, launch: Launch) -> None:
         arguments, stream, trace = launch.arguments, launch.stream, launch.trace
-        on_host = {first: view for first, view in arguments.views.items() if view.needs_staging}
-        if stream.opened.is_host or not on_host:
+        on_host = {} if stream.opened.is_host else arguments.to_be_staged()
+        if not on_host:
             repeated, crossed = self._run(launch)
-            # Launches that keep crossing queues stay here, as do those that print or may be debugged.
-            if not (crossed or trace.prints or stream.opened.device.info.target.is_source):
+            if launch.form and (launcher.is_diverted() or not launch.form.is_news(launch, repeated, crossed)):
+                return
+            if not crossed and _can_be_native(launch):  # Launches that keep crossing queues stay here.
                 self.learn(launch, repeated=repeated)
             if repeated and not all(view.is_usual for view in arguments.views.values()):
                 self._learn_swaps(launch)
@@ -148,13 +181,8 @@ class BaseDispatcher(launcher.Table):
     def _learn_swaps(self, launch: Launch) -> None:
         from polykern.runtime import stand_ins
 
-        key = tuple(map(type, launch.given))
-        if (
-            key not in self._swaps
-            and len(self._swaps) < _MOST_TRACES
-            and (swaps := stand_ins.swaps_for(launch))
-        ):
-            self._swaps[key] = swaps
+        if len(self._swaps) < _MOST_TRACES and (swaps := stand_ins.swaps_for(launch)):
+            self._swaps[tuple(map(type, launch.given))] = swaps
 
     # What differs between kinds of kernel.
 
@@ -284,6 +312,13 @@ class Dispatcher(BaseDispatcher):
         return range(1, MAX_RANK + 1)
 
 
+def _can_be_native(launch: Launch) -> bool:
+    """Not if it prints, or may be debugged."""
+    return launcher.IS_SUPPORTED and not (
+        launch.trace.prints or launch.stream.opened.device.info.target.is_source
+    )
+
+
 def _from_kernel(
     traceback: types.TracebackType | None, kernel: types.FunctionType
 ) -> types.TracebackType | None:
@@ -308,6 +343,6 @@ def _run(launch: Launch) -> tuple[bool, bool]:
     stream, words, views = launch.stream, launch.arguments.words, launch.arguments.views
     loaded = launch.family.loaded(stream.opened, words)
     program = loaded or launch.family.load(cast("Trace", launch.trace), stream.opened, words)
-    written = [views[first] for first in launch.trace.written]
-    crossed = ordering.enqueue(stream, list(views.values()), written, lambda: program.submit(stream, words))
+    read, written = [*views.values()], [*map(views.__getitem__, launch.trace.written)]
+    crossed = ordering.enqueue(stream, read, written, partial(program.submit, stream, words))
     return loaded is not None, crossed

@@ -90,10 +90,9 @@ def adopt_array(
         raise ArgumentValueError("an array with elements cannot lie at a null address")
     if own and home.info.is_host:
         raise ArgumentValueError("host memory has no one way to be freed: pass an owner= that frees it")
-    view = view_over(home, address, 0, layout, owner)
+    view = view_over(home, address, 0, layout, owner, writable, stream)
     if view.address >= 2**63:  # The adapter of a device with such addresses makes their words negative.
         raise ArgumentValueError(f"the address cannot be {address}")
-    view = view._replace(writable=writable and view.writable, stream=stream)
     ordering.common_device([("the array", view)], stream)
     array = creation.borrow(view, home)
     if own:  # Only now, so that a refusal leaves the memory with the caller.

@@ -48,42 +48,54 @@ def enqueue(
 
     It may be left to the stream's thread, unless `now` is set or others can see one of its arrays.
     """
-    pytorch.mark_written([view.tensor for view in written if view.tensor is not None])
-    blocks = {view.block: False for view in read if view.block}
-    blocks.update((view.block, True) for view in written if view.block)
-    views = (*read, *written)
-    now = now or stream.transient or any(not view.block or view.block.exposed for view in views)
+    blocks: dict[Block, bool] = {}  # with whether each is written
+    foreign: list[View] = []
+    streams, others, is_unfollowed = stream.opened.streams, set(), False
+    for writes, views in (False, read), (True, written):
+        for view in views:
+            if block := view.block:
+                blocks[block], now = writes, now or block.exposed
+                continue
+            now = True
+            if view.device:
+                foreign.append(view)
+                others.add(view.stream or streams.default)
+                is_unfollowed |= writes and not view.stream
+            if writes and view.tensor is not None:
+                pytorch.mark_written([view.tensor])
+    now = now or stream.transient
     if stream.opened.is_host and (now or not stream.threaded):
         _wait_for_turn(stream, blocks)
         command()
         return False
-    streams = stream.opened.streams
-    foreign = [view for view in views if view.device and not view.block]
-    others = {view.stream or streams.default for view in foreign} - {stream}
-
-    def place() -> None:
-        if stream.backlog or stream.threaded:
-            stream.defer("command", command, views)
-        else:
-            command()
-
+    others.discard(stream)
     if backlog := stream.backlog:
         backlog.make_room()
     while True:
         with streams.lock:
-            involved = (stream, *others, *_earlier(stream, blocks)) if now and streams.backlogs else ()
-            if not (behind := [each for each in involved if each.backlog]):
+            if not (now and streams.backlogs and (behind := _behind(stream, others, blocks))):
                 stream.raise_fault()
                 for other in others:
                     stream.order_after(other.record())
-                crossed = _run_in_order(stream, blocks, place)
-                if foreign or stream.transient:
-                    _hand_back(stream, foreign, others)
+                crossed = _run_in_order(stream, blocks, _place, command, (read, written))
+                owners = _hand_back(stream, foreign, others) if foreign or stream.transient else ()
                 break
-        behind[0].flush()
-    if any(view.device and not view.block and not view.stream for view in written):
+        behind.flush()
+    if is_unfollowed:
         stream.wait()  # Its library does not say which stream will read it next.
-    return crossed or bool(others) or stream.threaded or any(view.tensor is None for view in foreign)
+    return crossed or bool(others or owners) or stream.threaded
+
+
+def _behind(stream: Stream, others: set[Stream], blocks: dict[Block, bool]) -> Stream | None:
+    """A stream that concerns a command, and has work that the adapter has yet to get."""
+    return next((each for each in (stream, *others, *_earlier(stream, blocks)) if each.backlog), None)
+
+
+def _place(stream: Stream, command: Callable[[], None], kept: object) -> None:
+    if stream.backlog or stream.threaded:
+        stream.defer("command", command, kept)
+    else:
+        command()
 
 
 def run_if_in_order(
@@ -135,7 +147,7 @@ def enqueue_callback(stream: Stream, written: Sequence[View], function: Callable
         earlier.wait()
         function()
 
-    def place() -> None:
+    def place(stream: Stream) -> None:
         stream.defer("callback", partial(call_after, stream.record()), written)
 
     if backlog := stream.backlog:
@@ -162,13 +174,21 @@ def _earlier(stream: Stream, blocks: dict[Block, bool]) -> set[Stream]:
             earlier.update(block.users)
         if block.writer and (writes or stream not in block.users):
             earlier.add(block.writer)
-    return earlier - {stream}
+    earlier.discard(stream)
+    return earlier
 
 
-def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[], None]) -> bool:
+def _run_in_order(
+    stream: Stream, blocks: dict[Block, bool], command: Callable[..., None], *arguments: object
+) -> bool:
+    """`command` gets the stream and the arguments."""
+    stream.final = None
+    if not blocks:
+        command(stream, *arguments)
+        return False
     users = {block: block.users for block in blocks}
     try:
-        earlier, stream.final = _earlier(stream, blocks), None
+        earlier = _earlier(stream, blocks)
         for block in blocks:
             # Native launches on other threads then come here and wait for the lock. They do so on the host
             # for a block that has users, and elsewhere for one that lacks their stream.
@@ -178,7 +198,7 @@ def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[
         for other in earlier:
             stream.order_after(other.end())
         try:
-            command()
+            command(stream, *arguments)
         finally:  # One that fails may have queued a part of its work.
             for block, writes in blocks.items():
                 if writes:
@@ -187,19 +207,21 @@ def _run_in_order(stream: Stream, blocks: dict[Block, bool], command: Callable[[
                     users[block] += (stream,)
         for block, had in users.items():
             if len(had) > 1:
-                users[block] = tuple(u for u in had if u in (stream, block.writer) or not u.is_spent())
+                users[block] = tuple([u for u in had if u is stream or u is block.writer or not u.is_spent()])
     finally:
         for block in blocks:
             block.users = users[block]
     return bool(earlier)
 
 
-def _hand_back(stream: Stream, foreign: Sequence[View], others: set[Stream]) -> None:
-    """Let other libraries' later work follow a command, and their memory outlast it."""
+def _hand_back(stream: Stream, foreign: Sequence[View], others: set[Stream]) -> Sequence[object]:
+    """Let other libraries' later work follow a command, and their memory outlast it. Gives what is held."""
+    owners = []
     for view in foreign:
-        if view.tensor is not None and view.stream:
+        if view.tensor is None:
+            owners.append(view.owner)
+        elif view.stream:
             pytorch.lease(view.tensor, view.stream)
-    owners = [view.owner for view in foreign if view.tensor is None]
     if owners or others or stream.transient:
         stream.tail = end = stream.record()
         try:
@@ -209,6 +231,7 @@ def _hand_back(stream: Stream, foreign: Sequence[View], others: set[Stream]) -> 
         finally:
             if owners:
                 stream.hold(owners, end)
+    return owners
 
 
 def finish(stream: Stream, kept: object) -> None:

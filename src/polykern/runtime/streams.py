@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import IntEnum
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ FaultRecord = ctypes.c_int64 * Record.LENGTH
 
 SLOT_BYTES = ctypes.sizeof(FaultRecord)
 _MOST_HELD = 256  # launches by which the host may run ahead while it keeps their arguments alive
-ALWAYS_FAULTED = FaultRecord(1)
+ALWAYS_FAULTED, _NEVER_FAULTED = FaultRecord(1), FaultRecord()
 
 
 class State(IntEnum):
@@ -43,6 +44,10 @@ class State(IntEnum):
     LAUNCHES = 4
     THREADED = 5
     CHECKED = 6  # counts the launches that can fault
+
+
+# A member of an enumeration takes several times as long to find as a global.
+LAUNCHES, CHECKED, SITE = map(int, (State.LAUNCHES, State.CHECKED, Record.SITE))
 
 
 class Slot(NamedTuple):
@@ -69,10 +74,11 @@ class Marker:
         self.step: Step | None = None
 
     def __del__(self) -> None:
-        # Ctrl-C may have come before anything was set.
-        if getattr(self, "owned", False) and self.handle is not None and not self.opened.abandoned:
-            with suppress(Error):
+        try:
+            if self.owned and self.handle is not None and not self.opened.abandoned:
                 self.opened.context.release_event(self.handle)
+        except (Error, AttributeError):  # Ctrl-C may have come before anything was set.
+            return
 
     @property
     def is_pending(self) -> bool:
@@ -88,7 +94,7 @@ class Marker:
 
     def is_done(self) -> bool:
         context = self.opened.device.open().context
-        return not self.is_pending and (self.handle is None or context.is_done(self.handle))
+        return not (self.step and self.is_pending) and (self.handle is None or context.is_done(self.handle))
 
     def wait(self) -> None:
         if self.step:
@@ -113,9 +119,9 @@ class Stream:
     """
 
     __slots__ = (
-        "__weakref__", "backlog", "covered", "failure", "final", "handle", "held", "interrupted", "opened",
-        "owned", "promised", "queues", "record_address", "relay", "replayed", "slot", "state", "tail",
-        "threaded", "transient", "words",
+        "__weakref__", "backlog", "covered", "failure", "fault_words", "final", "handle", "held",
+        "host_record", "interrupted", "opened", "owned", "promised", "queues", "relay", "replayed", "slot",
+        "state", "tail", "threaded", "transient", "words",
     )  # fmt: skip
 
     def __init__(self, opened: OpenDevice, handle: int, slot: Slot | None) -> None:
@@ -128,7 +134,8 @@ class Stream:
         self.promised = 0  # the number of the last launch or callback that went into a backlog
         self.failure: tuple[int, BaseException] | None = None  # the first that one of those raised
         self.replayed = 0  # the number of the first replay that no wait has covered
-        self.record_address = 0
+        self.host_record = _NEVER_FAULTED  # where the host sees the device's
+        self.fault_words = 0, 0  # the claim and the record, as a launch has them
         self.interrupted = False
         self.tail: Marker | None = None
         self.queues: weakref.WeakSet[Queue] = weakref.WeakSet()  # through which users can give it work
@@ -147,13 +154,14 @@ class Stream:
                 and slot.record.memory
                 and slot.record.memory.host_address
             )
-            self.state[State.CLAIM] = opened.context.word(slot.claim.memory, slot.claim.offset)
-            self.state[State.RECORD] = opened.context.word(written.memory, written.offset)
-            self.record_address = slot.record.memory.host_address + slot.record.offset
+            self.state[State.CLAIM] = claim = opened.context.word(slot.claim.memory, slot.claim.offset)
+            self.state[State.RECORD] = record = opened.context.word(written.memory, written.offset)
+            self.fault_words, address = (claim, record), slot.record.memory.host_address + slot.record.offset
+            self.host_record = FaultRecord.from_address(address)
             if slot.remote:
                 from polykern.runtime.relay import Relay
 
-                self.relay = Relay(slot.remote, self.record_address, SLOT_BYTES)
+                self.relay = Relay(slot.remote, address, SLOT_BYTES)
         self.update_gate()
 
     def __del__(self) -> None:
@@ -168,28 +176,29 @@ class Stream:
 
     @property
     def launches(self) -> int:
-        return self.words[State.LAUNCHES]
+        return self.words[LAUNCHES]
 
     @property
     def issued(self) -> int:
         """The number of the last launch, be it in the backlog."""
-        return max(self.launches, self.promised)
+        return max(self.words[LAUNCHES], self.promised)
 
     def count_to(self, number: int) -> None:
-        self.state[State.LAUNCHES] = max(self.launches, number)
+        self.words[LAUNCHES] = max(self.words[LAUNCHES], number)
 
     def note_replay(self, can_fault: bool) -> None:
         """Number a graph's replay. Its words are fixed, so its fault cannot tell which replay it was in."""
         words = self.words
-        words[State.LAUNCHES] = number = words[State.LAUNCHES] + 1
+        words[LAUNCHES] = number = words[LAUNCHES] + 1
         if can_fault:
-            words[State.CHECKED] += 1
+            words[CHECKED] += 1
             self.replayed = self.replayed or number
 
     def update_gate(self) -> None:
         """Keep the native launcher off the stream while a launch takes more than a submit."""
         closed = self.backlog or self.failure or self.transient
-        self.state[State.RECORD_ON_HOST] = ctypes.addressof(ALWAYS_FAULTED) if closed else self.record_address
+        record = ALWAYS_FAULTED if closed else self.host_record
+        self.words[State.RECORD_ON_HOST] = 0 if record is _NEVER_FAULTED else ctypes.addressof(record)
 
     def defer(self, kind: Kind, action: Callable[[], object], kept: object = None) -> Step:
         """Leave something to the stream's thread."""
@@ -206,23 +215,22 @@ class Stream:
 
     def record(self, *, timed: bool = False) -> Marker:
         marker = Marker(self.opened, None)
-
-        def record() -> None:
-            context = self.context
-            try:
-                if self.relay:
-                    self.relay.fetch(self, int(self.state[State.CHECKED]))
-                marker.handle = context.record(self.handle, timed)
-            except DriverError:
-                with suppress(Error):  # What was to be kept until the event may now be dropped.
-                    context.wait(self.handle)
-                raise
-
         if self.backlog:
-            marker.step = self.defer("ordering", record)
+            marker.step = self.defer("ordering", partial(self._record, marker, timed))
         else:
-            record()
+            self._record(marker, timed)
         return marker
+
+    def _record(self, marker: Marker, timed: bool) -> None:
+        context = self.opened.device.open().context
+        try:
+            if self.relay:
+                self.relay.fetch(self, self.words[CHECKED])
+            marker.handle = context.record(self.handle, timed)
+        except DriverError:
+            with suppress(Error):  # What was to be kept until the event may now be dropped.
+                context.wait(self.handle)
+            raise
 
     def end(self) -> Marker | None:
         """An event that is done when our work on the stream is."""
@@ -252,14 +260,14 @@ class Stream:
 
     @property
     def has_fault(self) -> bool:
-        return bool(self.failure or (self.slot and self.fault_record()[Record.SITE]))
+        return bool(self.failure or (self.slot and self.fault_record()[SITE]))
 
     def is_spent(self) -> bool:
         """Whether its queue is gone and its work done with no fault, so that nothing need follow it.
 
         It then lets go of the streams that it has followed, or each would keep the one before it alive.
         """
-        if not self.owned or self.backlog or any(self.queues):
+        if not self.owned or self.backlog or any(self.queues):  # Its length may count collected ones.
             return False
         self.final = final = self.final or self.record()
         if not final.is_done():
@@ -280,22 +288,25 @@ class Stream:
                 self.hold(kept, self.end())
 
     def release_finished(self) -> None:
-        with suppress(IndexError):  # Another thread, or a finalizer, may empty the deque at any point.
-            while self.held:
-                oldest = self.held[0]
-                if len(self.held) > _MOST_HELD and not oldest[0].is_pending:
+        held = self.held
+        try:
+            while held:
+                oldest = held[0]
+                if len(held) > _MOST_HELD and not oldest[0].is_pending:
                     oldest[0].wait()
                 elif not oldest[0].is_done():
                     return
-                if self.held[0] is oldest and (taken := self.held.popleft()) is not oldest:
-                    self.held.appendleft(taken)
+                if held[0] is oldest and (taken := held.popleft()) is not oldest:
+                    held.appendleft(taken)
+        except IndexError:  # Another thread, or a finalizer, may empty the deque at any point.
+            return
 
     def drain(self) -> None:
         """Wait for the work that the adapter has, without raising any fault."""
         try:
             if not self.transient:
                 if self.relay:
-                    self.relay.fetch(self, int(self.state[State.CHECKED]))
+                    self.relay.fetch(self, self.words[CHECKED])
                 self.context.wait(self.handle)
                 if self.relay:
                     self.relay.deliver(self)
@@ -323,10 +334,10 @@ class Stream:
     def fault_record(self) -> ctypes.Array[ctypes.c_int64]:
         if self.relay:
             self.relay.deliver(self)
-        return FaultRecord.from_address(self.record_address)
+        return self.host_record
 
     def raise_fault(self, launches: int | None = None) -> None:
-        if fault := self.take_fault(launches):
+        if (self.failure or self.relay or self.host_record[SITE]) and (fault := self.take_fault(launches)):
             raise fault
 
     def fail(self, number: int, error: BaseException) -> None:

@@ -16,9 +16,14 @@ if TYPE_CHECKING:
 MODULE, STARTED = "torch.cuda", "_initialized"
 
 
+def has_started() -> bool | None:
+    """None if it has not even been imported."""
+    return getattr(sys.modules.get(MODULE), STARTED, None) if MODULE in sys.modules else None
+
+
 def torch_on(device: Device) -> Any:
     """PyTorch, if it has started on this kind of device."""
-    if getattr(sys.modules.get(MODULE), STARTED, False):
+    if has_started():
         torch = sys.modules["torch"]
         if device.info.dlpack_type == (dlpack.ROCM if torch.version.hip else dlpack.CUDA):
             return torch

@@ -6,16 +6,18 @@ import ctypes
 import itertools
 from array import array
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from polykern.adapters.interface import Image, Submit
 from polykern.errors import Error, InternalError, LocalMemoryError
+from polykern.runtime import devices
 from polykern.runtime.devices import observed
 from polykern.runtime.locks import SETUP
-from polykern.runtime.streams import PROGRAM_BITS, FaultRecord, State, Stream
-from polykern.spec import Record, Word
+from polykern.runtime.streams import CHECKED, LAUNCHES, PROGRAM_BITS, SITE, FaultRecord, Stream
+from polykern.spec import Word
 
 if TYPE_CHECKING:
     from polykern.compiler.guards import Condition
@@ -25,7 +27,10 @@ if TYPE_CHECKING:
 
 MOST_SPECIALIZED = 8
 _MOST_FAMILIES = 256  # kept beyond those that living kernels hold
+_MOST_VERDICTS = 64
 _UNLOAD_BATCH = 32  # Unloading waits for the device, so it is done seldom.
+
+_FAULT_CLAIM, _FAULT_RECORD, _TAG = map(int, (Word.FAULT_CLAIM, Word.FAULT_RECORD, Word.TAG))
 
 _numbers = itertools.count()
 _families: OrderedDict[tuple[str, Target], Family] = OrderedDict()
@@ -69,21 +74,26 @@ class Program:
 
     def submit(self, stream: Stream, words: Sequence[int]) -> None:
         """Launch it. On the host, where many threads launch at once, each launch has its own fault record."""
-        block = array("q", words)
-        claim, record = ctypes.c_int64(), FaultRecord()
+        block, state, record = array("q", words), stream.words, None
         if self.opened.is_host:
-            block[Word.FAULT_CLAIM], block[Word.FAULT_RECORD] = map(ctypes.addressof, (claim, record))
+            claim, record = ctypes.c_int64(), FaultRecord()
+            block[_FAULT_CLAIM], block[_FAULT_RECORD] = ctypes.addressof(claim), ctypes.addressof(record)
         else:
-            block[Word.FAULT_CLAIM] = stream.state[State.CLAIM]
-            block[Word.FAULT_RECORD] = stream.state[State.RECORD]
-            stream.state[State.LAUNCHES] += 1
-        block[Word.TAG] = stream.launches << PROGRAM_BITS | self.number
-        with observed("launch", self.opened, queue=stream.handle, plan=self.plan, words=block):
-            status = self._submit(self.submitter.state, stream.handle, block.buffer_info()[0])
-            if status or record[Record.SITE]:
-                raise self.failure(status, ctypes.addressof(record))
+            block[_FAULT_CLAIM], block[_FAULT_RECORD] = stream.fault_words
+            state[LAUNCHES] += 1
+        block[_TAG] = state[LAUNCHES] << PROGRAM_BITS | self.number
+        if devices.observer:
+            with observed("launch", self.opened, queue=stream.handle, plan=self.plan, words=block):
+                self._call(stream, block, record)
+        else:
+            self._call(stream, block, record)
         if self.plan.sites:
-            stream.state[State.CHECKED] += 1
+            state[CHECKED] += 1
+
+    def _call(self, stream: Stream, block: array[int], record: ctypes.Array[ctypes.c_int64] | None) -> None:
+        status = self._submit(self.submitter.state, stream.handle, block.buffer_info()[0])
+        if status or (record and record[SITE]):
+            raise self.failure(status, ctypes.addressof(record) if record else 0)
 
     def failure(self, status: int, record: int) -> Exception:
         """The error for a submit function's status or, if that is 0, for the fault record at an address."""
@@ -106,10 +116,14 @@ class Family:
         self.programs: dict[tuple[OpenDevice, int], Program] = {}
         self._guards: dict[int, Callable[[Sequence[int]], bool]] = {}
 
+    def admits(self, words: Sequence[int]) -> bool:
+        """Whether some variant takes these words, or can be compiled to."""
+        return True
+
     def find(self, words: Sequence[int]) -> int | None:
         for index, variant in enumerate(self.variants):
             if index not in self._guards:
-                self._guards[index] = eval(f"lambda words: {_expression(variant.plan.guard)}", {})
+                self._guards[index] = tester(variant.plan.guard)
             if self._guards[index](words):
                 return index
         return None
@@ -144,8 +158,27 @@ class Family:
         return len(self.variants) - 1
 
 
+def tester(guard: Condition) -> Callable[[Sequence[int]], bool]:
+    """`guard.holds` as compiled Python, which remembers its verdicts: launches mostly repeat their words."""
+    holds, read = eval(f"lambda words: {_expression(guard)}", {}), itemgetter(0, *set(_words_in(guard)))
+    verdicts: dict[object, bool] = {}
+
+    def test(words: Sequence[int]) -> bool:
+        if (verdict := verdicts.get(key := read(words))) is None:
+            if len(verdicts) >= _MOST_VERDICTS:
+                verdicts.clear()
+            verdict = verdicts[key] = bool(holds(words))
+        return verdict
+
+    return test
+
+
+def _words_in(condition: Condition) -> Iterator[int]:
+    yield from (word for _, factors in condition.terms for word in factors)
+    yield from (word for part in condition.parts for word in _words_in(part))
+
+
 def _expression(condition: Condition) -> str:
-    """A guard as Python, which runs many times faster than `Condition.holds`."""
     if condition.kind == "sum":
         products = (f"{c:d}" + "".join(f" * words[{w:d}]" for w in factors) for c, factors in condition.terms)
         test = (
@@ -193,6 +226,6 @@ def _unload_one(opened: OpenDevice, handle: int, numbers: list[int]) -> None:
         _unused.append((opened, handle, numbers))
         raise
     opened.context.release_program(handle)
-    if not any(stream.fault_record()[Record.SITE] for stream in streams):
+    if not any(stream.fault_record()[SITE] for stream in streams):
         for number in numbers:
             del opened.streams.plans[number]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from polykern.runtime.pool import Block
     from polykern.runtime.streams import Stream
 
-# Subclasses that add nothing which a kernel would lose.
-_PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray)
+_NO_ARRAYS = np.generic, type
 
 _ADVICE = {  # on what is no array for a kernel, by the library that it is from
     "dask": "map the kernel over its blocks with pk.dask_function",
@@ -86,39 +85,59 @@ class View(NamedTuple):
         )
 
 
-def host_view(array: NDArray[Any]) -> View:
+def host_view(array: NDArray[Any], name: str = "") -> View:
     address, read_only = array.__array_interface__["data"]
     return View(strided(array.dtype, array.shape, array.strides), address, not read_only, array)
 
 
-def view_over(device: Device, handle: int, offset: int, layout: Layout, owner: object) -> View:
+# For the usual classes. Those two subclasses add nothing which a kernel would lose.
+_readers: dict[type, Callable[[Any, str], View]] = dict.fromkeys(
+    (np.ndarray, np.memmap, np.recarray), host_view
+)
+
+
+def view_over(
+    device: Device,
+    handle: int,
+    offset: int,
+    layout: Layout,
+    owner: object,
+    writable: bool = True,
+    stream: Stream | None = None,
+    source: object = None,
+) -> View:
     """An array whose element (0, ..., 0) is so many bytes into the memory, which `owner` keeps alive."""
     if handle:
         device.admit("memory", handle)
-    word, nbytes, writable, keeper = device.open().context.import_memory(handle)
+    word, nbytes, may_write, keeper = device.open().context.import_memory(handle)
     if nbytes is not None and layout.size and not 0 <= offset + layout.low < offset + layout.high <= nbytes:
         raise ArgumentValueError(
             f"the array covers bytes {offset + layout.low} to {offset + layout.high} of a buffer of {nbytes}"
         )
-    return View(layout, word + offset, writable, owner if keeper is None else (owner, keeper), device)
+    owner = owner if keeper is None else (owner, keeper)
+    return View(layout, word + offset, writable and may_write, owner, device, None, 0, stream, None, source)
 
 
 def view_of(value: Any, name: str) -> View | None:
     """Describe a value if it is an array. `name` is what errors call it."""
-    if type(value) in _PLAIN_ARRAYS:
-        return host_view(value)
-    if isinstance(value, View):
-        return value
+    if read := _readers.get(type(value)):
+        return read(value, name)
     if hasattr(type(value), "_polykern_view"):
         view: View = value._polykern_view()
         return view
+    if isinstance(value, View):
+        return value
     if isinstance(value, np.ndarray):
         raise ArgumentTypeError(
             f"{name} is a {type(value).__name__}, whose meaning a kernel would lose: "
             "pass np.asarray(...) of it to use the bare elements"
         )
-    if isinstance(value, np.generic | type):
+    if isinstance(value, _NO_ARRAYS):
         return None
+    if type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
+        from polykern.interop import cupy
+
+        return _readers.setdefault(type(value), cupy.Reader().view_of)(value, name)
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _tensor_view(value, name)
     if "pyopencl" in sys.modules and any(c.__module__.startswith("pyopencl") for c in type(value).__mro__):
@@ -186,15 +205,19 @@ def _tensor_view(tensor: Any, name: str) -> View:
 def _dlpack_view(value: Any, name: str) -> View:
     place = dlpack.device_of(value, name)
     if place is None:
-        return View(*dlpack.consume(value, name, None))
+        return host_dlpack_view(value, name)
     device = dlpack_device(*place)
     streams = device.open().streams
     handle = dlpack.current_stream(value, *place)
     stream = None if handle is None else streams.borrow(handle, transient=True)
     number = dlpack.stream_number(place[0], (stream or streams.default).handle)
-    layout, address, writable, capsule = dlpack.consume(value, name, number)
-    view = view_over(device, data := dlpack.data_of(capsule), address - data, layout, capsule)
-    return view._replace(writable=writable and view.writable, stream=stream, source=value)
+    layout, data, offset, writable, capsule = dlpack.consume(value, name, number)
+    return view_over(device, data, offset, layout, capsule, writable, stream, value)
+
+
+def host_dlpack_view(value: Any, name: str) -> View:
+    layout, data, offset, writable, capsule = dlpack.consume(value, name, None)
+    return View(layout, data + offset, writable, capsule)
 
 
 def _cuda_array_view(value: Any, interface: Any, name: str) -> View:

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 
 _HOST = -1  # where a device is asked for
 _LOG_BYTES = 8192
+_MOST_SPARE_EVENTS = 64
 # Blocks for each multiprocessor. With loops, many even out the work; without, starting them is the work.
 _SPREAD = {True: 4, False: 2}
 
@@ -64,6 +65,8 @@ class CudaLikeContext(Context):
         self._prepared: dict[int, list[object]] = {}  # what each module and its submitters need
         self._twins: dict[int, tuple[int, Submitter] | None] = {}  # by module, with their own
         self._is_captured: dict[int, bool] = {}  # for each of our events
+        self._reusable: set[int] = set()  # those that are neither timed nor captured
+        self._spare_events: list[int] = []
         self.native = self._ordinal = driver.device(index)
         if driver.api.has_contexts:
             driver.call(symbols.retain_context, byref(context := c_void_p()), self._ordinal)
@@ -354,18 +357,32 @@ class CudaLikeContext(Context):
         self._destroy(self._symbols.destroy_stream, queue)
 
     def record(self, queue: int, timed: bool) -> int:
-        event = self._create(self._symbols.create_event, 0 if timed else self._numbers.event_disable_timing)
+        try:
+            event = self._new_event(timed) if timed else self._spare_events.pop()
+        except IndexError:
+            event = self._new_event(timed)
         try:
             self.call(self._symbols.record_event, event, queue)
         except BaseException:
-            self.release_event(event)
+            self._destroy(self._symbols.destroy_event, event)
             raise
-        self._is_captured[event] = self._is_capturing(queue)
+        self._is_captured[event] = is_captured = self._is_capturing(queue)
+        if not (timed or is_captured):
+            self._reusable.add(event)
         return event
 
+    def _new_event(self, timed: bool) -> int:
+        return self._create(self._symbols.create_event, 0 if timed else self._numbers.event_disable_timing)
+
     def release_event(self, event: int) -> None:
+        """A stream that waits for it took its state at that time, so it may be recorded again at once."""
         self._is_captured.pop(event, None)
-        self._destroy(self._symbols.destroy_event, event)
+        is_reusable = event in self._reusable
+        self._reusable.discard(event)
+        if is_reusable and len(self._spare_events) < _MOST_SPARE_EVENTS:
+            self._spare_events.append(event)
+        else:
+            self._destroy(self._symbols.destroy_event, event)
 
     def is_done(self, event: int) -> bool:
         """A captured event follows no work that runs, and asking about it would spoil the capture."""

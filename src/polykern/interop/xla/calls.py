@@ -20,7 +20,6 @@ from polykern.native import routines
 from polykern.runtime.devices import OpenDevice, device_holding, host_device
 from polykern.runtime.launcher import recipe, records
 from polykern.runtime.locks import SETUP
-from polykern.runtime.streams import State
 from polykern.spec import Word
 
 if TYPE_CHECKING:
@@ -147,9 +146,7 @@ def _add_route(key: int, call: Call, program: Program, stream: int) -> int:
     words, owner = list(call.words), None if program.opened.is_host else _fault_owner(program.opened)
     words[Word.TAG] = program.number
     if owner:
-        words[Word.FAULT_CLAIM], words[Word.FAULT_RECORD] = (
-            owner.words[n] for n in (State.CLAIM, State.RECORD)
-        )
+        words[Word.FAULT_CLAIM], words[Word.FAULT_RECORD] = owner.fault_words
     chains: Sequence[int] = _shared().routes
     route = Route(
         chains[key % BUCKETS],
@@ -159,7 +156,7 @@ def _add_route(key: int, call: Call, program: Program, stream: int) -> int:
         call.arrays,
         (recipe.test_of(program.plan.guard, {}),),
         *program.opened.context.detached(program.submitter),
-        owner.record_address if owner else 0,
+        ctypes.addressof(owner.host_record) if owner else 0,
     )
     address: int = (table := records.pack(route)).ctypes.data
     _kept[address] = _Kept(table, program, stream, owner)

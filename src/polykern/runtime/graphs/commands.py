@@ -155,7 +155,7 @@ def check_in_place(view: View, name: str, device: Device) -> None:
 
 def check_launchable(command: Launched) -> None:
     """Refuse what a foreign kernel's launch could do only by way of a copy."""
-    if command.family.is_foreign and not command.family.variants[0].plan.guard.holds(command.words):
+    if not command.family.admits(command.words):
         raise CaptureError(
             f"kernel {command.name} takes pointers: in a graph, its arrays must be contiguous, and must "
             "start where this device can point"

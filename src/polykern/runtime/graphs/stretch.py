@@ -12,7 +12,7 @@ from polykern.adapters import recordings
 from polykern.runtime.graphs.commands import Held, Native
 from polykern.runtime.graphs.loop import Submissions
 from polykern.runtime.graphs.schedule import Ready, Schedule
-from polykern.runtime.streams import FaultRecord, State, Stream
+from polykern.runtime.streams import FaultRecord, Stream
 from polykern.spec import Record, Word
 
 _STEADY_REPLAYS = 16  # with no update, after which a recording that could not be updated is made again
@@ -36,7 +36,7 @@ class Stretch:
         self._fault_words = (
             (ctypes.addressof(self._claim), ctypes.addressof(self._record))
             if stream.opened.is_host
-            else (stream.words[State.CLAIM], stream.words[State.RECORD])
+            else stream.fault_words
         )
         self._commands = list(map(self._command, numbers, self._work))
         self._replaced = list(zip(self._work, self._commands, strict=True))  # which a second swap brings back

@@ -2,7 +2,8 @@
 
 After a launch in Python, `recipe` writes down what was checked and how the words were made, as an `Entry`
 of `records`. The routine (`routine`, with `unpacking` and `conditions`) replays the first entry that fits
-a call. It raises nothing of its own: a call that fits none goes to Python, untouched.
+a call. It raises nothing of its own: a call that fits none goes to Python, untouched. There
+`recall` has the same routine check what it can of a call that it may not run.
 """
 
 from __future__ import annotations
@@ -40,16 +41,17 @@ _diverted: dict[object, int] = {}  # by whom, and on which thread
 _diverting = threading.RLock()
 
 # The routine relies on the GIL, and on the object header of the builds that have it.
-_SUPPORTED = object.__basicsize__ == 16
+IS_SUPPORTED = object.__basicsize__ == 16
 
 
 class Table:
     """A kernel's entries, the newest first. A subclass's `__call__` is the launch in Python."""
 
-    __slots__ = ("entries",)
+    __slots__ = ("entries", "passes_gate")
 
     def __init__(self) -> None:
         self.entries: tuple[Learned, ...] = ()  # replaced, never changed: the routine may be reading it
+        self.passes_gate = False  # whether its caller has checked the stream, and holds the lock
 
     def builtin(self) -> Any:
         """`kernel.launch`."""
@@ -57,17 +59,37 @@ class Table:
 
     def learn(self, launch: Launch, *, repeated: bool) -> None:
         """Make launches like this one native. The routine is loaded once some program runs a second time."""
-        if not _SUPPORTED or _diverted or (_method.function == _CALL_SELF and not repeated):
+        if _diverted or (_method.function == _CALL_SELF and not repeated):
             return
         from polykern.runtime.launcher import recipe
 
         load_routine()
         if learned := recipe.learn(launch, self.entries):
-            others = (entry for entry in self.entries if entry.key != learned.key)
-            self.entries = (learned, *others)[:_MOST_ENTRIES]
+            self.add(learned)
 
-    def forget(self, trace: Trace) -> None:
-        self.entries = tuple(entry for entry in self.entries if entry.trace is not trace)
+    def add(self, learned: Learned) -> None:
+        others = (entry for entry in self.entries if entry.key != learned.key)
+        self.entries = (learned, *others)[:_MOST_ENTRIES]
+
+    def forget(self, trace: Trace | None = None) -> None:
+        """Drop the entries of one trace, or all."""
+        self.entries = tuple(entry for entry in self.entries if trace and entry.trace is not trace)
+
+
+class Attempts(Table):
+    """A table for Python's own calls of the routine, which no capture or layer diverts."""
+
+    def __call__(self, *given: Any, **keywords: Any) -> bool:
+        """What the routine gives for a call that it leaves to Python."""
+        return False
+
+    def builtin(self) -> Any:
+        return _undiverted().bound(self)
+
+
+@cache
+def _undiverted() -> Method:
+    return Method(b"attempt", load_routine())
 
 
 def _generate() -> Module:
@@ -77,13 +99,14 @@ def _generate() -> Module:
 
 
 @cache
-def load_routine() -> None:
+def load_routine() -> int:
     from polykern.native import routines
 
     global _routine
     with SETUP:
         _routine = routines.load("launcher", _generate, ["launch"], level=2)["launch"]
         divert(None, False)
+    return _routine
 
 
 def is_diverted() -> bool:

@@ -23,6 +23,7 @@ NEXT_WEAK_REFERENCE = 48
 class Frame(NamedTuple):
     """What unpacking leaves for the rest of a launch. Each list is a length, followed by `Use` records."""
 
+    table: int
     stream: int
     blocks: int
     tensors: int
@@ -138,6 +139,10 @@ class Code:
 
     def tuple_item(self, sequence: Value, index: Operand) -> Value:
         return self.element(PTR, self.f.offset(sequence, TUPLE_ITEMS), index)
+
+    def field(self, instance: Value, cls: Any, name: str) -> Value:
+        """Of a NamedTuple."""
+        return self.tuple_item(instance, cls._fields.index(name))
 
     def address_in(self, integer: Value) -> Value:
         """The low 64 bits of a Python int."""

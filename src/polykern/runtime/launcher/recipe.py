@@ -28,6 +28,7 @@ from polykern.runtime import torch_capture
 from polykern.runtime.array import Array
 from polykern.runtime.launcher import records
 from polykern.runtime.launcher.records import Binding, Choice, Form, Holder, Kind, Logic, Object, Step, Test
+from polykern.runtime.views import View
 from polykern.spec import Word
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ class Learned(NamedTuple):
     entry: records.Entry
     key: tuple[Any, ...]  # entries with equal keys take the same calls
     trace: Effects
-    programs: int  # how many were loaded
+    programs: int = 0  # how many were loaded
+    form: Any = None  # what `recall` keeps of the launch
 
 
 class _NotNativeError(Exception):
@@ -57,17 +59,31 @@ class _NotNativeError(Exception):
 def learn(launch: Launch, known: Sequence[Learned]) -> Learned | None:
     """The entry for a launch, unless it is known already or cannot be native."""
     try:
-        entry = _Recipe(launch).entry()
+        entry = _Recipe(launch).entry_to_run()
         key, programs = (id(launch.trace), entry), len(launch.family.programs)
         if any(learned.key == key and learned.programs == programs for learned in known):
             return None
-        entry = entry._replace(
-            bindings=(*entry.bindings, *dict.fromkeys(map(_binding, launch.trace.watches))),
-            choices=tuple(_choices(launch)),
-        )
+        entry = _watching(entry, launch)._replace(choices=tuple(_choices(launch)))
     except _NotNativeError:
         return None
     return Learned(records.pack(entry), entry, key, launch.trace, programs)
+
+
+def learn_to_check(launch: Launch, known: Sequence[Learned], form: object) -> Learned | None:
+    """The same for an entry that only checks a call, and gives its words back."""
+    try:
+        entry = _Recipe(launch).entry()._replace(given_back=len(launch.arguments.words))
+    except _NotNativeError:
+        return None
+    key = id(launch.trace), entry
+    if any(learned.key == key for learned in known):
+        return None
+    entry = _watching(entry, launch)
+    return Learned(records.pack(entry), entry, key, launch.trace, form=form)
+
+
+def _watching(entry: records.Entry, launch: Launch) -> records.Entry:
+    return entry._replace(bindings=(*entry.bindings, *dict.fromkeys(map(_binding, launch.trace.watches))))
 
 
 class _Recipe:
@@ -81,25 +97,22 @@ class _Recipe:
 
     def entry(self) -> records.Entry:
         launch, stream = self.launch, self.launch.stream
-        count = len(launch.given)
+        count, types = len(launch.given), launch.arguments.types
         self.size(_at(records.CALL, 0, launch.given[0]), launch.given[0], Word.GLOBAL_SIZE)
-        for n, (argument, word) in enumerate(placed(launch.arguments.types)):
-            value = launch.arguments.values[n]
-            place = (
-                (records.CALL, 1 + n)
-                if 1 + n < count
-                else (records.DEFAULTS, n - len(launch.arguments.types))
-            )
-            self.argument(_at(*place, value), value, argument, word)
+        for n, (argument, word) in enumerate(placed(types)):
+            if 1 + n < count:
+                step = _at(records.CALL, 1 + n, value := launch.given[1 + n])
+            else:
+                step = _at(records.DEFAULTS, n - len(types), value := launch.arguments.values[n])
+            self.argument(step, value, argument, word)
         for position, (name, value) in enumerate(launch.keywords.items(), count):
             step = _at(records.CALL, position, value)
             if name == "queue" and value is not None:
                 self.steps.append(step._replace(kind=Kind.QUEUE))
             else:
                 self.constant(step, value)
-        if stream.transient or len(self.tensors) > 1 or self.groups > records.MOST_GROUPS:
+        if self.groups > records.MOST_GROUPS:
             raise _NotNativeError
-        bindings = () if self.tensors or launch.keywords.get("queue") else self.heed_pytorch()
         return records.Entry(
             positional=count,
             keywords=tuple(records.Keyword(Object(sys.intern(name))) for name in launch.keywords),
@@ -110,9 +123,16 @@ class _Recipe:
             opened=Object(stream.opened),
             is_host=stream.opened.is_host,
             has_host_array=any(view.device is None for view in launch.arguments.views.values()),
-            stream=Object(None if launch.keywords.get("queue") else stream),
-            tensors=tuple(self.tensors),
-            bindings=bindings,
+        )
+
+    def entry_to_run(self) -> records.Entry:
+        entry, stream, queue = self.entry(), self.launch.stream, self.launch.keywords.get("queue")
+        has_view = any(step.kind is Kind.VIEW for step in self.steps)
+        if has_view or (stream.transient and not queue) or len(self.tensors) > 1:
+            raise _NotNativeError
+        bindings = () if self.tensors or queue else self.heed_pytorch()
+        return entry._replace(
+            stream=Object(None if queue else stream), tensors=tuple(self.tensors), bindings=bindings
         )
 
     def heed_pytorch(self) -> tuple[Binding, ...]:
@@ -204,6 +224,8 @@ class _Recipe:
         if isinstance(value, np.ndarray | Array):
             kind = Kind.OWN_ARRAY if isinstance(value, Array) else Kind.NUMPY_ARRAY
             return step._replace(kind=kind, expected=Object(value.dtype))
+        if isinstance(value, View):
+            return step._replace(kind=Kind.VIEW, expected=Object(array.dtype), device=Object(value.device))
         view, table = self.launch.arguments.views[word], dlpack.exchange_table(type(value))
         if (
             view.tensor is not value

@@ -53,6 +53,7 @@ class Kind(IntEnum):
     OWN_ARRAY = 10
     TENSOR = 11
     RECORD = 12  # an `np.void` whose dtype is `expected`
+    VIEW = 13
 
 
 class Form(IntEnum):
@@ -81,6 +82,7 @@ class Step(NamedTuple):
     alignment: int = 0
     written: bool = False
     offset: int = 0  # of a number's bytes, from the end of the object's header
+    device: Object | int = 0  # a view's
 
 
 class Holder(IntEnum):
@@ -182,10 +184,11 @@ class Entry(NamedTuple):
     opened: Object
     is_host: bool
     has_host_array: bool  # so it is finished on return, on any queue
-    stream: Object  # unless a step gives a queue
-    tensors: tuple[Tensors, ...]  # none or one
+    stream: Object | int = 0  # unless a step gives a queue
+    tensors: tuple[Tensors, ...] = ()  # none or one
     bindings: tuple[Binding, ...] = ()
     choices: tuple[Choice, ...] = ()
+    given_back: int = 0  # unless 0, nothing runs: the call gives the entry's `Learned` and so many words
 
 
 def pack(entry: tuple[Any, ...]) -> NDArray[np.int64]:

@@ -9,6 +9,7 @@ from polykern.runtime.launcher.code import (
     NEXT_WEAK_REFERENCE,
     NULL,
     PAYLOAD,
+    TUPLE_ITEMS,
     TYPE,
     TYPE_WEAK_LIST,
     Code,
@@ -30,32 +31,60 @@ _IN_PYTHON, _DONE, _RAISED = 0, 1, 2
 def generate() -> Module:
     """`PyObject *launch(table, arguments, count, keywords)`, a METH_FASTCALL | METH_KEYWORDS function."""
     module = Module()
-    fits, run = _define_fits(module), _define_run(module)
+    fits, is_current, run = _define_fits(module), conditions.define_is_current(module), _define_run(module)
     code = Code(module, "launch", PTR, [PTR, PTR, I64, PTR], prefix="")
     f = code.f
     table, arguments, count, keywords = f.parameters
     words = f.allocate(I64, SPARE_WORD + 1, align=64)
     frame = code.record(Frame, f.allocate(I64, len(Frame._fields)))
+    frame.set("table", table)
     for name in "blocks", "tensors":
         frame.set(name, f.allocate(I64, 1 + MAX_WORDS))  # An array takes at least as many words as a `Use`.
 
     # Other threads may replace the entries while the kernel runs.
-    entries, outcome, decided = code.slot(table, Table, "entries"), f.variable(I32, _IN_PYTHON), f.block()
+    entries, result, decided = code.slot(table, Table, "entries"), f.variable(PTR), f.block()
+    in_python = f.variable(I1, 1)
     f.call("Py_IncRef", VOID, entries)
     with f.for_range(0, code.length(entries)) as index:
-        entry = code.at(PTR, code.tuple_item(code.tuple_item(entries, index), 0), PAYLOAD)
-        with f.if_(code.passes(fits, entry, arguments, count, keywords, words, frame.address), likely=True):
-            outcome.set(f.call(run, I32, entry, words, frame.address))
+        learned = code.tuple_item(entries, index)
+        entry = code.record(Entry, code.at(PTR, code.tuple_item(learned, 0), PAYLOAD))
+        call = entry.address, arguments, count, keywords, words, frame.address
+        with f.if_(code.passes(fits, *call), likely=True):
+            f.jump_if(f.not_(code.passes(is_current, entry.address)), decided, likely=False)
+            with f.if_(entry.is_set("given_back"), likely=False):
+                in_python.set(0)
+                result.set(_given_back(code, learned, words, entry.word("given_back")))
+                f.jump(decided)
+            outcome = f.call(run, I32, entry.address, words, frame.address)
+            in_python.set(f.compare("eq", outcome, _IN_PYTHON))
+            result.set(NULL)
+            with f.if_(f.compare("eq", outcome, _DONE), likely=True):
+                result.set(code.singleton("_Py_NoneStruct"))
+                f.call("Py_IncRef", VOID, result.get())
             f.jump(decided)
     f.start(decided)
     f.call("Py_DecRef", VOID, entries)
 
-    with f.if_(f.compare("eq", outcome.get(), _IN_PYTHON), likely=False):
+    with f.if_(in_python.get(), likely=False):
         f.ret(f.call("PyObject_Vectorcall", PTR, table, arguments, count, keywords))
-    code.require_equal(outcome.get(), _DONE)
-    f.call("Py_IncRef", VOID, none := code.singleton("_Py_NoneStruct"))
-    code.finish(none, NULL)
+    code.finish(result.get(), NULL)
     return module
+
+
+def _given_back(code: Code, learned: Value, words: Value, count: Value) -> Value:
+    """The tuple of a `Learned` and a launch's words as bytes, or null."""
+    f = code.f
+    for word in Word.FAULT_CLAIM, Word.FAULT_RECORD, Word.TAG:
+        code.put(0, words, word)
+    pair, data = f.variable(PTR, NULL), f.call("PyBytes_FromStringAndSize", PTR, words, f.mul(count, 8))
+    with f.if_(f.compare("ne", data, NULL)):
+        pair.set(f.call("PyTuple_New", PTR, constant(I64, 2)))
+        with f.if_(f.compare("ne", pair.get(), NULL)):
+            for index, item in enumerate((learned, data)):
+                f.call("Py_IncRef", VOID, item)
+                code.put(item, f.offset(pair.get(), TUPLE_ITEMS), index)
+        f.call("Py_DecRef", VOID, data)
+    return pair.get()
 
 
 def _state(code: Code, frame: Record) -> Value:
@@ -111,7 +140,7 @@ def _define_run(module: Module) -> Function:
 
     No Python code runs between the checks of the stream and the submit, so no other thread does either.
     """
-    is_current, choose = conditions.define_is_current(module), conditions.define_choose(module)
+    choose = conditions.define_choose(module)
     code = Code(module, "run", I32, [PTR] * 3)
     f = code.f
     entry, words, frame = (
@@ -119,7 +148,6 @@ def _define_run(module: Module) -> Function:
         f.parameters[1],
         code.record(Frame, f.parameters[2]),
     )
-    code.require(code.passes(is_current, entry.address))
     choice = code.record(Choice, f.call(choose, PTR, entry.address, words))
     code.require(f.compare("ne", choice.address, NULL))
     with entry.each("tensors", Tensors) as tensors, frame.each("tensors", Use) as use:
@@ -203,7 +231,9 @@ def _check_synchronous(code: Code, entry: Record, frame: Record, state: Value) -
 def _join_stream(code: Code, frame: Record, state: Value, choice: Record) -> tuple[Value, Value, Value]:
     """Number a launch that needs no ordering and follows no fault. Gives its claim, record and tag."""
     f, stream = code.f, frame.pointer("stream")
-    code.require_equal(code.element(I64, code.element(PTR, state, State.RECORD_ON_HOST), Fault.SITE), 0)
+    fault = code.element(I64, code.element(PTR, state, State.RECORD_ON_HOST), Fault.SITE)
+    with f.if_(f.compare("ne", fault, 0), likely=False):
+        code.require(code.is_true(code.slot(frame.pointer("table"), Table, "passes_gate")))
     with frame.each("blocks", Use) as use:
         users, ordered = code.slot(use.pointer("object"), Block, "users"), f.block()
         with f.if_(use.is_set("written")):

@@ -30,6 +30,7 @@ from polykern.runtime.layout import Layout
 from polykern.runtime.pool import Block
 from polykern.runtime.queues import Queue
 from polykern.runtime.streams import Stream
+from polykern.runtime.views import View
 
 # Offsets in `PyArrayObject_fields`, and its flag.
 _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = 24, 32, 40, 56, 64
@@ -86,6 +87,7 @@ class _StepWriter:
             Kind.OWN_ARRAY: self.read_own_array,
             Kind.TENSOR: self.read_tensor,
             Kind.RECORD: self.read_record,
+            Kind.VIEW: self.read_view,
         }
         code.switch(step.word("kind"), readers)
         endings = {
@@ -215,14 +217,22 @@ class _StepWriter:
         )
 
     def read_own_array(self) -> None:
-        code, f = self.code, self.f
-        block, layout = code.slot(self.object, Array, "_block"), code.slot(self.object, Array, "_layout")
+        code, slot = self.code, partial(self.code.slot, self.object, Array)
+        block, address = slot("_block"), code.address_in(slot("_address"))
         code.require_equal(code.slot(block, Block, "reached_by"), self.entry.pointer("opened"))
-        self.check_dtype(code.tuple_item(layout, Layout._fields.index("dtype")))
-        self.check_writable(code.is_true(code.slot(self.object, Array, "_writable")))
-        address = code.address_in(code.slot(self.object, Array, "_address"))
         self.frame.append("blocks", block, address, self.step.word("written"))
-        packed = f.offset(code.tuple_item(layout, Layout._fields.index("packed")), BYTES_DATA)
+        self.give_laid_out(slot("_layout"), address, slot("_writable"))
+
+    def read_view(self) -> None:
+        code, field = self.code, partial(self.code.field, self.object, View)
+        code.require_equal(field("device"), self.step.pointer("device"))
+        self.give_laid_out(field("layout"), code.address_in(field("address")), field("writable"))
+
+    def give_laid_out(self, layout: Value, address: Value, writable: Value) -> None:
+        code, f = self.code, self.f
+        self.check_dtype(code.field(layout, Layout, "dtype"))
+        self.check_writable(code.is_true(writable))
+        packed = f.offset(code.field(layout, Layout, "packed"), BYTES_DATA)
         ndim, shape = f.load(I64, packed), f.offset(packed, 1, I64)
         self.give_array(ndim, address, shape, f.offset(shape, ndim, I64))
 

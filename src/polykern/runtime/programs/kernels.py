@@ -64,6 +64,10 @@ class _Family(variants.Family):
         self.module = module
         self.variants = [Variant(b"", plan)]
         self.programs = {}
+        self._holds = variants.tester(plan.guard)
+
+    def admits(self, words: Sequence[int]) -> bool:
+        return self._holds(words)
 
     def find(self, words: Sequence[int]) -> int:
         return 0

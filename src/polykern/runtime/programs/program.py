@@ -168,7 +168,7 @@ class Program:
             if is_new and whole._writable:
                 self._ordered += (whole,)
                 for dispatcher in self._dispatchers:
-                    dispatcher.entries = ()
+                    dispatcher.forget()
         if self._module.numbers:
             for stream in opened.streams.all():
                 stream.flush()
