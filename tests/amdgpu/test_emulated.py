@@ -1,12 +1,15 @@
 """Kernels through the runtime, the target, comgr and the adapter, run by the emulator."""
 
+import runpy
 from ctypes import byref, c_void_p
 
+import numpy as np
 import pytest
 from adapters.stand_in_graphs import GLOBAL
 from amdgpu.emulator import object_of
 
 import polykern as pk
+from benchmarks.kernels import long
 from polykern import conformance
 from polykern.conformance import programs
 from polykern.conformance.fixtures import LENGTH, full, increment
@@ -41,6 +44,19 @@ def test_waves_of_64(stand_in_gpu, name):
 @pytest.mark.parametrize("name", cooperation.EXAMPLES | faults.EXAMPLES)
 def test_waves_of_32(stand_in_gpu, name):
     EXAMPLES[name]().check(stand_in_gpu)
+
+
+@pytest.mark.parametrize("kind", ["gathers", "returns", "loops"])
+def test_a_long_kernel_runs_in_pieces(stand_in_gpu, in_pieces, tmp_path, kind):
+    (path := tmp_path / "long.py").write_text(long.source(kind, 16))
+    kernel, (x, out) = runpy.run_path(str(path))["long"], long.arguments(16)
+    assert "s_swappc_b64" in kernel.explain(x, out, target="gfx942")
+    long.launch(kernel, kind, x, out, queue=stand_in_gpu.default_queue)
+    np.testing.assert_allclose(out, long.expected(kernel, kind, 16), rtol=1e-5)
+    if kind == "gathers":
+        x[5, 7] = 1000
+        with pytest.raises(IndexError, match=r"index \(8000, 7\).*work-item 5"):
+            long.launch(kernel, kind, x, out, queue=stand_in_gpu.default_queue)
 
 
 @pytest.mark.parametrize(

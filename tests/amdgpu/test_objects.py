@@ -57,6 +57,11 @@ def test_every_kernel_links_and_agrees_with_its_plan(monkeypatch, linker, name, 
     assert kernel.get(".reqd_workgroup_size") == (plan.local_size and [*plan.local_size[::-1], 1, 1][:3])
 
 
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1201"])
+def test_a_kernel_in_pieces_does_too(monkeypatch, linker, in_pieces, target):
+    test_every_kernel_links_and_agrees_with_its_plan(monkeypatch, linker, "atomic float16", target)
+
+
 @pytest.mark.parametrize("processor", WAVES)
 def test_every_processor_is_known_to_llvm_and_needs_no_library(monkeypatch, capfd, processor):
     file = elf.File(variant(monkeypatch, EXAMPLES["fault before a barrier"](), processor).image)

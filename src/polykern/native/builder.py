@@ -206,9 +206,7 @@ class Function:
         self.lines: list[str] = []
         self.types = {parameter.ref: parameter.type for parameter in self.parameters}
         self.sizes: dict[str, int] = {}  # the bytes of each allocation
-        self.variables: dict[
-            str, tuple[Type, int]
-        ] = {}  # by address: the type, and the line that declared it
+        self.variables: dict[str, tuple[Type, int]] = {}  # by address: its type, and the line declaring it
         self._count = 0
         self.terminated = False
 

@@ -11,18 +11,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from polykern.native.builder import Function, Type
+from polykern.native.builder import I8, VOID, Function, Type, pointer
 
 SHORTEST_PIECE = 2000  # lines; a cut may come as many later, to stay out of a loop
 _LOOP_WEIGHT = 1000  # a cut through a loop is as bad as one through so many forward jumps
 _ALIGNMENT = 64  # of each array
 _RETURNED = "%returned"
-_PASSED = "ptr %frame, ptr %arrays"
+_ATTRIBUTES = "nounwind noinline norecurse"  # With the last, a GPU's stack has a known size.
 _VALUE, _TARGET = re.compile(r"%[vp]\d+"), re.compile(r"label %(b\d+)")
 
 
 def cut(function: Function) -> None:
-    """Rewrite a finished function that returns a value, so that it only calls its pieces in turn."""
+    """Rewrite a finished function, so that it only calls its pieces in turn."""
     function.terminate("unreachable")
     _Frame(function, _starts(function.lines)).write()
 
@@ -82,6 +82,8 @@ class _Frame:
         shared = (ref for ref in foreign if ref not in arrays)
         self._slots = {ref: slot for slot, ref in enumerate(dict.fromkeys([_RETURNED, *shared]))}
         self._type = f'%"{self._name}.frame"'
+        self._pointer, self._space = pointer(space := function.module.stack_space).text, f"addrspace({space})"
+        self._passed = f"{self._pointer} %frame, {self._pointer} %arrays"
 
     def write(self) -> None:
         function, module = self._function, self._function.module
@@ -89,8 +91,8 @@ class _Frame:
         texts = ["\n".join(self._piece(number)) for number in range(len(self._pieces))]
         module.add("\n".join(texts))
         function.allocations = [
-            f"%frame = alloca {self._type}",
-            f"%arrays = alloca i8, i64 {self._array_bytes}, align {_ALIGNMENT}",
+            f"%frame = alloca {self._type}, {self._space}",
+            f"%arrays = alloca i8, i64 {self._array_bytes}, align {_ALIGNMENT}, {self._space}",
         ]
         function.lines = [self._address(_RETURNED)]
         for _, ref in function.parameters:
@@ -101,10 +103,11 @@ class _Frame:
             cases = " ".join(f"i32 {n}, label %piece{n}" for n in self._successors(number).values())
             function.lines += (
                 f"piece{number}:",
-                f'%next{number} = call i32 @"{self._name}.{number}"({_PASSED})',
+                f'%next{number} = call i32 @"{self._name}.{number}"({self._passed})',
                 f"switch i32 %next{number}, label %end [{cases}]",
             )
-        function.lines += "end:", self._load(_RETURNED, _RETURNED), f"ret {function.result.text} {_RETURNED}"
+        result = "void" if function.result is VOID else f"{function.result.text} {_RETURNED}"
+        function.lines += "end:", self._load(_RETURNED, _RETURNED), f"ret {result}"
 
     def _successors(self, number: int) -> dict[str, int]:
         """The labels by which a piece is left. A piece that was cut within a block falls into the next."""
@@ -115,19 +118,19 @@ class _Frame:
 
     def _piece(self, number: int) -> Iterator[str]:
         variables, piece = self._function.variables, self._pieces[number]
-        yield f'define internal i32 @"{self._name}.{number}"({_PASSED}) nounwind noinline {{'
+        yield f'define internal i32 @"{self._name}.{number}"({self._passed}) {_ATTRIBUTES} {{'
         yield self._address(_RETURNED)
         for ref in self._used[number]:
             if ref in self._slots:
                 yield self._address(ref)
             if ref in variables:
                 type = self._type_of(ref).text
-                yield f"{ref} = alloca {type}"
+                yield f"{ref} = alloca {type}, {self._space}"
                 if ref in self._slots:
                     yield self._load(ref, f"{ref}.old")
-                    yield f"store {type} {ref}.old, ptr {ref}"
+                    yield f"store {type} {ref}.old, {self._pointer} {ref}"
             elif ref in self._arrays:
-                yield f"{ref} = getelementptr i8, ptr %arrays, i64 {self._arrays[ref]}"
+                yield f"{ref} = getelementptr i8, {self._pointer} %arrays, i64 {self._arrays[ref]}"
             elif self._homes.get(ref) != number:
                 yield self._load(ref, ref)
         if piece[0][-1] == ":":
@@ -144,7 +147,9 @@ class _Frame:
     def _line(self, line: str) -> Iterator[str]:
         first, _, rest = line.partition(" ")
         if first == "ret":
-            yield f"store {rest}, ptr {_RETURNED}.slot\nret i32 -1"
+            if rest != "void":
+                yield f"store {rest}, {self._pointer} {_RETURNED}.slot"
+            yield "ret i32 -1"
             return
         yield line
         if first in self._slots:
@@ -152,19 +157,20 @@ class _Frame:
         elif first == "store":
             for ref in _VALUE.findall(rest)[-1:]:
                 if ref in self._slots and ref in self._function.variables:
-                    yield line.replace(f"ptr {ref}", f"ptr {ref}.slot")
+                    yield line.replace(f"{self._pointer} {ref}", f"{self._pointer} {ref}.slot")
 
     def _type_of(self, ref: str) -> Type:
         function = self._function
         if ref == _RETURNED:
-            return function.result
+            return I8 if function.result is VOID else function.result
         return function.variables[ref][0] if ref in function.variables else function.types[ref]
 
     def _address(self, ref: str) -> str:
-        return f"{ref}.slot = getelementptr {self._type}, ptr %frame, i32 0, i32 {self._slots[ref]}"
+        field = f"i32 0, i32 {self._slots[ref]}"
+        return f"{ref}.slot = getelementptr {self._type}, {self._pointer} %frame, {field}"
 
     def _load(self, ref: str, name: str) -> str:
-        return f"{name} = load {self._type_of(ref).text}, ptr {ref}.slot"
+        return f"{name} = load {self._type_of(ref).text}, {self._pointer} {ref}.slot"
 
     def _store(self, ref: str) -> str:
-        return f"store {self._type_of(ref).text} {ref}, ptr {ref}.slot"
+        return f"store {self._type_of(ref).text} {ref}, {self._pointer} {ref}.slot"

@@ -14,7 +14,7 @@ from polykern.compiler.targets import gpu
 from polykern.compiler.targets.amdgpu_machine import AmdGpu
 from polykern.compiler.targets.interface import Compiled
 from polykern.errors import CompileError
-from polykern.native import toolchain
+from polykern.native import outlining, toolchain
 from polykern.spec import ImageFormat
 
 FORMAT = ImageFormat.AMDGPU_OBJECT
@@ -27,6 +27,7 @@ _RDNA = (
 WAVES = {f"gfx{n}": sizes for names, sizes in ((_GCN, (64,)), (_RDNA, (32, 64))) for n in names.split()}
 """The processors, each with the sizes of wave that it runs, the usual one first."""
 
+LONGEST_FUNCTION = 8000  # lines of LLVM IR
 _MOST_THREADS = 1024
 _CODE_OBJECT_VERSION = """
 !llvm.module.flags = !{!1000000}
@@ -49,6 +50,9 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     if any(value.op in ("barrier", "shuffle") for value in ir.instructions(kernel.body)):
         kernel, sites = lower_faults(kernel)  # No barrier tells how many work-items have come.
     machine = gpu.written(AmdGpu, kernel, assumptions)
+    # Pieces are ordinary functions, which have no barriers and no local memory.
+    if len(machine.function.lines) > LONGEST_FUNCTION and not (kernel.local_size or kernel.epilogue):
+        outlining.cut(machine.function)
     optimized = _optimized(str(machine.function.module), llvm)
     compiled = gpu.compiled(
         machine, lambda: llvm.emit_object(optimized), lambda: llvm.emit_assembly(optimized)
