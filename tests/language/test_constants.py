@@ -220,3 +220,31 @@ def test_new_shapes_and_scalars_do_not_recompile(device, monkeypatch):
     monkeypatch.setattr(build, "build", lambda *_: pytest.fail("compiled again"))
     for shape, radius in ((3, 5), 1), ((100, 33), 7), ((2, 1024), 0), ((1, 9), 3), ((2, 2), 30):
         run(shape, radius)
+
+
+def test_ranges_and_slices_are_constants(device):
+    odd, middle = range(1, 6, 2), slice(1, -1)
+
+    @pk.kernel
+    def kernel(out, x):
+        for j in odd:
+            out[0] += x[j]
+        out[0] += 100 * np.amax(x[middle]) + 1000 * (np.amin(x) + middle.start in odd)
+
+    assert result(device, kernel, np.arange(6)) == 1409
+
+
+@pytest.mark.parametrize(("base", "value", "method"), [(int, 1, "__add__"), (tuple, (1,), "__len__")])
+def test_a_subclass_that_changes_an_operator_is_refused(base, value, method):
+    own = type("Own", (base,), {method: lambda *_: 9})(value)
+    plain = type("Plain", (base,), {"__repr__": lambda _: "plain"})(value)
+
+    @pk.kernel
+    def kernel(out, given, constant: pk.Const):
+        out[0] = given == constant
+
+    assert result(pk.device("cpu"), kernel, plain, plain) == 1
+    with pytest.raises(TypeError, match=f"argument 'given' defines {method}"):
+        kernel.launch(1, np.zeros(1), own, value)
+    with pytest.raises(pk.CompileError, match=f"constant defines {method}"):
+        kernel.launch(1, np.zeros(1), value, own)

@@ -40,9 +40,7 @@ class DeviceInfo(NamedTuple):
     reaches_host_memory: bool = True  # if not, only copies use `MemoryKind.HOST`, and launches stage it
     is_simulated: bool = False  # an interpreter runs its images, so conformance gives it less to do
     opaque_alignment: int = 1  # of an opaque word that a foreign kernel can take as a pointer
-    binary_format: ImageFormat | None = (
-        None  # of every foreign binary but SPIR-V, if only the driver can tell
-    )
+    binary_format: ImageFormat | None = None  # of foreign binaries but SPIR-V, if only the driver can tell
 
 
 class Memory(NamedTuple):

@@ -133,14 +133,10 @@ class Plan(NamedTuple):
     cost: int  # roughly, machine instructions per unit; each loop's body counts once
     has_loops: bool  # whether a unit may cost far more than that
     local_size: tuple[int, ...] | None = None  # set if a block must be exactly one work-group
-    scratch_bytes: int = (
-        0  # memory that a CPU thread needs while it runs units, or a GPU block's local memory
-    )
+    scratch_bytes: int = 0  # that a CPU thread needs while it runs units, or a GPU block's local memory
     strides: bool = False  # a GPU grid may be smaller than the launch, and should be: its threads loop
     call: Call | None = None  # for a foreign kernel, whose plan is never stored
-    parameters: tuple[
-        Passed, ...
-    ] = ()  # of a portable image. A POINTER has an OFFSET unless the guard needs none
+    parameters: tuple[Passed, ...] = ()  # of a portable image, whose guard may spare POINTERs their OFFSETs
     table: str = ""  # its compiled-in arrays, in Base64
     runs_alone: bool = False  # its grid is as usual, but each of the groups is one thread
     team: int = 1  # the threads that run each work-item of a kernel with tiles, as one group along x

@@ -6,6 +6,7 @@ import importlib
 import math
 from collections.abc import Iterator
 from enum import Enum
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -111,6 +112,20 @@ class ArrayWords(NamedTuple):
     def at(first: int, ndim: int) -> ArrayWords:
         shape = range(first + 3, first + 3 + ndim)
         return ArrayWords(first, first + 1, first + 2, shape, range(shape.stop, shape.stop + ndim))
+
+
+_PLAIN = int, float, complex, tuple
+_OWN = bool, Enum, np.generic  # subclasses that kernels know, as they do NamedTuples
+_INERT = {"__new__", "__repr__", "__format__", "__hash__", "__getnewargs__"}
+
+
+def overridden_by(cls: type) -> str | None:
+    """An operator that a subclass of a number or a tuple has changed. A kernel takes it for its base."""
+    if cls in _PLAIN or not issubclass(cls, _PLAIN) or issubclass(cls, _OWN) or hasattr(cls, "_fields"):
+        return None
+    (base,) = (base for base in _PLAIN if issubclass(cls, base))
+    own = (name for name in vars(base) if isinstance(getattr(cls, name), FunctionType))
+    return next((name for name in own if name not in _INERT), None)
 
 
 def named_dtype(name: Any) -> np.dtype[Any]:

@@ -16,6 +16,7 @@ from polykern.compiler.signature import (
     NumpyScalar,
     PythonScalar,
     TupleType,
+    overridden_by,
     word_count,
 )
 from polykern.errors import ArgumentTypeError, ArgumentValueError, IntegerOverflowError
@@ -79,6 +80,8 @@ class Arguments:
     def _add(self, value: Any, name: str) -> ArgumentType:
         if isinstance(value, ConstType):
             return value
+        if method := overridden_by(type(value)):
+            raise ArgumentTypeError(f"the class of {name} defines {method}, which a kernel would not call")
         if isinstance(value, int | float | complex | np.generic):
             scalar, words = scalar_words(value, name)
             self.words += words

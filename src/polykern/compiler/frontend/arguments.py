@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polykern.compiler import ir
+from polykern.compiler.frontend.constants import lift
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import fields_of, part_types, storage_type
 from polykern.compiler.frontend.numbers import Kind, from_bits, unchecked
@@ -46,7 +47,7 @@ def argument(context: Context, type: ArgumentType, first: int, name: str) -> Ope
             pairs = zip(placed(items, first), labels, strict=True)
             return Tuple(tuple(argument(context, *item, name + label) for item, label in pairs), cls)
         case ConstType():
-            return context.lift(type.value, name)
+            return lift(context, type.value, name)
         case PythonScalar.LARGE_INT:
             return LargeInt(word(ir.U64, first), ir.FALSE)
         case PythonScalar.FLOAT:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 
 from polykern.compiler.frontend import functions, tiles
+from polykern.compiler.frontend.constants import lift
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.merging import Join
 from polykern.compiler.frontend.names import assigned_names
@@ -53,7 +54,7 @@ def call(
         case Known(FunctionType() as function) if _is_plain(function):
             return call_function(context, function, arguments, keywords)
         case Known(MethodType() as method):
-            first = context.lift(method.__self__, f"the owner of {method.__name__}")
+            first = lift(context, method.__self__, f"the owner of {method.__name__}")
             return call(context, Known(method.__func__), (first, *arguments), keywords)
         case Known(object) if type(object) is functools.partial:
             return _call_partial(context, object, arguments, keywords)
@@ -85,8 +86,8 @@ def _call_partial(
 ) -> Operand:
     for name, value in partial.keywords.items():
         context.watch(partial.keywords, name, value)
-    first = [context.lift(value, "an argument of this partial") for value in partial.args]
-    named = {name: context.lift(value, name) for name, value in partial.keywords.items()}
+    first = [lift(context, value, "an argument of this partial") for value in partial.args]
+    named = {name: lift(context, value, name) for name, value in partial.keywords.items()}
     return call(context, Known(partial.func), (*first, *arguments), {**named, **keywords})
 
 
@@ -112,7 +113,7 @@ def call_function(
             context.watch(function.__kwdefaults__, name, found)
         else:
             context.watch(function, "__defaults__", function.__defaults__)
-        return context.lift(found, name)
+        return lift(context, found, name)
 
     return _inline(context, frame, _bind(context, frame, arguments, keywords, default))
 
@@ -198,4 +199,4 @@ def _named_tuple(
         context.fail(str(error))
     given = {id(operand) for operand in (*arguments, *keywords.values())}
     pairs = zip(_fields(cls), built, strict=True)
-    return Tuple(tuple(item if id(item) in given else context.lift(item, name) for name, item in pairs), cls)  # type: ignore[misc]
+    return Tuple(tuple(item if id(item) in given else lift(context, item, name) for name, item in pairs), cls)  # type: ignore[misc]

@@ -5,46 +5,33 @@ from __future__ import annotations
 import ast
 import gc
 from collections.abc import Callable, Sequence
-from enum import Enum
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from polykern.compiler import ir
 from polykern.compiler.frontend.dtypes import (
-    U16,
-    NarrowType,
-    is_complex,
-    part_types,
     scalar_type,
-    storage_type,
 )
 from polykern.compiler.frontend.source import FunctionNode, Source, is_fixed
 from polykern.compiler.frontend.values import (
-    Complex,
     Known,
     LargeInt,
-    Narrow,
-    Number,
     Operand,
     Tuple,
     View,
-    has_more_parts,
 )
 from polykern.compiler.ir.types import from_dtype
 from polykern.compiler.plan import Site
 from polykern.compiler.signature import Options, Signature, scalars_in
 from polykern.compiler.trace import Watch
 from polykern.errors import CompileError, Location
-from polykern.spec import MAX_ARRAY_DIMENSIONS, FaultKind
+from polykern.spec import FaultKind
 
 if TYPE_CHECKING:
     from polykern.compiler.frontend.merging import Join
     from polykern.compiler.printing import Template
-
-MAX_TABLE_BYTES = 16 << 20
-_MOST_NESTED_ITEMS = 1 << 16
 
 
 class Frame:
@@ -72,17 +59,6 @@ class Frame:
 
 
 _LIBRARY = ("polykern.language", "polykern.compiler")
-
-
-class _Flags:
-    """An array's flags as they are now. NumPy's own object holds a copy of them."""
-
-    def __init__(self, array: np.ndarray[Any, Any]) -> None:
-        self._array = array
-
-    @property
-    def writeable(self) -> bool:
-        return self._array.flags.writeable
 
 
 class Note(NamedTuple):
@@ -145,7 +121,7 @@ class Context:
         # So many low bits of each int equal those of another, which cannot fault.
         self.low_bits: dict[ir.Value, tuple[ir.Value, int]] = {}
         self._aliases: dict[tuple[ir.Buffer, ir.Type], ir.Buffer] = {}
-        self._tables: dict[int, tuple[object, View]] = {}
+        self.tables: dict[int, tuple[object, View]] = {}  # by the id of each compiled-in array
         self._call = call
 
     @property
@@ -259,74 +235,3 @@ class Context:
         for scalar, _ in scalars_in(dtype):
             self.type_of(scalar, f"a field of {what or dtype}")
         return dtype
-
-    def lift(self, object: Any, name: str) -> Operand:
-        """What stands for a Python object that is compiled in."""
-        if isinstance(object, np.void):
-            self.fail(f"{name} is a record, which could change: pass it as an argument, without pk.Const")
-        if isinstance(object, np.generic) and not isinstance(object, str):
-            return self._numpy_scalar(object, self.type_of(object.dtype, name))
-        python: Any
-        for python in int, float, complex:
-            if isinstance(object, python) and not isinstance(object, bool | Enum):
-                return Known(python(object))
-        if isinstance(object, tuple):
-            self.limit_items(object, lambda each: each if isinstance(each, tuple) else ())
-            cls = type(object) if hasattr(object, "_fields") else tuple
-            return Tuple(tuple(self.lift(item, name) for item in object), cls)
-        if isinstance(object, np.ndarray):
-            return self.table(object, name)
-        if isinstance(object, list | dict | set | bytearray):
-            self.fail(
-                f"{name} is a {type(object).__name__}, which could change: make it a tuple, or pass an array"
-            )
-        return Known(object)
-
-    def limit_items(self, whole: object, items_of: Callable[[Any], Sequence[Any]]) -> None:
-        if has_more_parts(whole, items_of, _MOST_NESTED_ITEMS):
-            self.fail(
-                "this tuple is too large: with the tuples in it, it passes the limit of "
-                f"{_MOST_NESTED_ITEMS} items. Use an array"
-            )
-
-    @staticmethod
-    def _numpy_scalar(scalar: Any, type: ir.Type) -> Operand:
-        if isinstance(type, NarrowType):
-            return Narrow(type, ir.constant(U16, np.array(scalar).view(np.uint16)))
-        if is_complex(type):
-            part = part_types(type)[0]
-            return Complex(ir.constant(part, scalar.real), ir.constant(part, scalar.imag))
-        return Number(ir.constant(type, scalar))
-
-    def table(self, array: np.ndarray[Any, Any], name: str) -> View:
-        """A read-only array, compiled in."""
-        if id(array) not in self._tables:
-            self._require_constant(array, name)
-            dtype = self.element_dtype(array.dtype, name)
-            content = np.zeros(array.shape, dtype)  # so that the padding of records is repeatable
-            content[...] = array
-            buffer = ir.Buffer(name, storage_type(dtype), content=content.tobytes())
-            self._tables[id(array)] = array, View.contiguous(buffer, dtype, array.shape)
-        return self._tables[id(array)][1]
-
-    def _require_constant(self, array: np.ndarray[Any, Any], name: str) -> None:
-        if type(array) not in (np.ndarray, np.recarray):
-            self.fail(
-                f"{name} is a {type(array).__name__}: only a plain read-only ndarray can be compiled in"
-            )
-        views, owner = [], cast(object, array)
-        while isinstance(owner, np.ndarray) and not owner.flags.writeable:
-            views.append(owner)
-            owner = owner.base
-        if owner is None:  # The last of them owns the memory, and may be made writable again.
-            self.watch(_Flags(views[-1]), "writeable", False)
-        elif not isinstance(owner, bytes):
-            self.fail(
-                f"the array {name} could change after the kernel is compiled: pass it as an argument, or "
-                f"make it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"
-            )
-        if array.nbytes > MAX_TABLE_BYTES or array.ndim > MAX_ARRAY_DIMENSIONS:
-            self.fail(
-                f"the array {name} is too large to compile in (the limits are {MAX_TABLE_BYTES >> 20} MiB "
-                f"and {MAX_ARRAY_DIMENSIONS} dimensions): pass it as an argument"
-            )

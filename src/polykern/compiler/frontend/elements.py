@@ -12,7 +12,8 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import prelude
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import fields_of, part_types
-from polykern.compiler.frontend.merging import choose, in_units
+from polykern.compiler.frontend.forms import in_units
+from polykern.compiler.frontend.merging import choose
 from polykern.compiler.frontend.numbers import (
     Kind,
     from_bits,

@@ -19,6 +19,7 @@ from polykern.compiler.frontend import (
     texts,
     tiles,
 )
+from polykern.compiler.frontend.constants import lift, limit_items
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.indexing import Index
 from polykern.compiler.frontend.iteration import is_counted, unpacked
@@ -134,7 +135,7 @@ class Expressions:
         outer, context.node = context.node, node
         result = self._evaluate(node)
         if isinstance(result, Tuple) and not isinstance(node, ast.Name):
-            context.limit_items(result, lambda each: each.items if isinstance(each, Tuple) else ())
+            limit_items(context, result, lambda each: each.items if isinstance(each, Tuple) else ())
         context.note("value", result)
         if isinstance(result, Number) and result.value.type is ir.F64 and result.value.serial:
             context.locations.setdefault(result.value, context.location())
@@ -149,7 +150,7 @@ class Expressions:
             case ast.Name():
                 return names.look_up(context, node.id)
             case ast.Constant():
-                return context.lift(node.value, "this constant")
+                return lift(context, node.value, "this constant")
             case ast.BinOp():
                 left = self.evaluate(node.left)
                 right = self.once(node.right, nested=True) if computed.is_array(left) else node.right

@@ -12,6 +12,7 @@ import numpy as np
 
 from polykern.compiler import ir
 from polykern.compiler.frontend import elements, prelude
+from polykern.compiler.frontend.constants import table
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import storage_type
 from polykern.compiler.frontend.merging import choose
@@ -218,8 +219,8 @@ def tuple_item(context: Context, sequence: Tuple, index: Index) -> Operand:
     kinds = {kind_or_none(context, item) if constant_of(item) is not None else None for item in items}
     if len(items) > _MOST_CHOICES and len(kinds) == 1 and (kind := kinds.pop()) and kind != LARGE_INT:
         content = np.array([constant_of(item) for item in items], kind.type.dtype).tobytes()
-        table = np.frombuffer(content, kind.type.dtype)
-        element = elements.read(context, elements.row(context, context.table(table, "tuple"), position))
+        view = table(context, np.frombuffer(content, kind.type.dtype), "tuple")
+        element = elements.read(context, elements.row(context, view, position))
         return kind.number(unchecked(context, element, kind.type))
     return _bisect(context, items, position, 0, len(items))
 

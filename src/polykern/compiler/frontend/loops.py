@@ -7,17 +7,9 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.frontend.context import Context
+from polykern.compiler.frontend.forms import Fixed, Form, flatten, merges_for, rebuild, types_of, unify
 from polykern.compiler.frontend.iteration import Iteration, State
-from polykern.compiler.frontend.merging import (
-    Fixed,
-    Form,
-    Join,
-    flatten,
-    merges_for,
-    rebuild,
-    types_of,
-    unify,
-)
+from polykern.compiler.frontend.merging import Join
 from polykern.compiler.frontend.numbers import kind_or_none
 from polykern.compiler.frontend.values import UNBOUND, Operand, Tuple, Unusable, View
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from polykern.compiler.frontend import complex_numbers, computed, elements, indexing, patterns, tiles
+from polykern.compiler.frontend.constants import lift
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.numbers import kind_or_none
 from polykern.compiler.frontend.source import is_fixed
@@ -22,6 +23,7 @@ from polykern.compiler.frontend.values import (
     Method,
     Operand,
     Range,
+    Slice,
     Tile,
     Tuple,
     Unusable,
@@ -68,7 +70,7 @@ def look_up(context: Context, name: str) -> Operand:
                 context.fail(f"{name} {operand.reason}")
             return operand
         frame = frame.parent
-    return context.lift(_outside(context, context.frame.function, name), name)
+    return lift(context, _outside(context, context.frame.function, name), name)
 
 
 def _outside(context: Context, function: FunctionType, name: str) -> object:
@@ -128,6 +130,8 @@ def attribute(context: Context, owner: Operand, name: str) -> Operand:
             return complex_numbers.part(context, owner, name)
         case Range(), "start" | "stop" | "step":
             return weak(getattr(owner, name))
+        case Slice(), "start" | "stop" | "step":
+            return owner[owner._fields.index(name)]
     hint = f": an array has shape, size, ndim, dtype, itemsize, T, {', '.join(ARRAY_METHODS)}"
     hint = hint if isinstance(owner, AnyArray) else ""
     if isinstance(owner, View) and owner.dtype.names:
@@ -168,4 +172,4 @@ def _of_object(context: Context, owner: object, name: str) -> Operand:
             context.watch(vars(owner), name, vars(owner).get(name, ABSENT))
     elif not isinstance(owner, np.dtype | np.finfo | np.iinfo | int | float | complex | str):
         context.watch(owner, name, value)
-    return context.lift(value, name)
+    return lift(context, value, name)

@@ -12,6 +12,7 @@ from polykern.compiler import ir
 from polykern.compiler.frontend.agreement import check_agreement
 from polykern.compiler.frontend.arguments import argument
 from polykern.compiler.frontend.calls import call, call_function
+from polykern.compiler.frontend.constants import lift
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.numbers import unchecked
 from polykern.compiler.frontend.values import Number, Operand, Tuple, View
@@ -80,8 +81,8 @@ def _loaded(context: Context, operand: Operand, numbers: Mapping[int, Any]) -> O
         case Tuple(items, cls):
             return Tuple(tuple(_loaded(context, item, numbers) for item in items), cls)
         case View(buffers=(ir.Buffer(words=ArrayWords(address=first)),)) if first in numbers:
-            types = (context.lift(type, "a type") for type in numbers[first])
-            return call(context, context.lift(_number_in, "a function"), [operand, *types])
+            types = (lift(context, type, "a type") for type in numbers[first])
+            return call(context, lift(context, _number_in, "a function"), [operand, *types])
     return operand
 
 

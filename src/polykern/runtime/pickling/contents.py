@@ -125,10 +125,8 @@ class Writer(cloudpickle.Pickler):  # type: ignore[misc]
         }
         if "__orig_bases__" in own:  # `Generic` reads it as the class is made.
             body["__orig_bases__"] = own.pop("__orig_bases__")
-        if issubclass(cls, tuple):
-            own.pop(
-                "__class_getitem__", None
-            )  # A generic NamedTuple's does not pickle, and a tuple's will do.
+        if issubclass(cls, tuple):  # A generic NamedTuple's does not pickle, and a tuple's will do.
+            own.pop("__class_getitem__", None)
         if issubclass(cls, enum.Enum):
             body |= {name: member.value for name, member in cls.__members__.items()}
             own = {name: value for name, value in own.items() if any(methods_in(value))}

@@ -101,10 +101,8 @@ class File:
                     yield Relocation(changed, offset, type, self.symbols[symbol], addend)
 
     def _symbols(self) -> Iterator[Symbol]:
-        tables = [section for section in self.sections if section.type == SYMBOLS]
-        tables = tables or [
-            section for section in self.sections if section.type == DYNAMIC_SYMBOLS
-        ]  # stripped
+        full, stripped = ([s for s in self.sections if s.type == t] for t in (SYMBOLS, DYNAMIC_SYMBOLS))
+        tables = full or stripped
         require(len(tables) == 1, "it needs one table of symbols")
         strings = self._strings(tables[0].link)
         for name, info, other, section, value, size in _SYMBOL.iter_unpack(self._entries(tables[0], _SYMBOL)):

@@ -60,7 +60,7 @@ class Program:
     def from_binary(
         cls, data: bytes | bytearray | memoryview | str | os.PathLike[str], device: Device | str
     ) -> Program:
-        """Load PTX, a cubin, a fatbin or a CPU object, given as bytes or as the path of a file."""
+        """Load a binary of any format that the device takes, given as bytes or as the path of a file."""
         if isinstance(data, str) and "\n" in data:  # PTX
             data = data.encode(errors="replace")
         elif isinstance(data, str | os.PathLike):

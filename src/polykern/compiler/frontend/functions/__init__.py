@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from polykern.compiler.frontend import computed
+from polykern.compiler.frontend.constants import lift
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.functions import (
     arrays,
@@ -112,6 +113,6 @@ def _fold(
     if len(known) < len(arguments):
         return None
     try:
-        return context.lift(function(*known), "this constant")
+        return lift(context, function(*known), "this constant")
     except (ArithmeticError, ValueError, TypeError):
         return None

@@ -178,6 +178,8 @@ METHODS: dict[str, Callable[..., Operand]] = {
 }
 HANDLERS: dict[Any, Callable[..., Operand]] = {
     **{getattr(np, name): partial(_reduce, name) for name in _REDUCTIONS if name != "norm"},
+    np.amin: partial(_reduce, "min"),
+    np.amax: partial(_reduce, "max"),
     np.linalg.norm: _norm,
     np.searchsorted: _searchsorted,
     np.cross: _cross,

@@ -11,8 +11,8 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import complex_numbers, indexing
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import is_complex
+from polykern.compiler.frontend.forms import flatten, rebuild, unify
 from polykern.compiler.frontend.functions.numpy_scalars import as_dtype
-from polykern.compiler.frontend.merging import flatten, rebuild, unify
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
     PYTHON_INT,

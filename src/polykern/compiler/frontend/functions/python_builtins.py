@@ -23,9 +23,10 @@ from polykern.compiler.frontend import (
 from polykern.compiler.frontend.comparisons import compare
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import COMPLEX, NarrowType
+from polykern.compiler.frontend.forms import unify
 from polykern.compiler.frontend.functions import numpy_composites
 from polykern.compiler.frontend.iteration import MAX_UNROLLED_ITEMS, items_of, iterator
-from polykern.compiler.frontend.merging import choose, unify
+from polykern.compiler.frontend.merging import choose
 from polykern.compiler.frontend.numbers import (
     LARGE_INT,
     PYTHON_BOOL,

@@ -18,8 +18,8 @@ from polykern.compiler.frontend import calls, numbers
 from polykern.compiler.frontend.context import Context, Frame
 from polykern.compiler.frontend.dtypes import COMPLEX
 from polykern.compiler.frontend.expressions import arity
+from polykern.compiler.frontend.forms import flatten, merges_for, rebuild, unify
 from polykern.compiler.frontend.iteration import Iteration, unpacked
-from polykern.compiler.frontend.merging import flatten, merges_for, rebuild, unify
 from polykern.compiler.frontend.numbers import LARGE_INT, Kind
 from polykern.compiler.frontend.statements import Statements, default_message
 from polykern.compiler.frontend.tracing import launch_arguments
