@@ -33,11 +33,6 @@ def pytest_configure(config):
     compileall.compile_dir(pk.__path__[0], quiet=2)
 
 
-def pytest_collection_finish():
-    """The tests' imports bring half a million objects, which every later collection would go through."""
-    gc.freeze()
-
-
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("devices")
@@ -45,6 +40,14 @@ def pytest_generate_tests(metafunc):
         if not chosen and metafunc.definition.path.parent.name in LANGUAGE_FOLDERS:
             devices += pk.devices("python")
         metafunc.parametrize("device", list(map(str, devices)), indirect=True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_imports():
+    """The tests' imports bring half a million objects, which every collection would go through again."""
+    if not gc.get_freeze_count():
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture

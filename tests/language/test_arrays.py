@@ -303,6 +303,7 @@ def test_more_than_two_to_the_31_work_items(device):
     assert out.tolist() == list(range(2**31 - 2, 2**31 + 3))
 
 
+@pytest.mark.compiled_only("too many work-items")
 @pytest.mark.parametrize("size", [(70_000, 1, 1), (1, 70_000, 1), (1, 1, 70_000)], ids=str)
 def test_seventy_thousand_groups_along_a_dimension(device, size):
     @pk.kernel

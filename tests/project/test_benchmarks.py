@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toolkit
+from opencl import drivers
 
 import polykern as pk
 from benchmarks import report
@@ -26,12 +27,20 @@ def benchmarks(*arguments):
 
 
 def test_quick_mode_runs_and_checks_every_case():
-    result = benchmarks("--quick", "--peers", "polykern")
+    result = benchmarks("--quick", "--peers", "polykern", "--suites", *(s for s in SUITES if s != "pocl"))
     lines = [line for line in result.stdout.splitlines() if line.startswith("| c")]
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
     expected = {(suite, row.case) for suite in SUITES if "cpu" in suite for row in SUITES[suite]("quick")}
     assert {(line[0], line[1]) for line in table} >= expected, result.stdout + result.stderr
     assert "FAILED" not in result.stdout and result.returncode == 0, result.stdout
+
+
+def test_so_it_does_some_on_pocl_which_takes_seconds_to_build_each():
+    drivers.find("pocl")
+    result = benchmarks(
+        "--quick", "--peers", "polykern", "--suites", "pocl", "--cases", "stencil", "tree_sum"
+    )
+    assert "FAILED" not in result.stdout and result.returncode == 0, result.stdout + result.stderr
 
 
 def test_an_unknown_name_lists_the_known_ones():

@@ -277,7 +277,6 @@ def sweep(workload, way, route, stride=1):
     finally:
         gc.unfreeze()
         sys.unraisablehook = hook
-    assert ignored <= {
-        KeyboardInterrupt
-    }  # Python prints one that comes while a finalizer waits, and goes on.
+    # Python prints one that comes while a finalizer waits, and goes on.
+    assert ignored <= {KeyboardInterrupt}
     return failed

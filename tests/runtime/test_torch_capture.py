@@ -44,8 +44,6 @@ def pytorch(fake, monkeypatch):
     gc.unfreeze()  # or the kernels of test modules would not be found
     for table in [each for each in gc.get_objects() if issubclass(type(each), launcher.Table)]:
         table.forget()  # They may call `current_stream`.
-    gc.collect()
-    gc.freeze()
 
 
 def new_kernel():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polykern as pk
-from polykern.compiler.printing import OUTPUT_WORDS
+from polykern.compiler.frontend.functions import output
 from tests.language.oracle import define, faults_of, launch
 from tests.types.comparing import bfloat16
 
@@ -71,12 +71,14 @@ def test_what_was_printed_before_a_fault_appears(device, capsys):
 
 
 @pytest.mark.compiled_only("too many work-items")
-def test_output_past_the_limit_is_counted(device, capsys):
+def test_output_past_the_limit_is_counted(device, capsys, monkeypatch):
+    monkeypatch.setattr(output, "OUTPUT_WORDS", 30_000)
+
     @pk.kernel
     def kernel():
         print(f"{pk.global_id(0) % 2}" * 0, end="x")
 
-    kept = (OUTPUT_WORDS - 3) // 3
+    kept = (output.OUTPUT_WORDS - 3) // 3
     launch(device, kernel, kept + 1000)
     text, notice = capsys.readouterr().out.splitlines()
     assert text == "x" * kept
