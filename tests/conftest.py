@@ -43,11 +43,10 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(autouse=True, scope="module")
-def frozen_imports():
-    """The tests' imports bring half a million objects, which every collection would go through again."""
-    if not gc.get_freeze_count():
-        gc.collect()
-        gc.freeze()
+def frozen_objects():
+    """Imports and earlier tests leave half a million objects, which every collection would go through."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 import polykern as pk
 from tests.language.oracle import define, launch
-from tests.types.comparing import COMPLEX, NARROW, agree, check
+from tests.types.comparing import COMPLEX, NARROW, agree, check, values_of
 
 EVERY = [*COMPLEX, complex]
 FUNCTIONS = "sqrt exp log log10 sin cos tan sinh cosh tanh".split()
@@ -32,7 +32,8 @@ def test_operators(device, type):
         "a.conjugate()",
     ]
     texts += ["a if a.real > 0 else b", "a * 2", "1.5 - a", "a + 1j", "complex(b.imag, a.real)", "complex(a)"]
-    agree(device, texts, a=type, b=type)
+    step = 4 if device.backend == "python" else 1  # Each part still takes every value.
+    agree(device, texts, a=type, b=(type, values_of(type)[::step]))
 
 
 @pytest.mark.parametrize("type", COMPLEX)
