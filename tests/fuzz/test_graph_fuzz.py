@@ -68,7 +68,7 @@ def drop_what_other_steps_read(patch):
 
 
 def pass_any_step(patch):
-    patch.setattr(steps._Group, "conflicts", lambda *_: False)
+    patch.setattr(steps, "_conflict", lambda *_: False)
 
 
 def overwrite_what_is_being_read(patch):

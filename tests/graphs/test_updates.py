@@ -83,6 +83,26 @@ def test_an_update_that_leaves_the_steps_as_they_are_keeps_the_recording(device)
         assert graph._scheduled().structure is structure
 
 
+def test_swaps_and_numbers_in_turn_keep_two_recordings(device, fuse):
+    def step(new, old, a, by):
+        scale.launch(N - 2, new, old, a)
+        shifted.launch(N - 2, old, new, by)
+
+    eager, replayed = arrays(device, 2), arrays(device, 2)
+    for source, target in zip(eager, replayed, strict=True):
+        pk.copy(target, source)
+    graph, replayers = captured(device, lambda: step(*replayed, 1.0, 0), fuse=fuse), []
+    for turn, by in enumerate([0, 0, 0, 0, 0, 0, 1, 1, 2, 0]):
+        graph.update(a=1.0 + turn % 3, by=by)
+        graph.replay()
+        replayers.append(graph._replayer(graph._stream))
+        graph.swap(*replayed)
+        step(*eager, 1.0 + turn % 3, by)
+        eager = eager[::-1]
+    assert replayers[2] is replayers[4] is not replayers[3] is replayers[5]
+    assert all(np.array_equal(x.numpy(), y.numpy()) for x, y in zip(eager, replayed, strict=True))
+
+
 def test_a_replacement_that_makes_arrays_alias_orders_them(device, fuse):
     a, b, c, d = arrays(device, 4)
     graph = captured(device, lambda: (scale.launch(N, b, a, 2.0), rotate.launch(N, d, c)), fuse=fuse)

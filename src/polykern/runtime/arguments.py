@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from polykern.adapters.interface import DeviceInfo
     from polykern.runtime.parameters import Parameter
 
+_NUMBERS = float, int, complex, np.generic
+_FLOATS, _FLOAT_BITS = struct.Struct("<df"), struct.Struct("<qi")  # a float64 and a float32
+
 
 class Arguments:
     """The arguments of one launch. Arrays are known by the index of their first word."""
@@ -82,7 +85,7 @@ class Arguments:
             return value
         if method := overridden_by(type(value)):
             raise ArgumentTypeError(f"the class of {name} defines {method}, which a kernel would not call")
-        if isinstance(value, int | float | complex | np.generic):
+        if isinstance(value, _NUMBERS):
             scalar, words = scalar_words(value, name)
             self.words += words
             return scalar
@@ -106,8 +109,7 @@ class Arguments:
 
 def array_words(view: View) -> list[int]:
     layout, address = view.layout, view.address
-    strides = (stride // layout.dtype.itemsize for stride in layout.strides)
-    return [address, address + layout.low, address + layout.high, *layout.shape, *strides]
+    return [address, address + layout.low, address + layout.high, *layout.words]
 
 
 def scalar_words(value: int | float | complex | np.generic, name: str) -> tuple[ArgumentType, list[int]]:
@@ -118,21 +120,25 @@ def scalar_words(value: int | float | complex | np.generic, name: str) -> tuple[
             return scalar, [int(value)]
         count = word_count(scalar)
         return scalar, list(struct.unpack_from(f"{count}q", value.tobytes().ljust(8 * count, b"\0")))
-    if isinstance(value, complex):
-        return PythonScalar.COMPLEX, scalar_words(value.real, name)[1] + scalar_words(value.imag, name)[1]
     if isinstance(value, float):
-        try:
-            single = struct.pack("<f", value)
-        except OverflowError:
-            single = struct.pack("<f", math.copysign(math.inf, value))
-        back = struct.unpack("<f", single)[0]
-        odd = int.from_bytes(single, "little") - (abs(back) > abs(value)) | (back != value)
-        return PythonScalar.FLOAT, list(struct.unpack("<qq", struct.pack("<d4sI", value, single, odd)))
+        return PythonScalar.FLOAT, _float_words(value)
+    if isinstance(value, complex):
+        return PythonScalar.COMPLEX, _float_words(value.real) + _float_words(value.imag)
     if isinstance(value, bool):
         return PythonScalar.BOOL, [int(value)]
     if not -(2**63) <= value < 2**64:
         raise IntegerOverflowError(f"{name} does not fit in 64 bits")
     return (PythonScalar.INT, [int(value)]) if value < 2**63 else (PythonScalar.LARGE_INT, [value - 2**64])
+
+
+def _float_words(value: float) -> list[int]:
+    try:
+        data = _FLOATS.pack(value, value)
+    except OverflowError:
+        data = _FLOATS.pack(value, math.copysign(math.inf, value))
+    (bits, single), back = _FLOAT_BITS.unpack(data), _FLOATS.unpack(data)[1]
+    odd = single - (abs(back) > abs(value)) | (back != value)
+    return [bits, odd << 32 | single & 0xFFFFFFFF]
 
 
 def checked_global_size(value: object) -> tuple[int, ...]:

@@ -26,6 +26,7 @@ class Layout(NamedTuple):
     low: int
     high: int
     may_overlap_itself: bool
+    words: tuple[int, ...]  # for a launch: the shape, and the strides in elements
     packed: bytes  # for the native launcher: the number of dimensions, the shape and the strides
 
     @property
@@ -124,8 +125,9 @@ def _strided(dtype: np.dtype[Any], lengths: tuple[int, ...], strides: tuple[int,
     if max(high - low, size, *lengths) >= 2**63:
         raise ArgumentValueError(f"an array of shape {lengths} and dtype {dtype} is too large")
     packed = struct.pack(f"{1 + 2 * len(lengths)}q", len(lengths), *lengths, *steps)
+    words = *lengths, *(step // (dtype.itemsize or 1) for step in steps)
     return Layout(
-        dtype, lengths, steps, size, low, high, _may_overlap(dtype.itemsize, lengths, steps), packed
+        dtype, lengths, steps, size, low, high, _may_overlap(dtype.itemsize, lengths, steps), words, packed
     )
 
 

@@ -160,7 +160,7 @@ class Family:
 
 def tester(guard: Condition) -> Callable[[Sequence[int]], bool]:
     """`guard.holds` as compiled Python, which remembers its verdicts: launches mostly repeat their words."""
-    holds, read = eval(f"lambda words: {_expression(guard)}", {}), itemgetter(0, *set(_words_in(guard)))
+    holds, read = eval(f"lambda words: {_expression(guard)}", {}), itemgetter(0, *set(words_in(guard)))
     verdicts: dict[object, bool] = {}
 
     def test(words: Sequence[int]) -> bool:
@@ -173,9 +173,9 @@ def tester(guard: Condition) -> Callable[[Sequence[int]], bool]:
     return test
 
 
-def _words_in(condition: Condition) -> Iterator[int]:
+def words_in(condition: Condition) -> Iterator[int]:
     yield from (word for _, factors in condition.terms for word in factors)
-    yield from (word for part in condition.parts for word in _words_in(part))
+    yield from (word for part in condition.parts for word in words_in(part))
 
 
 def _expression(condition: Condition) -> str:

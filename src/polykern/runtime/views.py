@@ -47,7 +47,10 @@ class View(NamedTuple):
 
     def moved(self, layout: Layout, offset: int = 0) -> View:
         """Another view of the same memory, which starts `offset` bytes further on."""
-        return self._replace(layout=layout, address=self.address + offset, offset=self.offset + offset)
+        return View(layout, self.address + offset, *self[2:6], self.offset + offset, *self[7:])
+
+    def owned_by(self, owner: object) -> View:
+        return tuple.__new__(View, (*self[:3], owner, *self[4:]))
 
     @property
     def is_on_host(self) -> bool:

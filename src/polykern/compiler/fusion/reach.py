@@ -6,8 +6,9 @@ the ids may be any in its dimension.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -40,7 +41,8 @@ class Reach(NamedTuple):
     high: int
 
     def moved(self, address: int) -> Reach:
-        return Reach(self.start + address, *self[1:4], self.low + address, self.high + address)
+        start, steps, spread, nbytes, low, high = self
+        return Reach(start + address, steps, spread, nbytes, low + address, high + address)
 
 
 class Reaches:
@@ -50,12 +52,10 @@ class Reaches:
         self.trace = trace
         self.accesses = [v for v in ir.instructions(trace.kernel.body) if v.op in ACCESSES and v.data.words]
         self.arguments = list(flattened(trace.signature.arguments))
-        self.consulted: tuple[int, ...] = ()
+        self.consulted: set[int] = set()
+        self.consulted_in: Callable[[Sequence[int]], object] = itemgetter(Word.GLOBAL_SIZE)
         self._itemsizes = {word: t.dtype.itemsize for t, word in self.arguments if isinstance(t, ArrayType)}
-        self._known: dict[tuple[int, ...], list[Reach]] = {}
-
-    def consulted_in(self, words: Sequence[int]) -> tuple[int, ...]:
-        return tuple(map(words.__getitem__, self.consulted))
+        self._known: dict[object, list[Reach]] = {}
 
     def of(self, words: Sequence[int]) -> list[Reach]:
         """One for each access."""
@@ -66,7 +66,8 @@ class Reaches:
             relative = [
                 offsets[a.data.words].reach(a, self._itemsizes[a.data.words.address]) for a in self.accesses
             ]
-            self.consulted = tuple(sorted({word for each in offsets.values() for word in each.consulted}))
+            self.consulted = {word for each in offsets.values() for word in each.consulted}
+            self.consulted_in = itemgetter(*sorted({Word.GLOBAL_SIZE, *self.consulted}))
             if len(self._known) >= _MOST_KNOWN:
                 self._known.clear()
             self._known[self.consulted_in(words)] = relative

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
 from polykern.compiler import ir
@@ -35,22 +37,28 @@ class Facts:
         arguments = (v for v in values if isinstance(v.data, ir.Buffer) and v.data.space == "argument")
         self.read = {v.data.words.address for v in arguments if v.op != "store"}  # by tiles too
         self.writes = [access.op in WRITES for access in self.reaches.accesses]
+        self.counts = [word_count(type) for type, _ in self.reaches.arguments]
+        arrays = (range(w, w + word_count(t)) for t, w in self.reaches.arguments if isinstance(t, ArrayType))
+        self.placing = itemgetter(*range(Word.GLOBAL_SIZE, Word.GROUP_ORIGIN), *chain(*arrays))
+        """Picks the words of a launch's size and arrays."""
 
 
 class Part(NamedTuple):
-    """One launch."""
+    """One launch, but for its numbers."""
 
     facts: Facts
-    words: Sequence[int]
+    size: tuple[int, ...]
     reaches: Sequence[Reach]
+    identities: Sequence[tuple[int, ...]]  # of its arguments: equal for equal arrays, and empty for the rest
 
     @staticmethod
     def of(facts: Facts, words: Sequence[int]) -> Part:
-        return Part(facts, words, facts.reaches.of(words))
-
-    @property
-    def size(self) -> tuple[int, ...]:
-        return tuple(self.words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + self.facts.trace.signature.rank])
+        size = tuple(words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + facts.trace.signature.rank])
+        identities = [
+            (type.dtype.itemsize, *words[word : word + count]) if isinstance(type, ArrayType) else ()
+            for (type, word), count in zip(facts.reaches.arguments, facts.counts, strict=True)
+        ]
+        return Part(facts, size, facts.reaches.of(words), identities)
 
 
 class Argument(NamedTuple):
@@ -80,12 +88,13 @@ class Run:
 
     def add(self, part: Part) -> None:
         facts, places = part.facts, []
-        for type, source in facts.reaches.arguments:
-            key = _identity(type, source, part.words)
+        for (type, source), key, count in zip(
+            facts.reaches.arguments, part.identities, facts.counts, strict=True
+        ):
             places.append(self._arrays.setdefault(key, self.words) if key else self.words)
             if places[-1] == self.words:
                 self.arguments.append(Argument(type, self.words, len(self.parts), source))
-                self.words += word_count(type)
+                self.words += count
         self.parts.append(part)
         self.places.append(tuple(places))
         self.local_size = self.local_size or facts.trace.kernel.local_size
@@ -116,23 +125,17 @@ class Run:
         return None
 
     def _has_room(self, part: Part) -> bool:
-        facts = part.facts
-        keys = [(_identity(type, word, part.words), type) for type, word in facts.reaches.arguments]
-        new = [(key, type) for key, type in keys if key not in self._arrays]
+        facts, words, arrays = part.facts, self.words, len(self._arrays)
+        for key, count in zip(part.identities, facts.counts, strict=True):
+            if key not in self._arrays:
+                words, arrays = words + count, arrays + bool(key)
         local_bytes = self._local_bytes + facts.local_bytes
         return (
             self._length + facts.length <= _MOST_STATEMENTS
-            and self.words + sum(word_count(type) for _, type in new) <= self._most_words
-            and len(self._arrays) + sum(bool(key) for key, _ in new) <= _MOST_ARRAYS
+            and words <= self._most_words
+            and arrays <= _MOST_ARRAYS
             and local_bytes <= max(_MOST_LOCAL_BYTES, self._local_bytes, facts.local_bytes)
         )
-
-
-def _identity(type: ArgumentType, word: int, words: Sequence[int]) -> tuple[int, ...]:
-    """The same for arrays that have the same elements, and empty for what is no array."""
-    return (
-        (type.dtype.itemsize, *words[word : word + word_count(type)]) if isinstance(type, ArrayType) else ()
-    )
 
 
 def _shown(size: tuple[int, ...]) -> str:

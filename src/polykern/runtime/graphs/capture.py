@@ -63,20 +63,22 @@ class Capture:
             raise CaptureError(
                 f"kernel {dispatcher.name} prints, which makes its launch wait: a graph cannot"
             )
+        device, views = self.stream.opened.device, {}
         for first, view in arguments.views.items():
-            check_in_place(view, arguments.names[first], self.stream.opened.device)
+            check_in_place(view, arguments.names[first], device)
+            views[first] = self._keepers.kept(view)
         command = Launched(
+            tuple(arguments.words),
+            views,
             self._transfer or dispatcher.name,
             launch.trace,
             launch.family,
-            tuple(arguments.words),
-            arguments.views,
             dispatcher.parameters(),
             arguments.types,
             bool(self._transfer),
         )
         check_launchable(command)
-        self.add(command)
+        self.commands.append(command)
 
     def add_native(
         self, stream: Stream, function: Callable[[int], Result], read: Sequence[View], written: Sequence[View]

@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 class Launched(NamedTuple):
     """A launch, a copy or a fill. Its arrays are known by the index of their first word."""
 
+    words: tuple[int, ...]
+    views: Mapping[int, View]
     name: str
     trace: Effects
     family: Family
-    words: tuple[int, ...]
-    views: Mapping[int, View]
     parameters: Sequence[Parameter]
     types: tuple[ArgumentType, ...]
     is_transfer: bool
@@ -38,6 +38,10 @@ class Launched(NamedTuple):
     @property
     def written(self) -> frozenset[int]:
         return self.trace.written
+
+    def given(self, words: tuple[int, ...], views: Mapping[int, View]) -> Launched:
+        """The same with other arguments, in a third of the time of `_replace`."""
+        return tuple.__new__(Launched, (words, views) + self[2:])  # noqa: RUF005
 
 
 class Native(NamedTuple):
@@ -56,10 +60,9 @@ _BEYOND_MEMORY = 1 << 64
 
 def spans_of(command: Command) -> set[Span] | None:
     """What a command uses, or None if that may be anything."""
-    written = command.written
-    spans = {
-        (v.address + v.layout.low, v.address + v.layout.high, n in written) for n, v in command.views.items()
-    }
+    written, spans = command.written, set()
+    for first, view in command.views.items():
+        spans.add((view.address + view.layout.low, view.address + view.layout.high, first in written))
     if isinstance(command, Native):
         return spans or None
     if not command.family.is_foreign:
@@ -134,15 +137,16 @@ class Keepers:
         self._by_owner: weakref.WeakValueDictionary[int, Keeper] = weakref.WeakValueDictionary()
 
     def kept(self, view: View) -> View:
-        owner = view.owner.owner if isinstance(view.owner, Keeper) else view.owner
+        other = view.owner if type(view.owner) is Keeper else None
+        owner = other.owner if other else view.owner
         while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
             owner = owner.base
         keeper = self._by_owner.get(id(owner))
         if keeper is None:
             keeper = self._by_owner[id(owner)] = Keeper(owner)
-        if isinstance(view.owner, Keeper):
-            keeper.lacks_stores |= view.owner.lacks_stores
-        return view._replace(owner=keeper)
+        if other:
+            keeper.lacks_stores |= other.lacks_stores
+        return view.owned_by(keeper)
 
 
 def check_in_place(view: View, name: str, device: Device) -> None:

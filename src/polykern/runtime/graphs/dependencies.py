@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable
+from operator import itemgetter
 
 _MOST_AWAITED = 64  # a step that would follow more follows all, which keeps the work linear
 _MOST_PIECES = 64  # and so does counting a read of more as a write, which makes them one
+_WRITES = itemgetter(2)
 _WINDOW = 256  # steps, within which an edge that others imply is noticed
 
 
@@ -18,12 +20,14 @@ class _Usage:
         self.users: list[tuple[int | None, tuple[int, ...]]] = [(writer, ())]
 
     def pieces(self, low: int, high: int) -> range:
-        for boundary in low, high:
-            position = bisect_right(self.starts, boundary)
-            if self.starts[position - 1] != boundary:
-                self.starts.insert(position, boundary)
-                self.users.insert(position, self.users[position - 1])
-        return range(bisect_left(self.starts, low), bisect_left(self.starts, high))
+        return range(self._cut(low), self._cut(high))
+
+    def _cut(self, boundary: int) -> int:
+        position = bisect_left(self.starts, boundary)
+        if position == len(self.starts) or self.starts[position] != boundary:
+            self.starts.insert(position, boundary)
+            self.users.insert(position, self.users[position - 1])
+        return position
 
     def use(self, step: int, low: int, high: int, writes: bool) -> set[int | None]:
         """Note a use, and give the steps that it must follow."""
@@ -50,10 +54,11 @@ def dependencies(steps: Iterable[Iterable[tuple[int, int, bool]] | None]) -> lis
     found: list[tuple[int, ...]] = []
     ancestors: list[int] = []  # bit `n` stands for the step `n + 1` before
     for step, spans in enumerate(steps):
-        uses = (
-            usage.use(step, *span) for span in sorted(spans or (), key=lambda s: s[2]) if span[0] < span[1]
-        )
-        awaited = {earlier for use in uses for earlier in use if earlier is not None and earlier != step}
+        met: set[int | None] = set()
+        for low, high, writes in sorted(spans or (), key=_WRITES):
+            if low < high:
+                met |= usage.use(step, low, high, writes)
+        awaited = {earlier for earlier in met if earlier is not None and earlier != step}
         if spans is None or len(awaited) > _MOST_AWAITED:
             usage, awaited = _Usage(step), set(tails)
         after, known = [], 0

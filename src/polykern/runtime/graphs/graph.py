@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
 from polykern.errors import (
@@ -17,10 +17,11 @@ from polykern.errors import (
 from polykern.runtime import capturing, launcher, torch_capture
 from polykern.runtime.graphs.capture import Capture
 from polykern.runtime.graphs.commands import Command, Keepers, Launched
+from polykern.runtime.graphs.numbers import renumbered
 from polykern.runtime.graphs.replaying import Replayer
 from polykern.runtime.graphs.schedule import Schedule
 from polykern.runtime.graphs.steps import Planner
-from polykern.runtime.graphs.updates import Updater, array_view, overlap_alike
+from polykern.runtime.graphs.updates import NewValue, Updater, array_view, overlap_alike, with_arrays
 from polykern.runtime.locks import Guarded
 from polykern.runtime.queues import Queue, stream_of
 
@@ -32,11 +33,12 @@ _MOST_QUEUES = 16  # for which a graph keeps its recordings
 
 
 class _Swapped(NamedTuple):
-    """A graph as it was before its last change, a swap, which the same swap brings back."""
+    """A graph as it was before its last swap, which the same swap brings back."""
 
     arrays: Set[tuple[object, ...]]
-    commands: Sequence[Command]
-    schedule: Schedule | None
+    schedule: Schedule
+    replayers: dict[Stream, Replayer]  # its own from the second swap on, so that no recording need change
+    owed: set[int]  # the commands that have been given other numbers since
 
 
 class Graph(Guarded):
@@ -179,20 +181,28 @@ class Graph(Guarded):
     def update(self, /, **arguments: Any) -> None:
         """Give these values to the parameters of these names, in every launch that has one."""
         self._captured()
-        values: dict[int, dict[int, Any]] = {}
+        values: list[NewValue] = []
         for name, value in arguments.items():
             if name not in self._named:
                 raise NameNotFoundError(
                     f"the graph has no parameter {name!r}: it has {', '.join(self._named) or 'none'}"
                 )
-            for index, position in self._named[name]:
-                values.setdefault(index, {})[position] = value
+            values += [(index, position, value) for index, position in self._named[name]]
         self._give(values)
 
-    def _give(self, values: Mapping[int, Mapping[int, Any]]) -> None:
+    def _give(self, values: Collection[NewValue]) -> None:
         with self._lock:
-            commands, update = cast("Sequence[Launched]", self._commands), self._updater.with_arguments
-            self._change({index: update(commands[index], own) for index, own in values.items()})
+            schedule = self._schedule
+            if (
+                not schedule
+                or capturing.thread.capture
+                or not (new := renumbered(schedule, values, self._planner))
+            ):
+                return self._change(self._updater.with_arguments(self._commands, values))
+            self._commands, self._schedule = new.commands, new
+            if self._swapped:
+                self._swapped.owed.update([index for index, _, _ in values])
+        return None
 
     def replace(self, old: Any, new: Any) -> None:
         """Use another array, of the same dtype and shape, wherever the graph uses one or a view of it."""
@@ -204,25 +214,38 @@ class Graph(Guarded):
         a, b = array_view(first), array_view(second)
         arrays = {(*view[:3], view.device, id(view.tensor)) for view in (a, b)}
         with self._lock:
-            swapped = _Swapped(arrays, self._captured(), self._schedule)
-            if (
-                (last := self._swapped)
-                and last.schedule
-                and last.arrays == arrays
-                and not capturing.on(self.device)
-            ):
-                self._commands, self._schedule = last.commands, last.schedule
-            else:
-                self._change(self._updater.replaced(self._commands, [(a, b), (b, a)]))
-            self._swapped = swapped
+            commands, schedule, replayers, last = (
+                self._captured(),
+                self._schedule,
+                self._replayers,
+                self._swapped,
+            )
+            if not (last and last.arrays == arrays and self._swap_back(last)):
+                self._change(self._updater.replaced(commands, [(a, b), (b, a)]))
+            self._swapped = _Swapped(arrays, schedule, replayers, set()) if schedule else None
+
+    def _swap_back(self, last: _Swapped) -> bool:
+        capturing.refuse(self.device, "an update of a graph")
+        schedule = last.schedule
+        if last.owed:
+            commands = cast("list[Launched]", list(schedule.commands))
+            for index in last.owed:
+                old = commands[index]
+                commands[index] = new = with_arrays(cast("Launched", self._commands[index]), old.views)
+                if not self._planner.proves_alike(old, new):
+                    return False
+            schedule = schedule.updated(commands, last.owed, False, self._planner, self.device.open())
+        self._commands, self._schedule, self._outdated = schedule.commands, schedule, None
+        self._replayers = {} if last.replayers is self._replayers else last.replayers
+        return True
 
     def _change(self, changed: Mapping[int, Launched]) -> None:
         capturing.refuse(self.device, "an update of a graph")
         before, commands, schedule = self._commands, list(self._commands), self._schedule
         keeps_proofs, moved = schedule is not None, False
         for index, new in changed.items():
-            old, commands[index] = cast("Launched", before[index]), new
-            keeps_proofs = keeps_proofs and self._planner.proves_alike(old, new)
+            old: Any = before[index]
+            commands[index], keeps_proofs = new, keeps_proofs and self._planner.proves_alike(old, new)
             if schedule and new.views is not old.views:
                 given_up = (view.owner for first, view in old.views.items() if view is not new.views[first])
                 keeps_proofs, moved = keeps_proofs and schedule.structure.unstored.isdisjoint(given_up), True
@@ -231,7 +254,11 @@ class Graph(Guarded):
         else:
             self._planner.check_update(before, commands, changed)
             self._outdated, schedule = schedule or self._outdated, None
-        self._commands, self._schedule, self._swapped = commands, schedule, None
+        self._commands, self._schedule = commands, schedule
+        if self._swapped and schedule and not moved:
+            self._swapped.owed.update(changed)
+        else:
+            self._swapped = None
 
     # Showing it
 
@@ -277,12 +304,13 @@ class CapturedLaunch:
         if by_position is not None and not isinstance(by_position, Mapping):
             raise ArgumentTypeError("give the new arguments by name, or as a dict from their positions")
         names, values = self.parameters, {}
-        given: dict[Any, Any] = {**(by_position or {}), **by_name}
+        given: Mapping[Any, Any] = {**by_position, **by_name} if by_position else by_name
         for key, value in given.items():
             if key not in names and key not in range(len(names)):
                 raise NameNotFoundError(f"{self.name}({', '.join(names)}) has no parameter {key!r}")
-            values[names.index(key) if key in names else int(key)] = value
-        self._graph._give({self._index: values})
+            position = names.index(key) if key in names else int(key)
+            values[position] = self._index, position, value
+        self._graph._give(values.values())
 
     def __repr__(self) -> str:
         return f"<launch of {self.name}({', '.join(self.parameters)}) in a pk.Graph>"

@@ -59,20 +59,21 @@ def _method() -> Method:
     return Method(b"replay", routines.load("replay", _generate, ["replay"])["replay"])
 
 
+def _launch(command: Command) -> Launch:
+    return Launch(*command.submitter, command.words.buffer_info()[0])
+
+
 class Submissions:
     """Launches for one queue. `run(repeats)` gives 0, or the number, from 1, of the one that failed."""
 
     def __init__(self, commands: Sequence[Command], queue: int, record: int, *, may_block: bool) -> None:
         """If a submit `may_block` in a driver, Ctrl-C is looked for before each."""
         self._commands = list(commands)  # which hold the words
-        self._launches = (Launch * len(commands))(
-            *(Launch(*c.submitter, c.words.buffer_info()[0]) for c in commands)
-        )
+        self._launches = (Launch * len(commands))(*map(_launch, commands))
         mask = 0 if may_block else _SIGNALS_EVERY - 1
         self.loop = Loop(ctypes.addressof(self._launches), len(commands), queue, record, mask)
         self.run: Callable[[int], int] = _method().bound(ctypes.addressof(self.loop))
 
     def __setitem__(self, index: int, command: Command) -> None:
-        launch = self._launches[index]
-        self._commands[index], launch.words = command, command.words.buffer_info()[0]
-        launch.function, launch.state = command.submitter
+        self._commands[index] = command
+        self._launches[index] = _launch(command)

@@ -65,7 +65,7 @@ class Replayer(Guarded):
             return self._run_observed(schedule, repeats)
         with self._lock:
             if schedule is not self._schedule:
-                self.prepare(schedule)
+                self._follow(schedule)
             if len(self._pieces) == 1 and not stream.threaded:
                 return self._pieces[0].run(repeats)
             each = max(_MOST_AT_ONCE // len(schedule.work), 1) if len(self._pieces) == 1 else 1
@@ -78,28 +78,24 @@ class Replayer(Guarded):
 
     def prepare(self, schedule: Schedule) -> None:
         with self._lock:
-            before, self._schedule = self._schedule, None
-            if before and before.structure is schedule.structure:
-                for piece in self._pieces:
-                    if isinstance(piece, Stretch):
-                        piece.update(schedule)
-            else:
-                self._pieces = self._cut(schedule)
-            self._schedule = schedule
+            self._follow(schedule)
 
-    def _cut(self, schedule: Schedule) -> list[Stretch | _Call]:
-        stream, pieces = self._stream, list[Stretch | _Call]()
-        for function, group in groupby(enumerate(schedule.work), lambda pair: _function_of(pair[1]) and pair):
-            numbers = [number for number, _ in group]
-            if function:
-                pieces.append(_Call(stream, _function_of(function[1])))
-            else:
-                pieces.append(
-                    Stretch(
-                        stream, schedule.work, schedule.structure.earlier, range(numbers[0], numbers[-1] + 1)
-                    )
-                )
-        return pieces
+    def _follow(self, schedule: Schedule) -> None:
+        before, self._schedule = self._schedule, None
+        if before and before.structure is schedule.structure:
+            for piece in self._pieces:
+                piece.update(schedule.work)
+        else:
+            runs = groupby(range(len(schedule.work)), lambda n: n if _function_of(schedule.work[n]) else -1)
+            self._pieces = [self._piece(schedule, list(numbers)) for _, numbers in runs]
+        self._schedule = schedule
+
+    def _piece(self, schedule: Schedule, numbers: Sequence[int]) -> Stretch | _Call:
+        if function := _function_of(schedule.work[numbers[0]]):
+            return _Call(self._stream, function)
+        return Stretch(
+            self._stream, schedule.work, schedule.structure.earlier, range(numbers[0], numbers[-1] + 1)
+        )
 
     def _run_observed(self, schedule: Schedule, repeats: int) -> None:
         """One step at a time, so that the layers see each."""
@@ -108,13 +104,7 @@ class Replayer(Guarded):
             if isinstance(work, Ready):
                 steps.append(partial(work.program.submit, stream, work.words))
             else:
-                function = _function_of(work)
-                piece = (
-                    _Call(stream, function)
-                    if function
-                    else Stretch(stream, schedule.work, schedule.structure.earlier, range(number, number + 1))
-                )
-                steps.append(partial(piece.run, 1))
+                steps.append(partial(self._piece(schedule, [number]).run, 1))
         for _ in range(repeats):
             for step in steps:
                 step()
@@ -127,9 +117,11 @@ def _function_of(work: Ready | Native) -> Callable[[int], object] | None:
 class _Call:
     """A native command that the driver could not record."""
 
-    def __init__(self, stream: Stream, function: Callable[[int], object] | None) -> None:
-        assert function
+    def __init__(self, stream: Stream, function: Callable[[int], object]) -> None:
         self._stream, self._function = stream, function
+
+    def update(self, work: object) -> None:
+        """It has no arguments to change."""
 
     def run(self, repeats: int) -> None:
         with self._stream.context.current(), backlog.native_command():

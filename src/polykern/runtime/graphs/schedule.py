@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polykern.errors import ArgumentValueError, CompileError
-from polykern.runtime.graphs.commands import Command, Launched, Native, Span, spans_of
+from polykern.runtime.graphs.commands import Command, Launched, Native
 from polykern.runtime.graphs.dependencies import dependencies
 from polykern.runtime.graphs.steps import Planner, Step
 
 if TYPE_CHECKING:
-    from polykern.compiler.trace import Trace
     from polykern.runtime.devices import OpenDevice
+    from polykern.runtime.graphs.numbers import Slot
     from polykern.runtime.pool import Block
     from polykern.runtime.variants import Program
     from polykern.runtime.views import View
@@ -33,7 +33,7 @@ class Structure:
         self.calls_python = any(isinstance(c, Native) and callable(c.work) for c in commands)
         self.unstored = {keeper for step in steps if step.fused for keeper in step.fused.unstored}
         self.hides_stores = bool(self.unstored)  # from their keepers, until it is replayed
-        self._spans = [_spans_of(step, commands) for step in steps]
+        self.slots: dict[tuple[int, int], Slot | None] = {}  # by a command and a parameter's position
 
     def note_replay(self) -> None:
         for keeper in self.unstored:
@@ -41,20 +41,17 @@ class Structure:
         self.hides_stores = False
 
     def is_like(self, other: Structure) -> bool:
-        return self.steps == other.steps and (self._spans == other._spans or self.after == other.after)
+        if self.steps == other.steps:
+            return True
+        return [s[:-1] for s in self.steps] == [s[:-1] for s in other.steps] and self.after == other.after
 
     @cached_property
     def after(self) -> list[tuple[int, ...]]:
         """For each step, the earlier ones that it must follow."""
-        return dependencies(self._spans)
+        return dependencies([step.spans for step in self.steps])
 
     def earlier(self, step: int) -> tuple[int, ...]:
         return self.after[step]
-
-
-def _spans_of(step: Step, commands: Sequence[Command]) -> set[Span] | None:
-    first, *rest = (spans_of(commands[index]) for index in step.commands)
-    return None if first is None else first.union(*filter(None, rest))
 
 
 class Arrays(NamedTuple):
@@ -67,12 +64,16 @@ class Arrays(NamedTuple):
 
     @staticmethod
     def of(commands: Sequence[Command]) -> Arrays:
-        views: dict[bool, dict[object, View]] = {False: {}, True: {}}
+        used: dict[object, View] = {}
+        stored: dict[object, View] = {}
         for command in commands:
+            firsts = command.written
             for first, view in command.views.items():
-                views[first in command.written][view.block or view.owner] = view
-        read = tuple(view for key, view in views[False].items() if key not in views[True])
-        written = tuple(views[True].values())
+                (stored if first in firsts else used)[view.block or view.owner] = view
+        read, written = (
+            tuple([view for key, view in used.items() if key not in stored]),
+            tuple(stored.values()),
+        )
         read_blocks, written_blocks = (tuple(v.block for v in each if v.block) for each in (read, written))
         foreign = (v for v in (*read, *written) if v.tensor is not None or (v.device and not v.block))
         return Arrays(read, written, (read_blocks, written_blocks), tuple(foreign))
@@ -110,15 +111,13 @@ class Schedule(NamedTuple):
         opened: OpenDevice,
     ) -> Schedule:
         """With other words in some commands, which leave the proofs of fusion and the dependencies true."""
-        work, can_fault = list(self.work), self.can_fault
-        for number in {self.structure.step_of[index] for index in changed}:
-            ready = _resolved(self.structure.steps[number], commands, planner, opened)
+        structure, work, can_fault = self.structure, list(self.work), self.can_fault
+        for number in set(map(structure.step_of.__getitem__, changed)):
+            ready = _resolved(structure.steps[number], commands, planner, opened)
             if ready is None:
                 return Schedule.of(commands, planner, opened)
             work[number], can_fault = ready, can_fault or _can_fault(ready)
-        return Schedule(
-            commands, self.structure, work, Arrays.of(commands) if moved else self.arrays, can_fault
-        )
+        return Schedule(commands, structure, work, Arrays.of(commands) if moved else self.arrays, can_fault)
 
 
 def _can_fault(work: Ready | Native) -> bool:
@@ -132,12 +131,13 @@ def _resolved(
     first = commands[step.commands[0]]
     if not isinstance(first, Launched):
         return first
-    trace, family, words = cast("Trace", first.trace), first.family, first.words
+    trace: Any = first.trace
+    family, words = first.family, first.words
     if step.fused:
         trace, family, sources = step.fused[:3]
         gathered: list[int] = []
         for index, start, stop in sources:
-            gathered += cast("Launched", commands[index]).words[start:stop]
+            gathered += commands[index].words[start:stop]  # type: ignore[union-attr]
         words = tuple(gathered)
     try:
         return Ready(family.loaded(opened, words) or family.load(trace, opened, words), words)

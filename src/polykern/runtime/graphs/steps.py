@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import permission
+from polykern.compiler.signature import word_count
 from polykern.compiler.trace import Trace
 from polykern.errors import ArgumentValueError
-from polykern.runtime.graphs.commands import Command, Keeper, Launched, spans_of
+from polykern.runtime.graphs.commands import Command, Keeper, Launched, Span, spans_of
 from polykern.runtime.variants import Family, family_of
 from polykern.spec import Word
 
@@ -35,21 +36,47 @@ class Step(NamedTuple):
 
     commands: tuple[int, ...]
     reason: str  # why it is no part of the step before it
-    fused: Fused | None = None
+    fused: Fused | None
+    spans: Set[Span] | None  # as they were when it was planned
+
+
+class _Shape:
+    """A launch without the numbers that fusion ignores. A loop that is captured repeats a few of these."""
+
+    def __init__(self, command: Launched, part: Part, run: Run) -> None:
+        self.part, self.run, self.spans = part, run, spans_of(command)
+        self.verdicts: dict[_Shape, tuple[str | None, bool]] = {}  # of `_Group.meet`, for one of it alone
 
 
 class _Group:
     """A step in the making."""
 
-    def __init__(self, index: int, command: Command, run: Run | None, reason: str) -> None:
-        self.indices, self.run, self.reason = [index], run, reason
-        self.spans = spans_of(command)
+    def __init__(self, index: int, spans: Set[Span] | None, shape: _Shape | None, reason: str) -> None:
+        self.indices, self.spans, self.reason = [index], spans, reason
+        self.run = shape and shape.run
+        self._alone = shape  # whose run it shares, until another joins
 
-    def conflicts(self, command: Command) -> bool:
-        theirs = spans_of(command)
-        if self.spans is None or theirs is None:
-            return True
-        return any((a[2] or b[2]) and a[0] < b[1] and b[0] < a[1] for a in self.spans for b in theirs)
+    def meet(self, shape: _Shape) -> tuple[str | None, bool]:
+        """Why a launch cannot join it; and if so, whether that must stay behind it."""
+        verdicts = self._alone.verdicts if self._alone else {}
+        if shape not in verdicts:
+            obstacle = self.run.obstacle(shape.part) if self.run else ""
+            verdicts[shape] = obstacle, obstacle is not None and _conflict(self.spans, shape.spans)
+        return verdicts[shape]
+
+    def add(self, index: int, shape: _Shape, target: Target) -> None:
+        assert self.run
+        if self._alone:
+            self.run, self._alone = type(self.run)(self._alone.part, target), None
+        self.run.add(shape.part)
+        self.indices.append(index)
+        self.spans = {*(self.spans or ()), *(shape.spans or ())}
+
+
+def _conflict(first: Set[Span] | None, second: Set[Span] | None) -> bool:
+    if first is None or second is None:
+        return True
+    return any((a[2] or b[2]) and a[0] < b[1] and b[0] < a[1] for a in first for b in second)
 
 
 class Planner:
@@ -67,10 +94,15 @@ class Planner:
         facts = self._facts.get(id(old.trace))
         return not facts or facts.reaches.consulted_in(old.words) == facts.reaches.consulted_in(new.words)
 
+    def consults(self, command: Launched, words: Iterable[int]) -> bool:
+        """Whether a launch's fusing depends on any of these."""
+        facts = self._facts.get(id(command.trace))
+        return bool(facts and not facts.reaches.consulted.isdisjoint(words))
+
     def steps(self, commands: Sequence[Command]) -> list[Step]:
         groups, joined, read = self._plan(commands)
         fused = {group: self._fused(group, joined[group], commands, read) for group in joined}
-        return [Step(tuple(group.indices), group.reason, fused.get(group)) for group in groups]
+        return [Step(tuple(group.indices), group.reason, fused.get(group), group.spans) for group in groups]
 
     def _plan(self, commands: Sequence[Command]) -> tuple[list[_Group], dict[_Group, Joined], set[object]]:
         """The groups, the kernels of those that are fused, and the keepers of what is read from memory."""
@@ -82,7 +114,7 @@ class Planner:
                 arrays = _arrays(group, commands)
                 read.update(arrays[word].owner for word in joined[group].read)
             else:
-                read.update(view.owner for view in self._read_by(commands[group.indices[0]]))
+                read.update([view.owner for view in self._read_by(commands[group.indices[0]])])
         return groups, joined, read
 
     def check_update(
@@ -129,29 +161,37 @@ class Planner:
             self._facts[id(command.trace)] = Facts(command.trace)
         return Part.of(self._facts[id(command.trace)], command.words)
 
+    def _shape(self, command: Launched, known: dict[Hashable, _Shape]) -> _Shape:
+        if (facts := self._facts.get(id(command.trace))) and (shape := known.get(_key(command, facts))):
+            return shape
+        from polykern.compiler.fusion.runs import Run
+
+        part = self._part(command)
+        shape = known[_key(command, part.facts)] = _Shape(command, part, Run(part, self._target))
+        return shape
+
     def _groups(self, commands: Sequence[Command]) -> list[_Group]:
         groups: list[_Group] = []
+        shapes: dict[Hashable, _Shape] = {}
         excluded = None
         for index, command in enumerate(commands):
             before, excluded = excluded, self._exclusion(index, command)
             if excluded or not isinstance(command, Launched):
-                groups.append(_Group(index, command, None, excluded or ""))
+                groups.append(_Group(index, spans_of(command), None, excluded or ""))
                 continue
-            from polykern.compiler.fusion.runs import Run
-
-            part, reasons = self._part(command), []
-            for group in reversed(groups[-1 - _MOST_PASSED :]):
-                reasons.append(group.run.obstacle(part) if group.run else before or "that cannot be fused")
-                if reasons[-1] is None or group.conflicts(command):
+            shape, reason, home = self._shape(command, shapes), "", None
+            for group in groups[: -2 - _MOST_PASSED : -1]:
+                obstacle, is_behind = group.meet(shape)
+                if obstacle is None:
+                    home = group
                     break
-            if reasons and reasons[-1] is None and group.run:
-                group.run.add(part)
-                group.indices.append(index)
-                group.spans = {*(group.spans or ()), *(spans_of(command) or ())}
+                reason = reason or obstacle or before or "that cannot be fused"
+                if is_behind:
+                    break
+            if home:
+                home.add(index, shape, self._target)
             else:
-                groups.append(
-                    _Group(index, command, Run(part, self._target), next(filter(None, reasons), ""))
-                )
+                groups.append(_Group(index, shape.spans, shape, reason))
         return groups
 
     def _join(self, run: Run) -> Joined:
@@ -167,8 +207,6 @@ class Planner:
         return map(command.views.__getitem__, facts.read) if facts else command.views.values()
 
     def _fused(self, group: _Group, joined: Joined, commands: Sequence[Command], read: set[object]) -> Fused:
-        from polykern.compiler.signature import word_count
-
         assert group.run
         keepers = ((word, view.owner) for word, view in _arrays(group, commands).items())
         private = {w: k for w, k in keepers if k not in read and isinstance(k, Keeper) and k.is_private}
@@ -180,6 +218,11 @@ class Planner:
         head = group.indices[0], 0, int(Word.ARGUMENTS)
         family = family_of(trace, self._target)
         return Fused(trace, family, (head, *sources), joined.names_of(unread), frozenset(private.values()))
+
+
+def _key(command: Launched, facts: Facts) -> Hashable:
+    """Of a `_Shape`."""
+    return facts, facts.reaches.consulted_in(command.words), facts.placing(command.words)
 
 
 def _arrays(group: _Group, commands: Sequence[Command]) -> dict[int, View]:

@@ -11,10 +11,11 @@ from operator import is_not
 from polykern.adapters import recordings
 from polykern.runtime.graphs.commands import Held, Native
 from polykern.runtime.graphs.loop import Submissions
-from polykern.runtime.graphs.schedule import Ready, Schedule
+from polykern.runtime.graphs.schedule import Ready
 from polykern.runtime.streams import FaultRecord, Stream
 from polykern.spec import Record, Word
 
+_HEAD = int(Word.GLOBAL_SIZE)  # the words of the fault claim, the fault record and the tag
 _STEADY_REPLAYS = 16  # with no update, after which a recording that could not be updated is made again
 _UNROLLED_COMMANDS = 64  # A short stretch that `replay(n)` repeats is also recorded as this many commands,
 _WORTH_UNROLLING = 4  # once it has been asked for that many, so many times, with no update.
@@ -25,12 +26,11 @@ class Stretch:
         self,
         stream: Stream,
         work: Sequence[Ready | Native],
-        after: Callable[[int], Sequence[int]],
+        after: Callable[[int], tuple[int, ...]],
         numbers: range,
     ) -> None:
         """It is those `numbers` of some steps. `after` gives the earlier ones that a step must follow."""
         self._stream, self._numbers = stream, numbers
-        self._after = after
         self._work = list(work[numbers.start : numbers.stop])
         self._claim, self._record = ctypes.c_int64(), FaultRecord()  # for the host, which raises at once
         self._fault_words = (
@@ -38,8 +38,11 @@ class Stretch:
             if stream.opened.is_host
             else stream.fault_words
         )
-        self._commands = list(map(self._command, numbers, self._work))
-        self._replaced = list(zip(self._work, self._commands, strict=True))  # which a second swap brings back
+        first = numbers.start
+        earlier = [()] * len(numbers) if stream.opened.is_host else list(map(after, numbers))
+        if first:
+            earlier = [tuple([step - first for step in each if step >= first]) for each in earlier]
+        self._commands = list(map(self._command, earlier, self._work))
         self._plain = self._submissions(self._commands)
         self._copies = 0 if stream.opened.is_host else _UNROLLED_COMMANDS // len(numbers)
         self._unrolled: tuple[Held | None, Submissions] | None = None
@@ -47,19 +50,16 @@ class Stretch:
         self._unrecorded = 0  # replays until it is recorded again
         self._held, self._once = self._recorded(self._commands)
 
-    def _command(self, number: int, work: Ready | Native) -> recordings.Command:
-        stream, first = self._stream, self._numbers.start
-        earlier = () if stream.opened.is_host else self._after(number)
-        after = tuple([step - first for step in earlier if step >= first])
+    def _command(self, after: tuple[int, ...], work: Ready | Native) -> recordings.Command:
         if isinstance(work, Native):
             assert isinstance(work.work, Held)
-            work.work.add(stream)
+            work.work.add(self._stream)
             recording = work.work.recording
             return recordings.Command(recording.submitter, None, array("q", [0]), after, recording)
-        words = array("q", work.words)
-        words[Word.FAULT_CLAIM], words[Word.FAULT_RECORD] = self._fault_words
-        words[Word.TAG] = work.program.number  # A launch's number is 0, which stands for any replay.
-        return recordings.Command(work.program.submitter, work.program.plan, words, after)
+        program = work.program
+        # The tag has no launch's number, which stands for any replay.
+        words = array("q", (*self._fault_words, program.number, *work.words[_HEAD:]))
+        return tuple.__new__(recordings.Command, (program.submitter, program.plan, words, after, None))
 
     def _submissions(self, commands: Sequence[recordings.Command]) -> Submissions:
         stream = self._stream
@@ -74,13 +74,10 @@ class Stretch:
             [commands[0]._replace(submitter=recording.submitter)]
         )
 
-    def update(self, schedule: Schedule) -> None:
-        work = schedule.work[self._numbers.start : self._numbers.stop]
+    def update(self, steps: Sequence[Ready | Native]) -> None:
+        work = steps[self._numbers.start : self._numbers.stop]
         for index in list(compress(count(), map(is_not, work, self._work))):
-            earlier, command = self._replaced[index]
-            if earlier is not work[index]:
-                command = self._command(self._numbers[index], work[index])
-            self._replaced[index] = self._work[index], self._commands[index]
+            command = self._command(self._commands[index].after, work[index])
             self._commands[index] = self._plain[index] = command
             self._unrolled, self._repeated = None, 0
             if self._unrecorded or (self._held and not self._held.recording.update(index, command)):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from polykern.compiler.signature import ArgumentType, PythonScalar, placed
 from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.runtime.arguments import Arguments, array_words, scalar_words
+from polykern.runtime.arguments import Arguments, array_words
 from polykern.runtime.graphs.commands import Command, Keepers, Launched, check_in_place, check_launchable
 from polykern.runtime.layout import Layout
 from polykern.runtime.views import View, check_addressable, view_of
@@ -19,53 +18,65 @@ from polykern.spec import Word
 
 if TYPE_CHECKING:
     from polykern.runtime.devices import Device
+    from polykern.runtime.parameters import Parameter
+
+NewValue: TypeAlias = tuple[int, int, Any]  # a command's index, a parameter's position, and the value
 
 _ANY_ADDRESS = 1 << 60  # NumPy tells whether arrays share a byte without reading one
+
+
+class _Converted(NamedTuple):
+    """A value for one parameter. Its arrays, with their names, go by their first words among its own."""
+
+    type: ArgumentType
+    words: tuple[int, ...]
+    views: Mapping[int, tuple[View, str]]
+
+    @staticmethod
+    def of(value: Any, parameter: Parameter, kernel: str) -> _Converted:
+        given, start = Arguments(kernel, [parameter], (), [value]), Word.ARGUMENTS
+        views = {first - start: (view, given.names[first]) for first, view in given.views.items()}
+        return _Converted(given.types[0], tuple(given.words[start:]), views)
 
 
 class Updater:
     def __init__(self, device: Device, keepers: Keepers) -> None:
         self._device, self._keepers = device, keepers
+        self._firsts: dict[int, list[int]] = {}  # the first word of each of a command's parameters
 
-    def with_arguments(self, command: Launched, values: Mapping[int, Any]) -> Launched:
-        """`values` go by the parameters' positions."""
-        words, firsts = list(command.words), _firsts(command.types)
-        views: dict[int, tuple[View, str]] = {}
-        for position, value in values.items():
-            parameter, first = command.parameters[position], firsts[position]
-            if type(value) in (int, float) and not parameter.rule:  # The usual case, at a third of the cost.
-                kind, own = scalar_words(value, f"argument {parameter.name!r}")
-            else:
-                given, start = Arguments(command.name, [parameter], (), [value]), Word.ARGUMENTS
-                kind, own = given.types[0], given.words[start:]
-                views |= {first + n - start: (view, given.names[n]) for n, view in given.views.items()}
-            if kind != command.types[position]:
-                from polykern.compiler.report import describe
+    def with_arguments(self, commands: Sequence[Command], values: Iterable[NewValue]) -> dict[int, Launched]:
+        """The commands that change, by their indices."""
+        changed: dict[int, Launched] = {}
+        converted: dict[tuple[Parameter, int], _Converted] = {}
+        for index, position, value in values:
+            command = changed.get(index) or commands[index]
+            assert isinstance(command, Launched)
+            parameter, captured = command.parameters[position], command.types[position]
+            if not (new := converted.get(key := (parameter, id(value)))):
+                new = converted[key] = _Converted.of(value, parameter, command.name)
+            if new.type != captured:
+                raise _wrong_type(f"argument {parameter.name!r} of {command.name}", captured, new.type, value)
+            if index not in self._firsts:
+                self._firsts[index] = [first for _, first in placed(command.types)]
+            first, words = self._firsts[index][position], command.words
+            command = command.given(
+                words[:first] + new.words + words[first + len(new.words) :], command.views
+            )
+            if new.views:
+                command = self._with_views(command, {first + n: each for n, each in new.views.items()})
+            changed[index] = command
+        for command in changed.values():
+            check_launchable(command)
+        return changed
 
-                is_float = command.types[position] is PythonScalar.FLOAT and isinstance(value, Real)
-                hint = ": give float(...) of it" * is_float
-                raise ArgumentTypeError(
-                    f"argument {parameter.name!r} of {command.name} was captured as "
-                    f"{describe(command.types[position])}, and cannot become {describe(kind)}{hint}"
-                )
-            words[first : first + len(own)] = own
-        return self._with_views(command, words, views)
-
-    def _with_views(
-        self, command: Launched, words: list[int], views: Mapping[int, tuple[View, str]]
-    ) -> Launched:
-        kept: dict[int, View] = {}
+    def _with_views(self, command: Launched, views: Mapping[int, tuple[View, str]]) -> Launched:
+        kept = dict(command.views)
         for first, (view, name) in views.items():
-            self._check(command.views[first], view, name)
+            self._check(kept[first], view, name)
             if first in command.written and not view.writable:
                 raise ArgumentValueError(f"{name} is read-only, and {command.name} writes to it")
-            own = array_words(view)
-            words[first : first + len(own)], kept[first] = own, self._keepers.kept(view)
-        command = command._replace(
-            words=tuple(words), views={**command.views, **kept} if kept else command.views
-        )
-        check_launchable(command)
-        return command
+            kept[first] = self._keepers.kept(view)
+        return with_arrays(command, kept)
 
     def _check(self, old: View, new: View, name: str) -> None:
         if new.layout.dtype != old.layout.dtype:
@@ -98,32 +109,40 @@ class Updater:
             if views and not isinstance(command, Launched):
                 raise ArgumentValueError(f"{command.name} uses that array by its address: capture it again")
             if views and isinstance(command, Launched):
-                changed[index] = self._with_views(command, list(command.words), views)
+                changed[index] = self._with_views(command, views)
+                check_launchable(changed[index])
         if not changed:
             raise ArgumentValueError("the graph does not use that array")
         return changed
 
 
-@lru_cache(maxsize=256)
-def _firsts(types: tuple[ArgumentType, ...]) -> list[int]:
-    return [first for _, first in placed(types)]
+def with_arrays(command: Launched, views: Mapping[int, View]) -> Launched:
+    words = list(command.words)
+    for first, view in views.items():
+        own = array_words(view)
+        words[first : first + len(own)] = own
+    return command.given(tuple(words), views)
+
+
+def _wrong_type(what: str, captured: ArgumentType, given: ArgumentType, value: Any) -> ArgumentTypeError:
+    from polykern.compiler.report import describe
+
+    hint = ": give float(...) of it" * (captured is PythonScalar.FLOAT and isinstance(value, Real))
+    return ArgumentTypeError(
+        f"{what} was captured as {describe(captured)}, and cannot become {describe(given)}{hint}"
+    )
 
 
 def overlap_alike(before: Sequence[Command], after: Sequence[Command]) -> bool:
     """Whether arrays have only moved, and any that overlap, before or after, have moved together."""
-    spans: tuple[set[tuple[int, int, int]], ...] = set(), set()
+    moves = set()
     for old_command, new_command in zip(before, after, strict=True):
-        for old, new in zip(old_command.views.values(), new_command.views.values(), strict=True):
-            if old.layout is not new.layout and old.layout != new.layout:
+        for first, old in old_command.views.items():
+            layout, new = old.layout, new_command.views[first]
+            if layout is not new.layout and layout != new.layout:
                 return False
-            low, high, shift = (
-                old.address + old.layout.low,
-                old.address + old.layout.high,
-                new.address - old.address,
-            )
-            spans[0].add((low, high, shift))
-            spans[1].add((low + shift, high + shift, shift))
-    for each in spans:
+            moves.add((old.address + layout.low, old.address + layout.high, new.address - old.address))
+    for each in moves, [(low + shift, high + shift, shift) for low, high, shift in moves]:
         end, last = -1, 0
         for low, high, shift in sorted(each):
             if low < end and shift != last:
