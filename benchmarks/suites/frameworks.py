@@ -12,7 +12,7 @@ import polykern as pk
 from benchmarks.kernels.case import Problem
 from benchmarks.rows import Contender, Measure, Row, Target, faster, timer
 
-ITEMS = 1024
+ITEMS, MANY_ITEMS = 1024, 1 << 24
 BATCH = 200
 
 
@@ -26,6 +26,12 @@ def fade(a, x, y):
 def fade_backward(a, grad_y, grad_x):
     i = pk.global_id(0)
     grad_x[i] = a * grad_y[i]
+
+
+@pk.kernel
+def fade_in_place(a, x):
+    i = pk.global_id(0)
+    x[i] = a * x[i] + 1
 
 
 def _polykern_operator(torch):
@@ -82,34 +88,36 @@ def _numba_operator(torch):
     )
 
 
-def _operator(make, with_backward: bool, library) -> Measure:
+def _operator(make, length: int, with_backward: bool, library) -> Measure:
     """The host's time."""
-    torch, operator = library.torch, make(library.torch)
-    x, ones = library.upload(np.arange(ITEMS, dtype=np.float32)), library.upload(np.ones(ITEMS, np.float32))
+    torch, operator, batch = library.torch, make(library.torch), BATCH if length == ITEMS else 1
+    values = np.arange(length, dtype=np.float32) % ITEMS
+    x, ones = library.upload(values), library.upload(np.ones_like(values))
     x.requires_grad_(with_backward)
 
     def run():
         return torch.autograd.grad(operator(2.0, x), x, ones)[0] if with_backward else operator(2.0, x)
 
-    timeit.timeit(run, number=BATCH)
-    Problem((), np.full(ITEMS, 2) if with_backward else 2 * np.arange(ITEMS) + 1).check(
-        library.download(run())
-    )
+    timeit.timeit(run, number=batch)
+    Problem((), np.full(length, 2) if with_backward else 2 * values + 1).check(library.download(run()))
 
     def seconds(count):
         library.finish()
         return timeit.timeit(run, number=count)
 
-    return timer(seconds, BATCH)
+    return timer(seconds, batch)
 
 
 def _polykern_step(jax):
     return partial(pk.jax_function(fade, {"y": "x"}), 0.5)
 
 
+def _polykern_step_in_place(jax):
+    return partial(pk.jax_function(fade_in_place, {"x": "x"}), 0.5)
+
+
 def _own_step(jax):
-    """The barrier keeps XLA from fusing the steps, as it cannot fuse a custom call."""
-    return lambda x: jax.lax.optimization_barrier(0.5 * x + 1)
+    return lambda x: 0.5 * x + 1
 
 
 def _callback_step(jax):
@@ -117,9 +125,9 @@ def _callback_step(jax):
 
 
 def _jitted(make, length: int, steps: int, library) -> Measure:
-    """The time of one step, until all are finished."""
+    """The time of one step, until all are finished. A trip of the loop has one, since XLA would fuse two."""
     jax, step = library.jax, make(library.jax)
-    run = jax.jit(lambda x: jax.lax.fori_loop(0, steps // 2, lambda _, x: step(step(x)), x))
+    run = jax.jit(step if steps == 1 else lambda x: jax.lax.fori_loop(0, steps, lambda _, x: step(x), x))
     x = library.upload(np.zeros(length, np.float32))
     Problem((), np.full(length, 2 - 0.5 ** (steps - 1))).check(np.asarray(run(x)))
 
@@ -147,15 +155,23 @@ def rows(device: str, scale: str) -> list[Row]:
     if scale == "small":
         return []
     made, (own, jax) = [], JAX[device]
-    for case, with_backward in ("operator", False), ("operator_gradient", True):
+    calls = [("operator", ITEMS, False), ("operator_gradient", ITEMS, True)]
+    calls += [("operator", MANY_ITEMS, False)] * ((device, scale) == ("cpu", "large"))
+    for case, length, with_backward in calls:
         contenders = [
-            Contender(*who, partial(_operator, make, with_backward)) for *who, make in OPERATORS[device]
+            Contender(*who, partial(_operator, make, length, with_backward))
+            for *who, make in OPERATORS[device]
         ]
         target = faster(1, "triton") if device == "cuda" else Target("", "numba")
-        made.append(Row(case, str(ITEMS), contenders, [target], rounds=15 if scale == "large" else 1))
-    for length, steps in [(ITEMS, 200), (1 << 24, 20)] if scale == "large" else [(ITEMS, 2)]:
+        made.append(Row(case, str(length), contenders, [target], rounds=15 if scale == "large" else 1))
+    for length, steps in (
+        [(MANY_ITEMS, 1), (ITEMS, 200), (MANY_ITEMS, 20)] if scale == "large" else [(ITEMS, 2)]
+    ):
         ways = [("polykern", own, _polykern_step), ("xla", jax, _own_step)]
+        ways += [("polykern, in place", own, _polykern_step_in_place)] * (steps > 1)
         ways += [("pure_callback", jax, _callback_step)] * (length == ITEMS)
         contenders = [Contender(*who, partial(_jitted, make, length, steps)) for *who, make in ways]
-        made.append(Row("jax_step", str(length), contenders, [Target("", "xla")]))
+        made.append(
+            Row("jax_step" if steps > 1 else "jax_call", str(length), contenders, [Target("", "xla")])
+        )
     return made

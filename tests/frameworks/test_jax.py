@@ -47,6 +47,11 @@ def softplus():
     return pk.jax_function(operators.softplus, {"y": "x"}, backward=operators.softplus_backward)
 
 
+def test_a_large_output(where):
+    x = random((1 << 20) + 3)
+    assert_close(softplus()(x, 1.0), jax.nn.softplus(x))
+
+
 CASES = {
     "softplus": lambda: (softplus(), (random(5, 7), 1.5), [0], lambda x, b: jax.nn.softplus(b * x) / b),
     "updated": lambda: (

@@ -45,6 +45,13 @@ def softplus(**options):
     return pk.torch_op(operators.softplus, {"y": "x"}, backward=operators.softplus_backward, **options)
 
 
+def test_large_outputs_start_as_small_ones_do(where):
+    x, first = torch.ones(1 << 21, device=where), torch.zeros(1, dtype=torch.int64, device=where)
+    assert (pk.torch_op(operators.saxpy, {"y": "y"})(3, x, x + x) == 5).all()
+    gathered = pk.torch_op(operators.gather, {"y": "table"}, size="index")(x, first)
+    assert gathered[0] == gathered.sum() == 1
+
+
 CASES = {
     "softplus": lambda where: (
         softplus(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 import uuid
 from collections import Counter
@@ -16,7 +17,7 @@ import numpy as np
 
 from polykern.compiler.trace import Watch
 from polykern.errors import ArgumentTypeError, ArgumentValueError
-from polykern.interop import dlpack, torch_calls, usage
+from polykern.interop import dlpack, huge_pages, torch_calls, usage
 from polykern.interop.functional import Extent, Functional, Output, Shaped
 from polykern.interop.gradients import Backward, Gradients
 from polykern.interop.optional import library
@@ -234,6 +235,10 @@ class _Operator:
 
         def maker(name: str, shape: Any, dtype: Any) -> Callable[..., Any]:
             like = functional.outputs[name].given
+            if device.type == "cpu" and huge_pages.is_worthwhile(nbytes := math.prod(shape) * dtype.itemsize):
+                source = functional.inputs.index(name) if name in functional.updated else None
+                empty = partial(torch.empty, shape, dtype=dtype, device=device)
+                return partial(_large_output, empty, nbytes, source, name in prepared.zeroed)
             if isinstance(like, str) and (name == like or inputs[like].device == device):
                 make = torch.zeros_like if name in prepared.zeroed else torch.empty_like
                 make, position = torch.clone if name == like else make, functional.inputs.index(like)
@@ -246,6 +251,16 @@ class _Operator:
         return _Plan(
             prepared.trace.watches, makers, partial(functional.kernel.launch, prepared.size, **groups)
         )
+
+
+def _large_output(
+    empty: Callable[[], Any], nbytes: int, source: int | None, is_zeroed: bool, inputs: Sequence[Any]
+) -> Any:
+    """`source` is the input that it starts as a copy of."""
+    huge_pages.advise((output := empty()).data_ptr(), nbytes)
+    if source is not None:
+        return output.copy_(inputs[source])
+    return output.zero_() if is_zeroed else output
 
 
 def _result(outputs: list[Any]) -> Any:

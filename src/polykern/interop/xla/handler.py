@@ -10,6 +10,7 @@ import ctypes
 from typing import NamedTuple
 
 from polykern.adapters.fields import Fields
+from polykern.interop import huge_pages
 from polykern.interop.xla import api
 from polykern.native.builder import I1, I32, I64, PTR, Function, Module, Value, constant
 from polykern.runtime.launcher.code import NULL, Code, Record
@@ -132,6 +133,22 @@ def _define_execute(module: Module, shared_address: Value) -> Function:
     return code.finish(NULL, NULL)
 
 
+def _ask_for_huge_pages(code: Code, route: Record, words: Value) -> None:
+    """`huge_pages.advise`, for each large result."""
+    if huge_pages.ADVICE is None:
+        return
+    f, page = code.f, huge_pages.PAGE_BYTES
+    with route.each("arrays", Array) as array:
+        is_large = f.compare("sge", array.word("nbytes"), huge_pages.LEAST_BYTES)
+        with f.if_(f.and_(array.is_set("is_result"), is_large), likely=False):
+            address = code.element(I64, words, array.word("word"))
+            start, end = (
+                f.and_(f.add(address, page - 1), -page),
+                f.and_(f.add(address, array.word("nbytes")), -page),
+            )
+            f.call("madvise", I32, start, f.sub(end, start), constant(I32, huge_pages.ADVICE))
+
+
 def _launch(code: Code, shared: Fields, frame: Value, route: Record, words: Value) -> None:
     f = code.f
     record, status = f.variable(PTR, route.pointer("fault_record")), f.variable(I32, 0)
@@ -141,6 +158,7 @@ def _launch(code: Code, shared: Fields, frame: Value, route: Record, words: Valu
         code.put(claim.address, words, Word.FAULT_CLAIM)
         code.put(own, words, Word.FAULT_RECORD)
         record.set(own)
+        _ask_for_huge_pages(code, route, words)
 
     def has_fault() -> Value:
         return f.compare("ne", code.element(I64, record.get(), Fault.SITE), 0)
