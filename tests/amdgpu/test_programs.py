@@ -92,10 +92,11 @@ def test_signatures_and_limits(driver, program):
     assert len(driver.launches) == 1
 
 
-def test_builds_are_cached_by_their_headers(stand_in_gpu, tmp_path):
+@pytest.mark.parametrize("option", ["-I", "-isystem"])
+def test_builds_are_cached_by_their_headers(stand_in_gpu, tmp_path, option):
     def build():
         text = '#include <name.h>\nextern "C" __global__ void NAME() { int unused; }'
-        return pk.Program.from_source(text, stand_in_gpu, options=[f"-I{tmp_path}", "-Wall"])
+        return pk.Program.from_source(text, stand_in_gpu, options=[f"{option}{tmp_path}", "-Wall"])
 
     for name in "first", "second":
         (tmp_path / "name.h").write_text(f"#define NAME {name}")

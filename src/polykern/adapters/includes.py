@@ -13,6 +13,10 @@ from polykern.adapters.compilers import Source
 _INCLUDE = re.compile(
     rb'#[ \t]*include(?:_next)?\b[ \t]*(?:["<]([^">\n]+))?|__has_include\s*\(\s*["<]([^">\n]+)'
 )
+# NVRTC's spellings, and Clang's.
+_FOLDER_OPTIONS = "-I", "--include-path", "--include-directory", "-isystem", "-iquote", "-idirafter"
+_FILE_OPTIONS = "-include", "--pre-include", "--include=", "-imacros"
+_FOLDER_VARIABLES = "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"
 
 
 def _values(options: Sequence[str], *names: str) -> Iterator[str]:
@@ -24,8 +28,9 @@ def _values(options: Sequence[str], *names: str) -> Iterator[str]:
 
 def user_headers(source: Source) -> list[tuple[str, str]] | None:
     """A digest of each file that an include may name, the vendor's aside; None if a macro names one."""
-    folders = list(_values(source.options, "-I", "--include-path"))
-    first = "".join(f'#include "{name}"\n' for name in _values(source.options, "-include", "--pre-include"))
+    folders = list(_values(source.options, *_FOLDER_OPTIONS))
+    folders += (folder for name in _FOLDER_VARIABLES for folder in os.environ.get(name, "").split(os.pathsep))
+    first = "".join(f'#include "{name}"\n' for name in _values(source.options, *_FILE_OPTIONS))
     pending, digests = [(".", (first + source.text).encode(errors="surrogateescape"))], {}
     while pending:
         own, text = pending.pop()
