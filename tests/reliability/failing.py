@@ -208,11 +208,15 @@ def new_device(fuse, route):
     device = devices.Device("failing", 0, info, adapter)
     devices._backends["failing"], others = devices._Backend((device,), ""), dict(devices._backends)
     devices._backends.update({name: devices._backends.pop(name) for name in others if name != "failing"})
+    rivals = [each for each in devices._opened if each.device.info.dlpack_type == info.dlpack_type]
+    for rival in rivals:  # One that another test has opened would be given this device's foreign arrays.
+        devices._opened.remove(rival)
     try:
         with _Hooked(fuse, device) if by_layer else nullcontext():
             yield device
     finally:
         del devices._backends["failing"]
+        devices._opened += rivals
         if opened := device._opened:
             opened.abandoned = True
             devices._opened.remove(opened)
