@@ -173,8 +173,21 @@ def test_a_table_that_changes_is_never_stale(device):
     assert result(device, kernel) == 1
     table.flags.writeable = True
     table[0] = 2
+    table.flags.writeable = False
+    assert result(device, kernel) == 2
+    table.flags.writeable = True
     with pytest.raises(pk.CompileError, match="could change"):
         result(device, kernel)
+
+
+@pytest.mark.parametrize("step", [1, -2])
+def test_a_write_through_an_older_view_of_a_table_is_noticed(device, step):
+    older = (owner := np.ones(3))[:]
+    owner.flags.writeable = False
+    kernel = pk.kernel(define("def kernel(out): out[0] = T[1] + T[0]", T=owner[::step]))
+    assert result(device, kernel) == 2
+    older[0] = 5
+    assert result(device, kernel) == 6
 
 
 def test_enumerations_and_class_attributes(device):

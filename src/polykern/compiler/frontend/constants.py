@@ -37,15 +37,20 @@ MAX_TABLE_BYTES = 16 << 20
 _MOST_NESTED_ITEMS = 1 << 16
 
 
-class _Flags:
-    """An array's flags as they are now. NumPy's own object holds a copy of them."""
+class _Snapshot:
+    """A read-only array's owner can make it writable for a while, and an older view can write it anyway."""
 
-    def __init__(self, array: np.ndarray[Any, Any]) -> None:
-        self._array = array
+    def __init__(self, array: np.ndarray[Any, Any], owner: np.ndarray[Any, Any]) -> None:
+        self._array, self._owner = array, owner
+        self._content = bytearray(self._bytes())  # Unlike bytes, it is compared with a buffer in place.
+        self._live = self._bytes() if array.flags.c_contiguous else None
+
+    def _bytes(self) -> memoryview:
+        return self._array.ravel().view(np.uint8).data
 
     @property
-    def writeable(self) -> bool:
-        return self._array.flags.writeable
+    def holds(self) -> bool:
+        return not self._owner.flags.writeable and self._content == (self._live or self._bytes())
 
 
 def lift(context: Context, object: Any, name: str) -> Operand:
@@ -97,8 +102,8 @@ def _numpy_scalar(scalar: Any, type: ir.Type) -> Operand:
 def table(context: Context, array: np.ndarray[Any, Any], name: str) -> View:
     """A read-only array, compiled in."""
     if id(array) not in context.tables:
-        _require_constant(context, array, name)
         dtype = context.element_dtype(array.dtype, name)
+        _require_constant(context, array, name)
         content = np.zeros(array.shape, dtype)  # so that the padding of records is repeatable
         content[...] = array
         buffer = ir.Buffer(name, storage_type(dtype), content=content.tobytes())
@@ -109,19 +114,19 @@ def table(context: Context, array: np.ndarray[Any, Any], name: str) -> View:
 def _require_constant(context: Context, array: np.ndarray[Any, Any], name: str) -> None:
     if type(array) not in (np.ndarray, np.recarray):
         context.fail(f"{name} is a {type(array).__name__}: only a plain read-only ndarray can be compiled in")
-    views, owner = [], cast(object, array)
-    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
-        views.append(owner)
-        owner = owner.base
-    if owner is None:  # The last of them owns the memory, and may be made writable again.
-        context.watch(_Flags(views[-1]), "writeable", False)
-    elif not isinstance(owner, bytes):
-        context.fail(
-            f"the array {name} could change after the kernel is compiled: pass it as an argument, or "
-            f"make it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"
-        )
     if array.nbytes > MAX_TABLE_BYTES or array.ndim > MAX_ARRAY_DIMENSIONS:
         context.fail(
             f"the array {name} is too large to compile in (the limits are {MAX_TABLE_BYTES >> 20} MiB "
             f"and {MAX_ARRAY_DIMENSIONS} dimensions): pass it as an argument"
+        )
+    views, owner = [], cast(object, array)
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        views.append(owner)
+        owner = owner.base
+    if owner is None:  # The last of them owns the memory.
+        context.watch(_Snapshot(array, views[-1]), "holds", True)
+    elif not isinstance(owner, bytes):
+        context.fail(
+            f"the array {name} could change after the kernel is compiled: pass it as an argument, or "
+            f"make it a read-only copy (`{name} = {name}.copy(); {name}.flags.writeable = False`)"
         )
