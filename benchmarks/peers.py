@@ -227,6 +227,17 @@ class Numba(Library):
         return partial(self.compiled(twin.code, **twin.options), *arguments)
 
 
+class NumbaCuda(Library):
+    """Only its arrays are used."""
+
+    def __init__(self) -> None:
+        import numba
+        from numba import cuda
+
+        cuda.current_context()
+        self.cuda, self.description = cuda, numba.__version__
+
+
 class Taichi(Library):
     """A twin is a function of `taichi` that returns a kernel. On the CPU it uses NumPy's arrays in place."""
 
@@ -396,6 +407,7 @@ PEERS = {
     "polykern:intel": Peer(partial(PolykernOpenCL, "Intel(R) OpenCL'")),
     "polykern:nvidia": Peer(partial(PolykernOpenCL, "NVIDIA")),
     "numba": Peer(Numba),
+    "numba:cuda": Peer(NumbaCuda),
     "intel": Peer(
         partial(OpenCL, "Intel"), {"OCL_ICD_VENDORS": str(_INTEL_WHEEL)} if _INTEL_WHEEL.exists() else {}
     ),

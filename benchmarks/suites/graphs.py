@@ -233,19 +233,20 @@ def _updated(change: str, library: Library) -> Measure:
     last, scalars = graph[9], itertools.cycle([0.5, 0.25])
 
     def run() -> None:
-        if change == "scalar":
-            last.update(a=next(scalars))
-        elif change == "swap":
+        if "swap" in change:
             graph.swap(x, y)
+        if "scalar" in change:
+            last.update(a=next(scalars))
         graph.replay()
 
     graph.replay()
-    expected = library.download(y if change == "swap" else x).astype(np.float64)
+    result = y if "swap" in change else x
+    expected = library.download(result).astype(np.float64)
     for operation in job.operations:
-        a = 0.5 if change == "scalar" and operation is job.operations[9] else operation.a
+        a = 0.5 if "scalar" in change and operation is job.operations[9] else operation.a
         expected = _affine(expected[::-1], a)
     run()
-    Problem((), expected, 1e-5).check(library.download(y if change == "swap" else x))
+    Problem((), expected, 1e-5).check(library.download(result))
     return timer(partial(library.seconds_until_done, run))
 
 
@@ -282,7 +283,12 @@ def rows(device: str, scale: str) -> list[Row]:
     if scale == "small":
         return []
     is_quick = scale == "quick"
-    changes = {"polykern": "scalar", "polykern, swap": "swap", "polykern, unchanged": ""}
+    changes = {
+        "polykern": "scalar",
+        "polykern, swap": "swap",
+        "polykern, both": "swap, scalar",
+        "polykern, unchanged": "",
+    }
     updates = [Contender(label, OWN[device], partial(_updated, change)) for label, change in changes.items()]
     return [
         *_chains(device, CHAIN_LENGTHS[scale if is_quick else device]),

@@ -145,8 +145,9 @@ class _Recipe:
             return ()
         if not (module := sys.modules.get(torch_capture.MODULE)):
             return (_binding(Watch(sys.modules, torch_capture.MODULE, ABSENT)),)
-        torch = torch_capture.torch_on(device)
-        if torch and (table := dlpack.exchange_table(torch.Tensor)) and table.current_stream:
+        if torch := torch_capture.torch_on(device):
+            if not (table := dlpack.exchange_table(torch.Tensor)) or not table.current_stream:
+                raise _NotNativeError  # Before 2.10 only Python can ask for its stream.
             place = device.info.dlpack_type | device.index << 32
             self.tensors.add(records.Tensors(0, table.current_stream, place, Object(None), Object(None), 0))
         return (
