@@ -18,7 +18,6 @@ from headers import Headers
 import polykern as pk
 from polykern.interop.xla import api
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 SCALE = 2
 
 

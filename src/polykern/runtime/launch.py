@@ -171,12 +171,8 @@ class BaseDispatcher(launcher.Table):
 
         from polykern.runtime import staging
 
-        on_host = {first: staging.bare(view, first in trace.written) for first, view in on_host.items()}
-        staged = staging.upload(stream, on_host)
-        for first, view in staged.items():
-            arguments.place(first, view)
-        self._run(launch)
-        staging.download(stream, on_host, staged, trace.written)
+        with staging.staged(stream, arguments, on_host, trace.written):
+            self._run(launch)
 
     def _learn_swaps(self, launch: Launch) -> None:
         from polykern.runtime import stand_ins

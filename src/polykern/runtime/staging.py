@@ -47,7 +47,26 @@ def _overlapping(views: Mapping[int, View]) -> Iterator[tuple[dict[int, View], i
         yield group, end - start
 
 
-def bare(view: View, writes: bool) -> View:
+@contextmanager
+def staged(
+    stream: Stream, arguments: Arguments, views: Mapping[int, View], written: Collection[int]
+) -> Iterator[None]:
+    """Around a launch, which is finished afterwards: replace some of its arrays with copies on the device."""
+    views = {first: _bare(view, first in written) for first, view in views.items()}
+    sources: list[View] = []
+    try:
+        copies = _upload(stream, views, sources)
+        for first, view in copies.items():
+            arguments.place(first, view)
+        yield
+    except BaseException:
+        stream.hold_for_queued_work(sources)
+        raise
+    ordering.finish(stream, sources)
+    _download(stream, views, copies, written)
+
+
+def _bare(view: View, writes: bool) -> View:
     """An array as a plain host array. Queued work on a device's host memory is waited for."""
     if not view.block:
         return view
@@ -55,35 +74,39 @@ def bare(view: View, writes: bool) -> View:
     return host_view(view.numpy())
 
 
-def upload(stream: Stream, views: Mapping[int, View]) -> dict[int, View]:
+def _upload(stream: Stream, views: Mapping[int, View], sources: list[View]) -> dict[int, View]:
     """Queue copies of host arrays, and give the arrays on the device. Those that overlap still do."""
-    device, staged = stream.opened.device, {}
+    device, copies = stream.opened.device, {}
     for group, count in _overlapping(views):
         first = next(iter(group.values()))
+        layout = first.layout
+        if len(group) == 1 and layout.is_dense and count:  # The usual case, at half the cost.
+            room = copies[next(iter(group))] = allocate(device, MemoryKind.DEVICE, layout)._polykern_view()
+            sources.append(first)
+            transfers.copy_bytes(stream, room, first)
+            continue
         alone = all(view[:2] == first[:2] for view in group.values())
-        if alone and count > first.layout.nbytes and not first.layout.may_overlap_itself:
+        if alone and count > layout.nbytes and not layout.may_overlap_itself:
             first = host_view(first.numpy().copy())  # Leave out the gaps.
-            group, count = dict.fromkeys(group, first), first.layout.nbytes
+            group, count = dict.fromkeys(group, first), layout.nbytes
         padding = _low(first) % max(alignment_of(view.layout.dtype) for view in group.values())
         room = allocate(device, MemoryKind.DEVICE, contiguous(_BYTE, (padding + count,)))._polykern_view()
         if count:
-            source = _span(first, count)
+            sources.append(source := _span(first, count))
             transfers.copy_bytes(stream, room.moved(source.layout, padding), source)
-            stream.hold(source, stream.record())
         for key, view in group.items():
-            staged[key] = room.moved(view.layout, padding + view.address - _low(first))
-    return staged
+            copies[key] = room.moved(view.layout, padding + view.address - _low(first))
+    return copies
 
 
-def download(
-    stream: Stream, views: Mapping[int, View], staged: Mapping[int, View], written: Collection[int]
+def _download(
+    stream: Stream, views: Mapping[int, View], copies: Mapping[int, View], written: Collection[int]
 ) -> None:
-    """Wait for the launch, and bring back the elements of the written arrays, and no bytes between them."""
-    ordering.finish(stream, views)
+    """Bring back the elements of the written arrays, and no bytes between them."""
     for key, view in views.items():
         if key not in written or not view.layout.size:
             continue
-        there = staged[key]
+        there = copies[key]
         if view.layout.is_dense:
             transfers.copy(view, there, stream)
         else:

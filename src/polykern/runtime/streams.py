@@ -320,7 +320,7 @@ class Stream:
 
     def wait(self) -> None:
         """Wait, and raise the first fault among the launches that this covers."""
-        covered, issued = dict(self.covered), self.issued
+        covered, issued = self.covered.copy(), self.issued
         self.flush()
         self.drain()
         for stream, launches in covered.items():

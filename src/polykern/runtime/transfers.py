@@ -26,6 +26,7 @@ from polykern.spec import MAX_RANK, MemoryKind
 
 if TYPE_CHECKING:
     from polykern.runtime.graphs.capture import Capture
+    from polykern.runtime.pool import Block
     from polykern.runtime.streams import Stream
 
 _SHORTEST_ROW = 8
@@ -81,22 +82,24 @@ def copy(target: View, source: View, stream: Stream | None) -> None:
 
 
 def _copy_directly(target: View, source: View, stream: Stream | None) -> bool:
-    """A short way for a repeated copy: of dense arrays on one device, last used on its stream."""
+    """A short way for dense arrays of polykern's on one device, or one such and a NumPy array."""
     written, read, layout = target.block, source.block, target.layout
-    if not written or not read or written.opened.is_host or read.opened is not written.opened:
+    block = written or read
+    if not block or block.opened.is_host or not layout.size or layout.strides != source.layout.strides:
         return False
-    if (
-        not layout.size
-        or layout.strides != source.layout.strides
-        or not layout.is_dense
-        or target.overlaps(source)
-    ):
+    if written and read:
+        if read.opened is not written.opened or target.overlaps(source):
+            return False
+    elif (other := source if written else target).device or other.tensor is not None:
         return False
-    chosen, low = stream or written.opened.streams.default, layout.low
-    places = Place(written.memory, target.offset + low), Place(read.memory, source.offset + low)
-    return ordering.run_if_in_order(
-        chosen, [read], [written], lambda: chosen.context.copy(chosen.handle, *places, layout.high - low)
-    )
+    last = block.writer if read and not written and block.writer and not block.writer.transient else None
+    stream = stream or last or block.opened.streams.default
+    if stream.opened is not block.opened or not layout.is_dense:
+        return False
+    copy_bytes(stream, target, source)
+    if not (written and read):
+        ordering.finish(stream, (target, source))
+    return True
 
 
 def on_host(view: View, stream: Stream | None) -> View:
@@ -144,19 +147,29 @@ def _copy_on(stream: Stream, target: View, source: View) -> None:
 def copy_bytes(stream: Stream, target: View, source: View) -> None:
     """Queue a copy of all the bytes that the source covers."""
     count = source.layout.high - source.layout.low
-    read, written = (
-        [v._replace(device=None, block=None) if v.block and v.is_on_host else v] for v in (source, target)
-    )
+    command = partial(_queue_copy, stream, target.place(), source.place(), count)
+    read, written = _ordered(source), _ordered(target)
     try:
-        ordering.enqueue(
-            stream,
-            read,
-            written,
-            lambda: stream.context.copy(stream.handle, target.place(), source.place(), count),
-        )
+        if read is None or written is None or not ordering.run_if_in_order(stream, read, written, command):
+            ends = (
+                [v._replace(device=None, block=None) if v.block and v.is_on_host else v]
+                for v in (source, target)
+            )
+            ordering.enqueue(stream, next(ends), next(ends), command)
     except KeyboardInterrupt:  # An adapter may wait for the stream before it copies.
         stream.interrupted = True
         raise
+
+
+def _queue_copy(stream: Stream, target: Place, source: Place, count: int) -> None:
+    stream.context.copy(stream.handle, target, source, count)
+
+
+def _ordered(view: View) -> tuple[Block, ...] | None:
+    """The blocks of one end of a copy that its stream must follow; None for another library's array."""
+    if view.block:
+        return () if view.block.opened.is_host else (view.block,)
+    return None if view.device or view.tensor is not None else ()
 
 
 def fill(target: View, value: Any, stream: Stream | None = None) -> None:

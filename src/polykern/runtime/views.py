@@ -70,10 +70,10 @@ class View(NamedTuple):
 
     def place(self) -> Place:
         """Where its lowest byte is, for a copy."""
+        if self.block and not self.block.opened.is_host:
+            return Place(self.block.memory, self.offset + self.layout.low)
         if self.is_on_host:
             return Place(None, self.address + self.layout.low)
-        if self.block:
-            return Place(self.block.memory, self.offset + self.layout.low)
         return Place(Memory(self.address + self.layout.low, None), 0)
 
     def numpy(self) -> NDArray[Any]:
