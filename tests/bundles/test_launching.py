@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 import polykern as pk
 from polykern.compiler.guards import ALWAYS
-from polykern.runtime.launch import Dispatcher
+from polykern.runtime.dispatcher import Dispatcher
 
 F32 = NDArray[np.float32]
 
@@ -243,7 +243,7 @@ def test_the_mode_forbids_compiling_but_not_fills_and_copies(device, cold, monke
 
 
 def test_the_runtimes_own_kernels_are_exempt(cold):
-    from polykern.runtime.transfers import fill_elements
+    from polykern.runtime.by_kernel import fill_elements
 
     with pk.forbid_compiling():
         fill_elements.launch((2, 1, 2), x := np.zeros((2, 1, 2), np.int8), np.int8(7))

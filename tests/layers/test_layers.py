@@ -13,7 +13,7 @@ from runtime.kernels import gather, increment, slow_assign
 
 import polykern as pk
 from polykern import layers
-from polykern.runtime.launch import Dispatcher
+from polykern.runtime.dispatcher import Dispatcher
 from polykern.runtime.layers import timing
 
 HOSTILE = 'π "{0}%s" [bold]\x1b[2J\n'

@@ -10,7 +10,7 @@ from polykern.compiler import build
 from polykern.compiler.plan import Ability, Target
 from polykern.conformance import fixtures, spirv_program
 from polykern.conformance.language import EXAMPLES, Example
-from polykern.runtime import transfers
+from polykern.runtime import by_kernel
 from polykern.runtime.programs import formats
 from polykern.spec import Feature, ImageFormat
 
@@ -25,8 +25,8 @@ FIXTURES = {
     "increment": (fixtures.increment, WORDS),
     "gather": (fixtures.gather, WORDS, WORDS.copy(), 1),
     "slow_assign": (fixtures._slow_assign, WORDS, WORDS.copy(), 1),
-    "copy_elements": (transfers.copy_elements, WORDS.view("u1")[::-1], WORDS.copy().view("u1")),
-    "fill_elements": (transfers.fill_elements, WORDS.view("u2"), np.uint16(1)),
+    "copy_elements": (by_kernel.copy_elements, WORDS.view("u1")[::-1], WORDS.copy().view("u1")),
+    "fill_elements": (by_kernel.fill_elements, WORDS.view("u2"), np.uint16(1)),
 }
 LAUNCHES = EXAMPLES | {
     f"fixture_{name}": lambda given=given: Example(given[0], (64,), given[1:])

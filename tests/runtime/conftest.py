@@ -10,7 +10,7 @@ from runtime.fake import FakeAdapter
 import polykern as pk
 from polykern import adapters
 from polykern.runtime import launcher
-from polykern.runtime.launch import Dispatcher
+from polykern.runtime.dispatcher import Dispatcher
 
 
 def pytest_generate_tests(metafunc):

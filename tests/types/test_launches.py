@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polykern as pk
-from polykern.runtime.launch import Dispatcher
+from polykern.runtime.dispatcher import Dispatcher
 from tests.types.comparing import assemble, bfloat16, compiled
 
 NATIVE = pytest.mark.compiled_only("it has no native launch")

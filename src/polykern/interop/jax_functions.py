@@ -14,7 +14,7 @@ from polykern.interop import usage
 from polykern.interop.functional import Extent, Functional, Loaded, Output, Shaped, leaves, mapped
 from polykern.interop.gradients import Backward, Gradients
 from polykern.interop.optional import library
-from polykern.runtime.launch import Dispatcher
+from polykern.runtime.dispatcher import Dispatcher
 
 if TYPE_CHECKING:
     from polykern.compiler.trace import Watch

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from polykern.compiler.signature import Options
 from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError
-from polykern.runtime.launch import Dispatcher
+from polykern.runtime.dispatcher import Dispatcher
 
 if TYPE_CHECKING:
     from polykern.runtime.queues import Queue

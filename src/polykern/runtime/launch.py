@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
-from polykern.compiler.signature import ArgumentType, Options, Signature
-from polykern.errors import ArgumentTypeError, ArgumentValueError, CompileError, Error, InternalError
+from polykern.compiler.signature import Signature
+from polykern.errors import ArgumentTypeError, ArgumentValueError, Error, InternalError
 from polykern.runtime import capturing, launcher, ordering, torch_capture
 from polykern.runtime.arguments import Arguments, checked_global_size, checked_local_size
-from polykern.runtime.devices import observed
-from polykern.runtime.locks import SETUP
-from polykern.runtime.parameters import Parameter, enclosing_names, parameters_of
+from polykern.runtime.parameters import Parameter
 from polykern.runtime.queues import Queue, stream_of
-from polykern.runtime.variants import Family, family_of
+from polykern.runtime.variants import Family
 from polykern.runtime.views import advice_on_writing
-from polykern.spec import MAX_RANK, Word
 
 if TYPE_CHECKING:
     from polykern.compiler.plan import Target
     from polykern.compiler.printing import Template
     from polykern.compiler.trace import Trace, Watch
-    from polykern.runtime.kernel import Kernel
     from polykern.runtime.launcher.recall import Form, Recall
     from polykern.runtime.stand_ins import Swaps
     from polykern.runtime.streams import Stream
 
-_MOST_TRACES = 256
+_MOST_SWAPS = 256
 _CHECKS_BEFORE_RECALL = 3  # Most kernels are native by then.
 
 
@@ -41,11 +36,6 @@ class Effects(Protocol):
     def watches(self) -> tuple[Watch, ...]: ...
     @property
     def prints(self) -> tuple[Template, ...]: ...
-
-
-class _Traced(NamedTuple):
-    trace: Trace
-    families: dict[Target, Family]
 
 
 class Launch(NamedTuple):
@@ -161,12 +151,10 @@ class BaseDispatcher(launcher.Table):
         on_host = {} if stream.opened.is_host else arguments.to_be_staged()
         if not on_host:
             repeated, crossed = self._run(launch)
-            if launch.form and (launcher.is_diverted() or not launch.form.is_news(launch, repeated, crossed)):
-                return
-            if not crossed and _can_be_native(launch):  # Launches that keep crossing queues stay here.
-                self.learn(launch, repeated=repeated)
-            if repeated and not all(view.is_usual for view in arguments.views.values()):
-                self._learn_swaps(launch)
+            if not launch.form or (
+                not launcher.is_diverted() and launch.form.is_news(launch, repeated, crossed)
+            ):
+                self._learn_from(launch, repeated, crossed)
             return
 
         from polykern.runtime import staging
@@ -174,16 +162,27 @@ class BaseDispatcher(launcher.Table):
         with staging.staged(stream, arguments, on_host, trace.written):
             self._run(launch)
 
-    def _learn_swaps(self, launch: Launch) -> None:
-        from polykern.runtime import stand_ins
+    def _learn_from(self, launch: Launch, repeated: bool, crossed: bool) -> None:
+        if not crossed and _can_be_native(launch):  # Launches that keep crossing queues stay here.
+            self.learn(launch, repeated=repeated)
+        if repeated and not all(view.is_usual for view in launch.arguments.views.values()):
+            from polykern.runtime import stand_ins
 
-        if len(self._swaps) < _MOST_TRACES and (swaps := stand_ins.swaps_for(launch)):
-            self._swaps[tuple(map(type, launch.given))] = swaps
+            if len(self._swaps) < _MOST_SWAPS and (swaps := stand_ins.swaps_for(launch)):
+                self._swaps[tuple(map(type, launch.given))] = swaps
 
     # What differs between kinds of kernel.
 
     def _run(self, launch: Launch) -> tuple[bool, bool]:
-        return _run(launch)
+        """Queue a launch whose arrays are on its device. Gives whether its program had run before, and
+        whether it had to follow another stream."""
+        stream, words, views = launch.stream, launch.arguments.words, launch.arguments.views
+        loaded = launch.family.loaded(stream.opened, words)
+        program = loaded or launch.family.load(cast("Trace", launch.trace), stream.opened, words)
+        read, written = [*views.values()], [*map(views.__getitem__, launch.trace.written)]
+        return loaded is not None, ordering.enqueue(
+            stream, read, written, partial(program.submit, stream, words)
+        )
 
     def parameters(self) -> tuple[Parameter, ...]:
         raise NotImplementedError
@@ -206,139 +205,8 @@ class BaseDispatcher(launcher.Table):
         return None
 
 
-class Dispatcher(BaseDispatcher):
-    """Launches a Python function, which is traced and compiled for each signature."""
-
-    def __init__(self, function: types.FunctionType, options: Options) -> None:
-        super().__init__(function.__name__)
-        self.function = function
-        self.options = options
-        self._defaults = function.__defaults__ or ()
-        self._enclosing = enclosing_names(function)
-        self._parameters: tuple[Parameter, ...] | None = None
-        self._traces: dict[Signature, _Traced] = {}
-
-    def _shown(self, traceback: types.TracebackType | None) -> types.TracebackType | None:
-        return _from_kernel(traceback, self.function)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """It comes back as its kernel, which is what a pickled `kernel.launch` needs."""
-        return self.reduced(None)
-
-    def reduced(self, kernel: Kernel | None) -> tuple[Any, ...]:
-        from polykern.runtime.pickling import kernels, parcels
-
-        return parcels.reduce(kernel or kernels.kernel_of(self), self.function)
-
-    def contents(self) -> tuple[Any, ...]:
-        """How it is pickled within a parcel."""
-        from polykern.runtime.pickling import kernels
-
-        return kernels.reduce_contents(self)
-
-    def __dask_tokenize__(self) -> object:
-        from polykern.runtime.pickling import parcels
-
-        return parcels.token(self.__reduce__())
-
-    def explain(self, given: tuple[Any, ...], target: str | None, global_size: Any, local_size: Any) -> str:
-        from polykern.compiler import build
-
-        arguments = self._bind(given)
-        size = None if global_size is None else checked_global_size(global_size)
-        local = checked_local_size(local_size, size, None)
-        known = size or local
-        failures = []
-        for rank in [len(known)] if known else self._ranks(arguments.types):
-            try:
-                trace = self._trace(Signature(rank, arguments.types, local)).trace
-                break
-            except CompileError as error:
-                failures.append(error)
-        else:
-            raise furthest(failures)
-        arguments.set_size(size or (1,) * rank)
-        words: list[int | None] = [*arguments.words, *[None] * (trace.kernel.words - len(arguments.words))]
-        if size is None:
-            words[Word.GLOBAL_SIZE : Word.GLOBAL_SIZE + rank] = [None] * rank
-        device = ordering.common_device(arguments.named_views(), None) if target is None else None
-        return build.explain(
-            trace, device.info.target if device else build.named_target(target or "cpu"), words
-        )
-
-    def parameters(self) -> tuple[Parameter, ...]:
-        if self._parameters is None:
-            self._parameters = parameters_of(self.function, self._enclosing)
-        return self._parameters
-
-    def _bind(self, given: tuple[Any, ...]) -> Arguments:
-        return Arguments(self.function.__name__, self.parameters(), self._defaults, given)
-
-    def _trace(self, signature: Signature) -> _Traced:
-        """The kernel as it reads now. The local size is part of its signature only if it uses groups."""
-        plain = signature._replace(local_size=None)
-        traced = self._traces.get(plain) or self._traces.get(signature)
-        if traced and all(watch.holds() for watch in traced.trace.watches):
-            return traced
-
-        with SETUP:
-            if traced:
-                self._traces.pop(traced.trace.signature, None)
-                self.forget(traced.trace)
-            with observed("read_source", None, kernel=self.function.__name__):
-                trace = self._read(signature)
-            key = signature if trace.uses_groups else plain
-            traced = self._traces[key] = _Traced(trace._replace(signature=key), {})
-            if len(self._traces) > _MOST_TRACES:
-                self.forget(self._traces.pop(next(iter(self._traces))).trace)
-        return traced
-
-    # A bundled kernel does these three in its own way.
-
-    def _read(self, signature: Signature) -> Trace:
-        from polykern.compiler import frontend
-
-        return frontend.trace(self.function, signature, self.options)
-
-    def _family(self, trace: Trace, target: Target) -> Family:
-        return family_of(trace, target)
-
-    def _ranks(self, arguments: tuple[ArgumentType, ...]) -> Sequence[int]:
-        """Those to try if no size is given."""
-        return range(1, MAX_RANK + 1)
-
-
 def _can_be_native(launch: Launch) -> bool:
     """Not if it prints, or may be debugged."""
     return launcher.IS_SUPPORTED and not (
         launch.trace.prints or launch.stream.opened.device.info.target.is_source
     )
-
-
-def _from_kernel(
-    traceback: types.TracebackType | None, kernel: types.FunctionType
-) -> types.TracebackType | None:
-    """The kernel's own frames, which there are only if CPython ran it."""
-    while traceback and traceback.tb_frame.f_globals is not kernel.__globals__:
-        traceback = traceback.tb_next
-    return traceback
-
-
-def furthest(failures: Sequence[CompileError]) -> CompileError:
-    """Of guesses at a rank: one that is too low fails at the first id, and so before any real mistake."""
-    return max(failures, key=lambda error: _position(error.location))
-
-
-def _position(location: Any) -> tuple[int, ...]:
-    return (*_position(location.caller), location.line, location.start) if location else ()
-
-
-def _run(launch: Launch) -> tuple[bool, bool]:
-    """Queue a launch whose arrays are on its device. Gives whether its program had run before, and whether
-    it had to follow another stream."""
-    stream, words, views = launch.stream, launch.arguments.words, launch.arguments.views
-    loaded = launch.family.loaded(stream.opened, words)
-    program = loaded or launch.family.load(cast("Trace", launch.trace), stream.opened, words)
-    read, written = [*views.values()], [*map(views.__getitem__, launch.trace.written)]
-    crossed = ordering.enqueue(stream, read, written, partial(program.submit, stream, words))
-    return loaded is not None, crossed

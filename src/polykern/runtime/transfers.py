@@ -1,47 +1,27 @@
-"""Copies and fills. An adapter copies only contiguous bytes; anything strided is one of the kernels here."""
+"""Copies and fills. An adapter copies only contiguous bytes; anything strided goes `by_kernel`."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from polykern.adapters.interface import Place
 from polykern.errors import ArgumentTypeError, ArgumentValueError
 from polykern.interop import pytorch
-from polykern.language.intrinsics import global_id
-from polykern.runtime import capturing, ordering, torch_capture
-from polykern.runtime.array import allocate, over
+from polykern.runtime import by_kernel, capturing, ordering, torch_capture
+from polykern.runtime.array import allocate
 from polykern.runtime.devices import host_device, observed
-from polykern.runtime.kernel import Kernel, kernel
-from polykern.runtime.layout import Layout, contiguous, merged, strided
-from polykern.runtime.queues import Queue
+from polykern.runtime.layout import contiguous, strided
 from polykern.runtime.views import View, converted, host_view, view_of
-from polykern.spec import MAX_RANK, MemoryKind
+from polykern.spec import MemoryKind
 
 if TYPE_CHECKING:
     from polykern.runtime.graphs.capture import Capture
     from polykern.runtime.pool import Block
     from polykern.runtime.streams import Stream
-
-_SHORTEST_ROW = 8
-_UNITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-
-
-@kernel
-def copy_elements(target: Any, source: Any) -> None:
-    index = global_id()
-    target[index] = source[index]
-
-
-@kernel
-def fill_elements(target: Any, value: Any) -> None:
-    target[global_id()] = value
 
 
 def copy(target: View, source: View, stream: Stream | None) -> None:
@@ -133,7 +113,7 @@ def _copy_on(stream: Stream, target: View, source: View) -> None:
         if not within:
             ordering.finish(stream, (target, source))
     elif within and not overlapping:
-        _launch_each(copy_elements, [target, source], min(_unit(target), _unit(source)), queue=Queue(stream))
+        by_kernel.copy(target, source, stream)
     else:
         # Go by way of a contiguous array, on the host if the array there is not contiguous itself.
         if any(view.is_on_host and not view.layout.is_contiguous for view in (target, source)):
@@ -182,7 +162,7 @@ def fill(target: View, value: Any, stream: Stream | None = None) -> None:
     if capture := _capture_of(stream, target):
         capture.check_queue(stream)
         with capture.transfer("fill"):
-            _fill_by_kernel(target, element, capture.stream, as_shaped=True)
+            by_kernel.fill(target, element, capture.stream, as_shaped=True)
     elif stream and stream.threaded:
         into, element = target.numpy(), element.copy()
         ordering.enqueue(stream, [], [target], lambda: np.copyto(into, element))
@@ -195,19 +175,7 @@ def fill(target: View, value: Any, stream: Stream | None = None) -> None:
         ordering.settle(target.block)
         np.copyto(target.numpy(), element)
     elif target.layout.size:
-        _fill_by_kernel(target, element, stream)
-
-
-def _fill_by_kernel(
-    target: View, element: NDArray[Any], stream: Stream | None, *, as_shaped: bool = False
-) -> None:
-    unit = _unit(target)
-    part = strided(_UNITS[unit], target.layout.shape, target.layout.strides)
-    for number, piece in enumerate(np.frombuffer(element.tobytes(), part.dtype)):
-        views = [target.moved(part, number * unit)]
-        _launch_each(
-            fill_elements, views, unit, piece, queue=Queue(stream) if stream else None, as_shaped=as_shaped
-        )
+        by_kernel.fill(target, element, stream)
 
 
 def _capture_of(stream: Stream | None, *views: View) -> Capture | None:
@@ -229,10 +197,8 @@ def _capture_copy(capture: Capture, target: View, source: View, stream: Stream |
     if target.overlaps(source):
         ends.insert(1, allocate(device, MemoryKind.DEVICE, contiguous(*target.layout[:2]))._polykern_view())
     with capture.transfer("copy"):
-        for pair in reversed(list(itertools.pairwise(ends))):
-            _launch_each(
-                copy_elements, pair, min(map(_unit, pair)), queue=Queue(capture.stream), as_shaped=True
-            )
+        for into, out_of in reversed(list(itertools.pairwise(ends))):
+            by_kernel.copy(into, out_of, capture.stream, as_shaped=True)
 
 
 def assign(target: View, value: Any) -> None:
@@ -257,64 +223,3 @@ def assign(target: View, value: Any) -> None:
 def _check_writable(target: View) -> None:
     if not target.writable:
         raise ArgumentValueError("the destination is read-only")
-
-
-def _launch_each(
-    kernel: Kernel,
-    views: Sequence[View],
-    unit: int,
-    *rest: Any,
-    queue: Queue | None = None,
-    as_shaped: bool = False,
-) -> None:
-    """Run a kernel over arrays of one shape, seen as unsigned integers of `unit` bytes.
-
-    `as_shaped` keeps their dimensions where that costs little, so that the launch is like its neighbours.
-    """
-    size, layouts, outer = _dimensions(unit, *[view.layout for view in views])
-    dtype, shape, strides = views[0].layout[:3]
-    if (
-        as_shaped
-        and dtype.itemsize == unit
-        and 0 < len(shape) <= MAX_RANK
-        and strides[-1] == unit
-        and (len(shape) == 1 or shape[-1] >= _SHORTEST_ROW)
-    ):
-        size, layouts, outer = (
-            shape,
-            [strided(_UNITS[unit], shape, view.layout.strides) for view in views],
-            [],
-        )
-    for steps in itertools.product(*outer):
-        offsets = map(sum, zip([0] * len(views), *steps, strict=True))
-        parts = [
-            over(view.block, view.owner, layout, view.offset + offset)
-            if view.block
-            else view.moved(layout, offset)
-            for view, layout, offset in zip(views, layouts, offsets, strict=True)
-        ]
-        kernel.launch(size, *parts, *rest, queue=queue)
-
-
-def _unit(view: View) -> int:
-    """The size of the widest integer of which an array's elements are made, aligned."""
-    return math.gcd(8, view.address, view.layout.dtype.itemsize, *view.layout.strides)
-
-
-@lru_cache(maxsize=64)
-def _dimensions(unit: int, *layouts: Layout) -> tuple[tuple[int, ...], list[Layout], list[list[list[int]]]]:
-    """A global size and the layouts for it; and for each dimension that is left over, its offsets."""
-    first = layouts[0]
-    order = sorted(range(len(first.shape)), key=lambda d: -abs(first.strides[d]))
-    runs = merged(
-        [*(first.shape[d] for d in order), first.dtype.itemsize // unit],
-        *([*(layout.strides[d] for d in order), unit] for layout in layouts),
-    ) or [(1, (0,) * len(layouts))]
-    longest = sorted(range(len(runs)), key=lambda d: runs[d][0])[-MAX_RANK:]
-    size, strides = zip(*(run for d, run in enumerate(runs) if d in longest), strict=True)
-    outer = [
-        [[index * step for step in steps] for index in range(length)]
-        for d, (length, steps) in enumerate(runs)
-        if d not in longest
-    ]
-    return size, [strided(_UNITS[unit], size, each) for each in zip(*strides, strict=True)], outer

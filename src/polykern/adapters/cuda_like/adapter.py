@@ -9,7 +9,6 @@ from ctypes import (
     CFUNCTYPE,
     addressof,
     byref,
-    c_char_p,
     c_float,
     c_int,
     c_int64,
@@ -21,7 +20,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 from polykern.adapters.cuda_like import tensor_maps
-from polykern.adapters.cuda_like.api import Api, Listing
+from polykern.adapters.cuda_like.api import Api
 from polykern.adapters.cuda_like.driver import Driver
 from polykern.adapters.cuda_like.layout import Device, Foreign, Program
 from polykern.adapters.fields import immortal
@@ -259,36 +258,9 @@ class CudaLikeContext(Context):
             self.call(self._symbols.set_function_attribute, function, attribute, nbytes)
 
     def kernels(self, program: int) -> Mapping[str, Sequence[int] | None]:
-        api, count = self.driver.api, c_int()
-        if not api.listing:
-            return {}
-        if missing := [symbol for symbol in api.listing if symbol not in self.driver.addresses]:
-            raise DriverError(
-                f"the {api.name} driver is too old to list a binary's kernels (it lacks {missing[0]}): "
-                "update it"
-            )
-        self.call(api.listing.count_functions, byref(count), program)
-        functions, found = (c_void_p * count.value)(), {}
-        if count.value:
-            self.call(api.listing.list_functions, functions, count.value, program)
-        for function in filter(None, functions):
-            name = c_char_p()
-            self.call(api.listing.function_name, byref(name), function)
-            found[(name.value or b"").decode(errors="replace")] = self._parameter_sizes(api.listing, function)
-        return found
+        from polykern.adapters.cuda_like import listing
 
-    def _parameter_sizes(self, listing: Listing, function: int) -> list[int]:
-        """The driver tells their number only by refusing the next."""
-        offset, size = c_size_t(), c_size_t()
-        self.call(listing.load_function, function)
-        sizes: list[int] = []
-        while not (
-            status := self.status(listing.parameter, function, len(sizes), byref(offset), byref(size))
-        ):
-            sizes.append(size.value)
-        if status != self._numbers.error_invalid_value:
-            raise self.driver.error(status, f"{listing.parameter} failed")
-        return sizes
+        return listing.kernels(self, program)
 
     def variable(self, program: int, name: str) -> tuple[Memory, int | None] | None:
         address, size = c_void_p(), c_size_t()

@@ -20,7 +20,7 @@ from polykern.errors import (
 from polykern.runtime.arguments import checked_global_size, checked_local_size
 from polykern.runtime.bundles import demands
 from polykern.runtime.bundles.values import DTYPES
-from polykern.runtime.launch import furthest
+from polykern.runtime.dispatcher import furthest
 from polykern.runtime.parameters import annotation_scope
 from polykern.spec import MAX_RANK, Word
 

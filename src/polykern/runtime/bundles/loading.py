@@ -19,8 +19,8 @@ from polykern.compiler.trace import Trace
 from polykern.errors import ArgumentTypeError, CompileError, NameNotFoundError
 from polykern.runtime.bundles import container, demands, targets
 from polykern.runtime.bundles.values import NoIdentityError, describe, load_value, store_type
+from polykern.runtime.dispatcher import Dispatcher
 from polykern.runtime.kernel import Kernel
-from polykern.runtime.launch import Dispatcher
 from polykern.runtime.parameters import Parameter, rule_of
 from polykern.runtime.variants import Family, family_of
 from polykern.spec import IMAGE_ABI, MAX_RANK

@@ -10,8 +10,9 @@ from types import FunctionType
 from typing import Any
 
 from polykern.compiler.signature import Options
+from polykern.runtime.dispatcher import Dispatcher
 from polykern.runtime.kernel import Kernel
-from polykern.runtime.launch import Dispatcher, Launch
+from polykern.runtime.launch import Launch
 from polykern.runtime.pickling import contents, parcels
 
 
