@@ -122,7 +122,7 @@ def test_one_thread_loads_a_scalar_that_others_may_change():
 
 
 def test_a_team_of_threads(on_the_driver):  # noqa: F811
-    chosen = "control or pads or loaded or largest or long_row or test_reductions or operands or padding"
+    chosen = "control or pads or loaded or large_tile or long_row or test_reductions or operands or padding"
     arguments = (
         "-m",
         "pytest",

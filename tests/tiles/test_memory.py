@@ -148,7 +148,7 @@ def test_host_arrays_come_back_and_read_only_ones_are_refused(device):
 
 
 @pytest.mark.compiled_only("it takes too long")
-def test_the_largest_tile(device):
+def test_a_large_tile(device):
     check(device, copy, (1, 1), np.zeros((260, 500), np.int16), numbers((250, 520), np.int16), (256, 512))
 
 

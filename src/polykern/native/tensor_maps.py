@@ -22,7 +22,7 @@ class TensorMap(NamedTuple):
     its rows of 64 or 128 bytes are swizzled."""
 
     box_columns: int
-    box_rows: int
+    box_rows: int  # negated, if a box has no more rows than the array
     address: int  # the rest are indices of words
     extents: tuple[int, ...]
     strides: tuple[int, ...]  # of all but the first dimension

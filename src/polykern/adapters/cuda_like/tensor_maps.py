@@ -76,6 +76,7 @@ def parameters(f: Function, program: Fields, words: Value, status: Variable) -> 
         f.allocate(I8, MOST_MAPS * MAP_BYTES, MAP_ALIGNMENT),
     )
     extents, strides = (f.allocate(I64, MOST_DIMENSIONS) for _ in range(2))
+    box = f.allocate(I32, MOST_DIMENSIONS)
     count = f.binary("udiv", program["parameter_bytes"], 8)
     with f.for_range(0, count) as index:
         f.store(f.offset(words, index, I64), f.offset(addresses, index, PTR))
@@ -87,21 +88,19 @@ def parameters(f: Function, program: Fields, words: Value, status: Variable) -> 
                 for name in ("extents", "strides")
             )
             f.store(extent, f.offset(extents, n, I64))
+            side = f.load(I32, f.offset(request.address("box"), n, I32))
+            fitted = f.intrinsic("smin", f.mul(side, -1), f.resize(extent, I32, signed=False))
+            f.store(f.select(f.compare("slt", side, 0), fitted, side), f.offset(box, n, I32))
             # Only a dimension of one element, whose stride means nothing, is changed by the rounding.
             rounded = f.and_(f.add(f.mul(stride, ELEMENT_BYTES), _STRIDE_MULTIPLE - 1), -_STRIDE_MULTIPLE)
             f.store(rounded, f.offset(strides, n, I64))
         made = f.offset(maps, f.mul(number, MAP_BYTES))
         f.store(made, f.offset(addresses, f.add(count, number), PTR))
         array = f.load(PTR, f.offset(words, request["address"], I64)), extents, strides
-        box = (
-            request.address("box"),
-            request.address("steps"),
-            constant(I32, _NO_INTERLEAVE),
-            request["swizzle"],
-        )
+        boxes = box, request.address("steps"), constant(I32, _NO_INTERLEAVE), request["swizzle"]
         rest = (constant(I32, option) for option in (_PROMOTION, _ZEROS_OUTSIDE))
         result = f.call(
-            program["encode_map"], I32, made, constant(I32, _UINT16), request["rank"], *array, *box, *rest
+            program["encode_map"], I32, made, constant(I32, _UINT16), request["rank"], *array, *boxes, *rest
         )
         status.set(f.select(f.compare("eq", result, 0), status.get(), result))
     return addresses

@@ -17,7 +17,7 @@ from polykern.compiler.ir.types import F64, I64
 Shape: TypeAlias = tuple[int, int]
 
 SINGLE: Shape = 1, 1
-MOST_ELEMENTS = 1 << 17
+MOST_ELEMENTS = 1 << 19
 
 
 class Encoding(IntEnum):

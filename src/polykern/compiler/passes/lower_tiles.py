@@ -16,12 +16,12 @@ from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import when
 from polykern.compiler.ir.operations import ALL_WRITES, ATOMICS
 from polykern.compiler.ir.rewriter import InPlace
-from polykern.compiler.ir.tiles import SINGLE, Encoding, Factor, Product, stated_shape, uses_tiles
+from polykern.compiler.ir.tiles import SINGLE, Encoding, Factor, Product, Shape, stated_shape, uses_tiles
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.tiling.keeping import Keeping, can_fault, operand_shapes
 from polykern.compiler.tiling.lifetimes import Lifetimes
 from polykern.compiler.tiling.shapes import Shapes, results_of
-from polykern.compiler.tiling.storage import ZERO, Matrix, Place, Storage, Window, number
+from polykern.compiler.tiling.storage import ZERO, Matrix, Place, Storage, Window, limits_of, number
 from polykern.compiler.tiling.team import Loop, Multiplication, Team, Tiling
 from polykern.compiler.tiling.threads import Alone, Threads
 from polykern.errors import CompileError
@@ -140,12 +140,10 @@ class Lowering(InPlace):
 
     def _window(self, access: ir.Value) -> Window:
         start, row_stride, column_stride, *limits = map(self.value, access.args[-7:-2])
-        shape = stated_shape(access)
-        rows, columns = (
-            None if limit is number(n) else limit for limit, n in zip(limits, shape, strict=True)
+        shape, is_aligned = stated_shape(access), self.team.is_aligned(access.data)
+        return Window(
+            access.data, shape, limits_of(limits, shape), start, (row_stride, column_stride), is_aligned
         )
-        strides = row_stride, column_stride
-        return Window(access.data, shape, (rows, columns), start, strides, self.team.is_aligned(access.data))
 
     # Statements
 
@@ -226,19 +224,29 @@ class Lowering(InPlace):
             sums = shared
         self._define(old, sums)
 
+    def _in_shared_memory(self, tile: ir.Value, shape: Shape) -> Window | None:
+        """Where it is kept, if that is as `Team.shared` would hold a copy."""
+        kept = self.tiles.get(tile)
+        if isinstance(kept, Window) and kept.buffer.space == "local" and kept.shape == shape:
+            return None if any(kept.limits) else kept
+        return None
+
     def _matrix(self, product: ir.Value, side: int) -> Matrix:
         builder, operand, length = self.builder, product.args[side], stated_shape(product)[side]
+        copy = None
         if operand.op == "tile_factor":
             buffer, factor = operand.data, Factor(*map(self.value, operand.args))
         else:
-            window = self.team.shared(operand.type, operand_shapes(product)[side])
-            self._fill([window], [operand])
+            shape = operand_shapes(product)[side]
+            if not (window := self._in_shared_memory(operand, shape)):
+                window = copy = self.team.shared(operand.type, shape)
+                self._fill([window], [operand])
             strides = window.strides[side], window.strides[1 - side]
             buffer, factor = window.buffer, Factor(ZERO, ZERO, *strides, ZERO, number(length), ZERO)
         left = builder.binary("sub", factor.extent, builder.binary("min", factor.first, factor.extent))
         limit = builder.binary("max", builder.binary("min", left, length), 0)
         encoding = Encoding(product.args[side - 4].data)
-        return Matrix(buffer, encoding, length, limit, *factor[:-1], bool(factor.is_in_panels.data))
+        return Matrix(buffer, encoding, length, limit, *factor[:-1], bool(factor.is_in_panels.data), copy)
 
     # Merges. Only those of scalars are left.
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from polykern.compiler import ir
 from polykern.compiler.ir.idioms import counting, identity, when
 from polykern.compiler.ir.tiles import Encoding, Product, Shape
 from polykern.compiler.plan import Target
 from polykern.compiler.targets.cpu_product import BlockProduct
+from polykern.compiler.targets.cpu_product.blocks import LINE_BYTES
 from polykern.compiler.targets.gang_width import element_bits
 from polykern.compiler.targets.llvm.vectors import VectorUnit
 from polykern.compiler.tiling.layouts import power_of_two
-from polykern.compiler.tiling.storage import ONE, ZERO, Place, Storage, Window, number
+from polykern.compiler.tiling.storage import ONE, ZERO, Place, Storage, Window, limits_of, number
 from polykern.compiler.tiling.team import Body, Loop, Multiplication, Team, Tiling
 from polykern.compiler.tiling.threads import Alone
 
 _MOST_VECTORS, _MOST_LANES = 4, 32
-_LINE_BYTES = 64
 
 
 class Lanes(Team):
@@ -33,7 +32,7 @@ class Lanes(Team):
 
     def row_stride(self, type: ir.Type, columns: int) -> int:
         """An odd number of cache lines, so that rows fall into different sets."""
-        return (-(-columns * type.bytes // _LINE_BYTES) | 1) * _LINE_BYTES // type.bytes
+        return (-(-columns * type.bytes // LINE_BYTES) | 1) * LINE_BYTES // type.bytes
 
     def each(self, shape: Shape, used: Sequence[Storage], body: Body, within: Storage | None = None) -> None:
         whole, ends = self.whole_part(shape, used), self.whole_part(shape, [within] if within else [])
@@ -86,12 +85,8 @@ class Lanes(Team):
         code = BlockProduct(product, self._target, self._unit)
         self.builder.emit("machine", ir.VOID, code.operands, code)
         self.meet()
-        sums = Window(code.sums, product.shape, (None, None), ZERO, (number(code.stride), ONE))
-        limits = (product.a.limit, product.b.limit)
-        rows, columns = (
-            None if limit is number(n) else limit for limit, n in zip(limits, product.shape, strict=True)
-        )
-        return replace(sums, limits=(rows, columns))
+        limits = limits_of((product.a.limit, product.b.limit), product.shape)
+        return Window(code.sums, product.shape, limits, ZERO, (number(code.stride), ONE))
 
 
 def team_for(target: Target, unit: VectorUnit, tiling: Tiling, *, converts_halves: bool) -> Team:

@@ -20,7 +20,8 @@ TYPE_NAMES = {Encoding.FLOAT16: "f16", Encoding.BFLOAT16: "bf16"}
 
 
 class Fragments(NamedTuple):
-    """A `MachineCode`. It takes the thread's number, and the first row and column of its warp's part."""
+    """A `MachineCode`. It takes the thread's number, the first row and column of its warp's part, and where
+    each operand starts in its buffer."""
 
     encoding: Encoding
     sums: ir.Buffer
@@ -38,19 +39,22 @@ class Fragments(NamedTuple):
 
     def emit(self, machine: Machine, args: Sequence[Value]) -> None:
         f, name = machine.function, TYPE_NAMES[self.encoding]
-        thread, row, column = (f.resize(arg, I32, signed=False) for arg in args)
+        thread, row, column, *starts = (f.resize(arg, I32, signed=False) for arg in args)
         instruction = (
             f"mma.sync.aligned.m16n8k16.row.col.f32.{name}.{name}.f32 "
             f"{listed(0, 4)}, {listed(4, 4)}, {listed(8, 2)}, {listed(10, 4)};"
         )
         for k in range(0, self.a.window.shape[self.a.runs_along_depth], FRAGMENT):
-            left = [
-                _load(machine, self.a, thread, f.add(row, r), k, 0) for r in range(0, self.rows, FRAGMENT)
-            ]
-            right = [
-                _load(machine, self.b, thread, f.add(column, c), k, 1)
-                for c in range(0, self.columns, FRAGMENT)
-            ]
+            left, right = (
+                [
+                    _load(machine, staged, starts[side], thread, f.add(first, n), k, side)
+                    for n in range(0, length, FRAGMENT)
+                ]
+                for side, staged, first, length in (
+                    (0, self.a, row, self.rows),
+                    (1, self.b, column, self.columns),
+                )
+            )
             for (down, a), across in itertools.product(enumerate(left), range(self.columns // 8)):
                 slots = (
                     (2 * down + half) * self.columns // 4 + 2 * across + n for half in (0, 1) for n in (0, 1)
@@ -65,14 +69,14 @@ class Fragments(NamedTuple):
 
 
 def _load(
-    machine: Machine, staged: Staged, thread: Value, outer: Value, depth: int, side: int
+    machine: Machine, staged: Staged, start: Value, thread: Value, outer: Value, depth: int, side: int
 ) -> list[Value]:
     """Four squares of 8, in the order that `mma` takes them. Each thread names one line of one of them."""
     f, window = machine.function, staged.window
     halves = f.and_(thread, 8), f.and_(f.binary("lshr", thread, 1), 8)
     place = f.add(outer, halves[side]), f.add(halves[1 - side], depth)
     line, along = place if staged.runs_along_depth else place[::-1]
-    offset = f.add(f.mul(f.add(line, f.and_(thread, 7)), window.strides[0].data), along)
+    offset = f.add(f.mul(f.add(line, f.and_(thread, 7)), window.strides[0].data), f.add(along, start))
     address = shared_address(f, f.offset(machine.base(window.buffer), offset, I16))
     turn = "" if staged.runs_along_depth else ".trans"
     instruction = f"ldmatrix.sync.aligned.m8n8.x4{turn}.shared.b16 {listed(0, 4)}, [$4];"

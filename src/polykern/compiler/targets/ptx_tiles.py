@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from polykern.compiler import ir
+from polykern.compiler.guards import between
 from polykern.compiler.ir.tiles import Encoding, Product, Shape, stated_shape
 from polykern.compiler.ir.types import UNSIGNED
-from polykern.compiler.targets import ptx_wgmma
+from polykern.compiler.targets import ptx_tma, ptx_wgmma
 from polykern.compiler.targets.ptx_mma import FRAGMENT, Fragments
-from polykern.compiler.tiling.layouts import Layout, Spread
+from polykern.compiler.tiling.layouts import Layout, Spread, divided
 from polykern.compiler.tiling.staging import Staged, multiply_in_steps
-from polykern.compiler.tiling.storage import Place, Registers, Storage, Window
+from polykern.compiler.tiling.storage import ONE, Place, Registers, Storage, Window
 from polykern.compiler.tiling.team import Loop, Multiplication, Tiling
 from polykern.compiler.tiling.threads import VectorThreads
 from polykern.language.groups import SUBGROUP_SIZE
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from polykern.compiler.targets.ptx_machine import NvidiaGpu
 
 _U16 = UNSIGNED[16]
+_FEW_SUMS, _STAGED_BYTES = 32, 160  # of each thread
+_DEEP, _LONGEST_STEP = 512, 128
 
 
 class Warps(VectorThreads):
@@ -55,9 +59,6 @@ class Warps(VectorThreads):
         builder, down = self.builder, self._warps_down(shape)
         across = self.size // SUBGROUP_SIZE // down
 
-        def split(value: ir.Value, divisor: int) -> list[ir.Value]:
-            return [builder.binary(op, value, divisor) for op in ("floor_divide", "modulo")]
-
         def spread(warp: ir.Value, warps: int, length: int, lane: ir.Value, run: int) -> Spread:
             first = builder.binary(
                 "add", builder.binary("mul", warp, length), builder.binary("mul", lane, run)
@@ -65,29 +66,48 @@ class Warps(VectorThreads):
             number = builder.binary("add", builder.binary("mul", warp, 8 // run), lane)
             return Spread(first, 8, length // 8, number, warps * 8 // run, run)
 
-        warp, lane = split(self.thread, SUBGROUP_SIZE)
+        warp, lane = divided(builder, self.thread, SUBGROUP_SIZE)
         return Layout(
             *map(
                 spread,
-                split(warp, across),
+                divided(builder, warp, across),
                 (down, across),
                 _part(shape, down, across),
-                split(lane, 4),
+                divided(builder, lane, 4),
                 (1, 2),
             )
         )
+
+    def step_depth(self, product: Multiplication, type: ir.Type) -> int:
+        """A step waits for memory, so a deep product takes longer ones if its sums leave registers free."""
+        step, arrays = (
+            super().step_depth(product, type),
+            [m for m in (product.a, product.b) if m.buffer.words],
+        )
+        if math.prod(product.shape) > _FEW_SUMS * self.size or not arrays:
+            return step
+        most = min(_STAGED_BYTES * self.size // (sum(m.length for m in arrays) * type.bytes), _LONGEST_STEP)
+        if tile := product.a.tile:
+            return max(math.gcd(tile.shape[1], 1 << max(most, 1).bit_length() - 1), step)
+        is_known = product.depth.op == "word" and product.a.depth_stride is ONE  # Else it may be a batch.
+        if (
+            most >= 2 * step
+            and is_known
+            and self.tiling.assumptions.wish(between(product.depth.data.number, _DEEP, 2**62))
+        ):
+            return 1 << most.bit_length() - 1
+        return step
 
     def multiply(self, product: Multiplication) -> Storage:
         if product.a.encoding is not product.b.encoding or product.a.encoding is Encoding.PLAIN:
             return super().multiply(product)
         layout = self.layout(product.shape)
-        if product.shape in self._grouped and (
-            fetches := ptx_wgmma.fetches(product, self.tiling, self._maps)
-        ):
+        if product.shape in self._grouped and (fetches := ptx_tma.fetches(product, self.tiling, self._maps)):
             sums = self.registers(product.type, product.shape, layout)
             may_repeat = ir.nodes.has_loops(self.tiling.kernel.body)
+            depth = ptx_wgmma.most_depth(product, self.tiling) if may_repeat else None
             code = ptx_wgmma.GroupProduct(
-                product, fetches, sums.buffer, self._workspace, self._maps, may_repeat
+                product, fetches, sums.buffer, self._workspace, self._maps, may_repeat, depth
             )
             self._maps += len(fetches)
             self.builder.emit("machine", ir.VOID, code.operands, code)
@@ -99,7 +119,7 @@ class Warps(VectorThreads):
     def _step(self, encoding: Encoding, layout: Layout, sums: Registers, a: Staged, b: Staged) -> None:
         corner = (self.builder.and_(spread.first, -8) for spread in layout)
         code = Fragments(encoding, sums.buffer, layout.rows.turns * 8, layout.columns.turns * 8, a, b)
-        self.builder.emit("machine", ir.VOID, (self.thread, *corner), code)
+        self.builder.emit("machine", ir.VOID, (self.thread, *corner, a.window.start, b.window.start), code)
 
     def fill(self, targets: Sequence[Storage], loop: Loop) -> None:
         """A thread's two 16-bit neighbours are too few for global memory, so they gather in shared memory."""

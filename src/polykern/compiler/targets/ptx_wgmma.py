@@ -6,28 +6,27 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.aliasing import Aliasing
-from polykern.compiler.guards import Condition, all_of, any_of, between, is_multiple
-from polykern.compiler.ir.idioms import known_factor
+from polykern.compiler.guards import between
 from polykern.compiler.ir.tiles import Shape
 from polykern.compiler.targets.ptx_assembly import assemble, listed, shared_address
 from polykern.compiler.targets.ptx_mma import TYPE_NAMES
-from polykern.compiler.tiling.storage import ONE, ZERO, Matrix
+from polykern.compiler.targets.ptx_tma import STEP, Fetch
+from polykern.compiler.tiling.storage import ONE
 from polykern.compiler.tiling.team import Multiplication, Tiling
 from polykern.native.builder import F32, I1, I32, I64, Function, Value, constant
-from polykern.native.tensor_maps import ELEMENT_BYTES, MOST_DIMENSIONS, MOST_MAPS, TensorMap
+from polykern.native.tensor_maps import ELEMENT_BYTES
 
 if TYPE_CHECKING:
     from polykern.compiler.targets.ptx_machine import NvidiaGpu
 
 _GROUP_ROWS = 64
-_STEP, _INSTRUCTION_DEPTH = 64, 16
+_INSTRUCTION_DEPTH = 16
 _RING_ALIGNMENT = 1024  # bytes: eight swizzled rows
-_ALIGNMENT = 16  # bytes, of all that the copy engine reads
 _MOST_STAGES = 8
+_SHALLOW = STEP, 2 * STEP
 _SMALL_STEP = 12 << 10  # bytes. Two such share a stage, since its barriers would take longer than one
 # The ring's bytes. The widest tiles fill a multiprocessor's registers, and of the others two share it.
 _WHOLE_RING, _HALF_RING, _WIDEST = 192 << 10, 96 << 10, 128 * 256
@@ -39,93 +38,12 @@ def suits(shape: Shape) -> bool:
     return rows in (64, 128, 256) and columns % 16 == 0 and columns <= min(256, _WIDEST // rows)
 
 
-class Fetch(NamedTuple):
-    """How the copy engine gets a step of one operand: as boxes side by side, unless its rows run in depth."""
-
-    map: TensorMap
-    runs_along_depth: bool
-    length: int
-    others: tuple[ir.Value, ...]  # the coordinates beyond the matrix's own
-    batch_axis: int | None  # among those
-
-    @property
-    def bytes(self) -> int:
-        return self.length * _STEP * ELEMENT_BYTES
-
-
-def fetches(product: Multiplication, tiling: Tiling, maps_so_far: int) -> list[Fetch] | None:
-    """None unless both operands are whole matrices of arguments that the kernel does not write."""
-    found = [_fetch(matrix, product.depth) for matrix in (product.a, product.b)]
-    both = [fetch for fetch in found if fetch]
-    if len(both) < 2 or maps_so_far + 2 > MOST_MAPS:
-        return None
-    aliasing = Aliasing(tiling.assumptions)
-    are_unchanged = all(aliasing.apart(matrix.buffer, tiling.written) for matrix in (product.a, product.b))
-    return (
-        both
-        if are_unchanged and tiling.assumptions.wish(all_of(_is_fit(fetch.map) for fetch in both))
-        else None
-    )
-
-
-def _fetch(matrix: Matrix, depth: ir.Value) -> Fetch | None:
-    words, along_depth = matrix.buffer.words, matrix.depth_stride is ONE
-    if not words or matrix.is_in_panels or len(words.shape) > MOST_DIMENSIONS:
-        return None
-    unit, stride = (matrix.depth_stride, matrix.outer_stride)[:: 1 if along_depth else -1]
-    extents = (depth, matrix.extent)[:: 1 if along_depth else -1]
-    terms = _terms(matrix.offset)
-    if unit is not ONE or terms is None or any(value.op != "word" for value in (stride, *extents)):
-        return None
-    if matrix.batch_stride is not ZERO:
-        terms = {matrix.batch_stride: ZERO} | terms
-    strides = [stride.data.number, *(each.data.number if each.op == "word" else -1 for each in terms)]
-    if len(set(strides)) < len(strides) or not set(strides) <= set(words.strides):
-        return None
-    width = _STEP if along_depth or matrix.length % _STEP == 0 else _STEP // 2
-    if not along_depth and (matrix.length % width or known_factor(matrix.first) * ELEMENT_BYTES < _ALIGNMENT):
-        return None
-    lengths = (
-        *(extent.data.number for extent in extents),
-        *(words.shape[words.strides.index(s)] for s in strides[1:]),
-    )
-    described = TensorMap(
-        width, matrix.length if along_depth else _STEP, words.address, lengths, tuple(strides)
-    )
-    return Fetch(
-        described,
-        along_depth,
-        matrix.length,
-        tuple(terms.values()),
-        None if matrix.batch_stride is ZERO else 0,
-    )
-
-
-def _terms(offset: ir.Value) -> dict[ir.Value, ir.Value] | None:
-    """An offset as an index for each of some strides, which is how subscripts build it."""
-    if offset is ZERO or offset.op == "word":
-        return {} if offset is ZERO else {offset: ONE}
-    if offset.op == "mul":
-        index, stride = offset.args[:: -1 if offset.args[1].op == "constant" else 1]
-        return {stride: index}
-    parts = [_terms(arg) for arg in offset.args] if offset.op == "add" else [None, None]
-    first, second = parts
-    return None if first is None or second is None or first.keys() & second.keys() else first | second
-
-
-def _is_fit(described: TensorMap) -> Condition:
-    def is_aligned(elements: int) -> Condition:
-        return is_multiple([(ELEMENT_BYTES, (elements,))], _ALIGNMENT)
-
-    conditions = [is_multiple([(1, (described.address,))], _ALIGNMENT)]
-    conditions += (between(extent, 1, 2**31 - 2**10) for extent in described.extents)
-    # A dimension of one element has no stride. It counts as fit if more rows like it would be, so that a
-    # batch of one shares its variant with the others.
-    row, *lengths = described.extents
-    for length, stride in zip(lengths, described.strides, strict=True):
-        is_single = all_of([between(length, 1, 1), is_aligned(row)])
-        conditions += between(stride, 1, 2**38), any_of([is_aligned(stride), is_single])
-    return all_of(conditions)
+def most_depth(product: Multiplication, tiling: Tiling) -> int | None:
+    """What a shallow product can be taken not to exceed."""
+    depth = product.depth
+    if product.batches is ONE and depth.op == "word":
+        return next((n for n in _SHALLOW if tiling.assumptions.wish(between(depth.data.number, 0, n))), None)
+    return None
 
 
 class GroupProduct:
@@ -139,20 +57,23 @@ class GroupProduct:
         ring: ir.Buffer,
         first_map: int,
         may_repeat: bool,
+        most_depth: int | None,
     ) -> None:
         self.may_repeat = may_repeat
         self.product, self.fetches, self.ring = product, fetches, ring
         self.written = (sums,)
         self.maps = {first_map + n: fetch.map for n, fetch in enumerate(fetches)}
         self.step_bytes = sum(fetch.bytes for fetch in fetches)
-        self.depth = _STEP * (2 if self.step_bytes <= _SMALL_STEP else 1)  # of a stage
-        self.stage_bytes = self.step_bytes * self.depth // _STEP
+        self.depth = STEP * (2 if self.step_bytes <= _SMALL_STEP else 1)  # of a stage
+        self.stage_bytes = self.step_bytes * self.depth // STEP
         room = _WHOLE_RING if product.a.length * product.b.length == _WIDEST else _HALF_RING
         self.stages = max(min(room // self.stage_bytes, _MOST_STAGES), 3)
+        if most_depth:  # Then no stage is refilled, and a smaller ring leaves room for more blocks.
+            self.stages = min(self.stages, -(-most_depth // self.depth))
         ring.length = max(ring.length, (self.stages * self.stage_bytes + _RING_ALIGNMENT) // ELEMENT_BYTES)
         self.barriers = ir.Buffer("barriers", ir.I64, space="local", length=2 * self.stages)
         places = ((m.first, m.extent, *fetch.others) for m, fetch in zip(product[1:3], fetches, strict=True))
-        self.operands = (product.batches, product.depth, *(value for place in places for value in place))
+        self.operands = (product.batches, product.depth, *itertools.chain(*places))
 
     def __repr__(self) -> str:
         a, b = self.product.a.buffer.name, self.product.b.buffer.name
@@ -186,10 +107,17 @@ class _Ring:
         self._depth = f.resize(depth, I32, signed=False)
         self._steps = f.mul(batches, f.binary("udiv", f.add(depth, code.depth - 1), code.depth))
         self._places = []
+        self._stage_bytes = constant(I32, code.stage_bytes)
         for fetch in code.fetches:
             first, extent, *others = (rest.pop(0) for _ in range(2 + len(fetch.others)))
+            if (
+                fetch.map.box_rows < 0
+            ):  # The engine is slow to make zeros, and the sums of those rows are unused.
+                missing = f.intrinsic("smax", f.sub(constant(I64, fetch.length), extent), 0)
+                saved = f.mul(f.resize(missing, I32, signed=False), code.depth * ELEMENT_BYTES)
+                self._stage_bytes = f.sub(self._stage_bytes, saved)
             # Past the end, any start that stays aligned will do.
-            first = f.select(f.compare("ult", first, extent), first, f.and_(f.add(extent, _STEP), -_STEP))
+            first = f.select(f.compare("ult", first, extent), first, f.and_(f.add(extent, STEP), -STEP))
             self._places.append([f.resize(value, I32, signed=False) for value in (first, *others)])
         start = shared_address(f, machine.base(code.ring))
         self._start = f.and_(f.add(start, _RING_ALIGNMENT - 1), -_RING_ALIGNMENT)
@@ -268,11 +196,11 @@ class _Ring:
         self._batch.set(f.add(self._batch.get(), f.resize(wraps, I32, signed=False)))
 
     def _copy(self, stage: Value) -> None:
-        f, code = self._f, self._code
+        f = self._f
         is_full = self._barrier(stage, 0)
-        self._do(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {code.stage_bytes};", is_full)
+        self._do("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", is_full, self._stage_bytes)
         for step, target in enumerate(self._steps_of(stage)):
-            self._copy_step(target, f.add(self._k.get(), step * _STEP), is_full)
+            self._copy_step(target, f.add(self._k.get(), step * STEP), is_full)
 
     def _steps_of(self, stage: Value) -> list[Value]:
         f, code = self._f, self._code
@@ -281,14 +209,14 @@ class _Ring:
 
     def _copy_step(self, target: Value, k: Value, is_full: Value) -> None:
         f, code = self._f, self._code
-        for number, fetch, (first, *others) in zip(code.maps, code.fetches, self._places, strict=True):
+        for index, fetch, (first, *others) in zip(code.maps, code.fetches, self._places, strict=True):
             if fetch.batch_axis is not None:
                 others[fetch.batch_axis] = f.add(others[fetch.batch_axis], self._batch.get())
-            rank, described = 2 + len(others), self._machine.tensor_map(number)
+            rank, described = 2 + len(others), self._machine.tensor_map(index)
             copy = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
             for outer in [0] if fetch.runs_along_depth else range(0, fetch.length, fetch.map.box_columns):
                 corner = (k, first) if fetch.runs_along_depth else (f.add(first, outer), k)
-                box = f.add(target, outer * _STEP * ELEMENT_BYTES)
+                box = f.add(target, outer * STEP * ELEMENT_BYTES)
                 self._do(
                     f"{copy} [$0], [$2, {listed(3, rank)}], [$1];", box, is_full, described, *corner, *others
                 )
@@ -298,14 +226,14 @@ class _Ring:
         f, code, count = self._f, self._code, len(totals)
         a, b = code.fetches
         name = TYPE_NAMES[code.product.a.encoding]
-        rows = f.mul(f.binary("lshr", self._warp, 2), _GROUP_ROWS * _STEP * ELEMENT_BYTES)
+        rows = f.mul(f.binary("lshr", self._warp, 2), _GROUP_ROWS * STEP * ELEMENT_BYTES)
         instruction = (
             f"wgmma.mma_async.sync.aligned.m64n{b.length}k16.f32.{name}.{name} {listed(0, count)}, "
             f"${2 * count}, ${2 * count + 1}, 1, 1, 1, "
             f"{not a.runs_along_depth:d}, {not b.runs_along_depth:d};"
         )
         self._do("wgmma.fence.sync.aligned;")
-        for start, k in itertools.product(self._steps_of(stage), range(0, _STEP, _INSTRUCTION_DEPTH)):
+        for start, k in itertools.product(self._steps_of(stage), range(0, STEP, _INSTRUCTION_DEPTH)):
             matrices = (
                 self._descriptor(a, f.add(start, rows), k),
                 self._descriptor(b, f.add(start, a.bytes), k),
@@ -325,7 +253,7 @@ class _Ring:
         """The address, the distance between boxes, that between groups of eight rows, and the swizzle."""
         f, row_bytes = self._f, fetch.map.box_columns * ELEMENT_BYTES
         skipped, between_boxes = (
-            (k * ELEMENT_BYTES, 16) if fetch.runs_along_depth else (k * row_bytes, _STEP * row_bytes)
+            (k * ELEMENT_BYTES, 16) if fetch.runs_along_depth else (k * row_bytes, STEP * row_bytes)
         )
         fields = between_boxes // 16 << 16 | 8 * row_bytes // 16 << 32 | _SWIZZLES[row_bytes] << 62
         address = f.binary("lshr", f.and_(start, 0x3FFFF), 4)

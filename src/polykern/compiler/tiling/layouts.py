@@ -46,16 +46,35 @@ def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
+def divided(builder: ir.Builder, value: ir.Value, divisor: int) -> list[ir.Value]:
+    """The quotient and the remainder."""
+    return [builder.binary(op, value, divisor) for op in ("floor_divide", "modulo")]
+
+
 def grid(
-    builder: ir.Builder, thread: ir.Value, threads: int, shape: Shape, longest_run: int, width: int
+    builder: ir.Builder,
+    thread: ir.Value,
+    threads: int,
+    shape: Shape,
+    longest_run: int,
+    width: int,
+    *,
+    in_pairs: bool = False,
 ) -> Layout:
-    """The threads stand in rows of `width`, or of what the tile's shape leaves, and take turns."""
+    """The threads stand in rows of `width`, or of what the tile's shape leaves, and take turns.
+
+    `in_pairs`, neighbouring threads stand one above the other: a GPU then serves two of them with one read.
+    """
     rows, columns = shape
     run = min(longest_run, power_of_two(columns), power_of_two(rows * columns // threads // 2 + 1))
     runs = -(-columns // run)
     height = min(power_of_two(rows), threads // min(width, power_of_two(runs), threads))
     width = threads // height
-    down, across = (builder.binary(op, thread, width) for op in ("floor_divide", "modulo"))
+    down, across = divided(builder, thread, width)
+    if in_pairs and height > 1 and width < SUBGROUP_SIZE:
+        pair, lower = divided(builder, thread, 2)
+        down, across = divided(builder, pair, width)
+        down = builder.binary("add", builder.binary("mul", down, 2), lower)
     return Layout(
         Spread(down, height, -(-rows // height), down, height),
         Spread(

@@ -18,8 +18,6 @@ from polykern.compiler.tiling.team import Multiplication
 if TYPE_CHECKING:
     from polykern.compiler.tiling.threads import Threads
 
-_STEP_BYTES = 64
-
 
 class Staged(NamedTuple):
     """One step of an operand. It has a row for each depth, unless it `runs_along_depth`."""
@@ -38,7 +36,10 @@ class _Stage:
         self._shape = (length, step) if matrix.runs_along_depth else (step, length)
         self._layout = team.plain_layout(self._shape)
         self._coming = team.registers(matrix.buffer.type, self._shape, self._layout)
-        self.staged = Staged(team.shared(type, self._shape), matrix.runs_along_depth)
+        self._window = team.shared(type, self._shape)
+
+    def staged(self, start: ir.Value) -> Staged:
+        return Staged(self._window, self._matrix.runs_along_depth)
 
     def _source(self, batch: ir.Value, start: ir.Value, depth: ir.Value) -> Storage:
         builder, matrix = self._team.builder, self._matrix
@@ -69,10 +70,37 @@ class _Stage:
         self._copy(self._source(batch, start, depth), self._coming, lambda element: element)
 
     def commit(self) -> None:
-        builder, window = self._team.builder, self.staged.window
+        builder, window = self._team.builder, self._window
         type = window.buffer.type
         convert = partial(decoded, builder, encoding=self._matrix.encoding, type=type)
         self._copy(self._coming, window, convert if type.is_float else lambda element: element)
+
+
+def _is_ready(matrix: Matrix, type: ir.Type, length: int, step: int, side: int) -> bool:
+    """Whether it is a tile that holds whole steps, as they would be staged."""
+    tile = matrix.tile
+    return bool(
+        tile and tile.buffer.type is type and matrix.length == length > 1 and tile.shape[1 - side] % step == 0
+    )
+
+
+def _zero_the_rest(team: Threads, tile: Window, side: int, depth: ir.Value) -> None:
+    """A tile may be deeper than its product."""
+    builder = team.builder
+
+    def zero(run: Sequence[Place]) -> None:
+        for place in run:
+            with when(builder, builder.compare("le", depth, place.row if side else place.column)):
+                tile.write(builder, place, ir.constant(tile.buffer.type, 0))
+
+    with when(builder, builder.compare("lt", depth, tile.shape[1 - side])):
+        team.each_in(team.plain_layout(tile.shape), tile.shape, [tile], zero)
+
+
+def _part(team: Threads, tile: Window, side: int, step: int, start: ir.Value) -> Staged:
+    shape = (step, tile.shape[1]) if side else (tile.shape[0], step)
+    offset = team.builder.binary("mul", start, tile.strides[1 - side])
+    return Staged(replace(tile, shape=shape, start=offset), not side)
 
 
 def multiply_in_steps(
@@ -80,11 +108,16 @@ def multiply_in_steps(
 ) -> Storage:
     """A target's own `step` may take the operands in another type than that of the sums."""
     builder, layout, type = team.builder, team.layout(product.shape), staged_type or product.type
-    sums, depth = team.registers(product.type, product.shape, layout), _STEP_BYTES // type.bytes
-    stages = [
-        _Stage(team, matrix, type, length, depth)
-        for matrix, length in zip((product.a, product.b), layout.shape, strict=True)
-    ]
+    sums, depth = team.registers(product.type, product.shape, layout), team.step_depth(product, type)
+    stages: list[_Stage] = []
+    operands: list[Callable[[ir.Value], Staged]] = []
+    for side, (matrix, length) in enumerate(zip((product.a, product.b), layout.shape, strict=True)):
+        if matrix.tile and _is_ready(matrix, type, length, depth, side):
+            _zero_the_rest(team, matrix.tile, side, product.depth)
+            operands.append(partial(_part, team, matrix.tile, side, depth))
+        else:
+            stages.append(_Stage(team, matrix, type, length, depth))
+            operands.append(stages[-1].staged)
     with team.counting(layout.rows.slots) as down, team.counting(layout.columns.slots) as across:
         sums.write(builder, Place(ZERO, ZERO, True, down, across), ir.constant(product.type, 0))
     with counting(builder, ZERO, product.batches, 1) as batch:
@@ -100,7 +133,7 @@ def multiply_in_steps(
             ):
                 for stage in stages:
                     stage.fetch(batch, following, product.depth)
-            (step or partial(_add_products, team, product))(sums, *(stage.staged for stage in stages))
+            (step or partial(_add_products, team, product))(sums, *(operand(start) for operand in operands))
             team.meet()
     return replace(sums, limits=(product.a.limit, product.b.limit))
 

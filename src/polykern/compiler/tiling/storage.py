@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -16,6 +17,12 @@ def number(value: int) -> ir.Value:
 
 
 ZERO, ONE = number(0), number(1)
+
+
+def limits_of(limits: Sequence[ir.Value], shape: Shape) -> tuple[ir.Value | None, ir.Value | None]:
+    """As a `Storage` has them."""
+    rows, columns = (None if limit is number(n) else limit for limit, n in zip(limits, shape, strict=True))
+    return rows, columns
 
 
 class Place(NamedTuple):
@@ -151,6 +158,7 @@ class Matrix(NamedTuple):
     first: ir.Value
     extent: ir.Value
     is_in_panels: bool
+    tile: Window | None = None  # where it lies, if it is a tile that only this product reads
 
     @property
     def runs_along_depth(self) -> bool:

@@ -20,6 +20,8 @@ from polykern.language.groups import SUBGROUP_SIZE
 
 MOST_THREADS = 256
 _ELEMENTS_EACH = 16
+_STAGING_THREADS = 128  # A small product still needs these, to have enough of its operands on the way.
+_STEP_BYTES = 64
 _PRODUCT_WIDTH = 16  # threads. A square of them loads least for each sum
 
 
@@ -30,8 +32,11 @@ class Threads(Team):
     def __init__(self, tiling: Tiling, size: int = 0) -> None:
         super().__init__(tiling)
         largest = max(map(math.prod, tiling.shapes), default=1)
-        self.size = size or min(max(power_of_two(largest) // _ELEMENTS_EACH, SUBGROUP_SIZE), MOST_THREADS)
         self.products = [value for value in ir.instructions(tiling.kernel.body) if value.op == "tile_product"]
+        least = min(power_of_two(largest) // 2, _STAGING_THREADS) if self.products else 0
+        self.size = size or min(
+            max(power_of_two(largest) // _ELEMENTS_EACH, least, SUBGROUP_SIZE), MOST_THREADS
+        )
 
     def layout(self, shape: Shape) -> Layout:
         """All tiles of one shape have one layout, which is that of a product if any has this shape."""
@@ -43,7 +48,19 @@ class Threads(Team):
         return grid(self.builder, self.thread, self.size, shape, self.longest_run, SUBGROUP_SIZE)
 
     def product_layout(self, shape: Shape) -> Layout:
-        return grid(self.builder, self.thread, self.size, shape, min(self.longest_run, 4), _PRODUCT_WIDTH)
+        return grid(
+            self.builder,
+            self.thread,
+            self.size,
+            shape,
+            min(self.longest_run, 4),
+            _PRODUCT_WIDTH,
+            in_pairs=True,
+        )
+
+    def step_depth(self, product: Multiplication, type: ir.Type) -> int:
+        """Of a product whose operands are staged in this type."""
+        return _STEP_BYTES // type.bytes
 
     def registers(self, type: ir.Type, shape: Shape, layout: Layout) -> Registers:
         buffer = ir.Buffer("tile", type, space="private", length=layout.rows.slots * layout.columns.slots)

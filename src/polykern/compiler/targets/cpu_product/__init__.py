@@ -7,6 +7,7 @@ of panels then stays in the first cache while a micro-kernel takes it through al
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from polykern.compiler import ir
@@ -26,7 +27,8 @@ from polykern.native.builder import FALSE, I32, I64, PTR, VOID, Function, Value,
 _BLOCK_WORDS = 256  # of depth
 _PACKED_WORDS = 1024  # the same, where the right operand comes packed, and the left one has few rows
 _SHALLOW_WORDS = 8  # the same, where few rows go through a matrix that is not packed
-_FEW_ROWS = 6
+_FEW_ROWS = 12
+_WIDE_WORDS, _WIDE_ROWS, _WIDE_COLUMNS = 32, 32, 256  # the same, to pack more columns for no more rows
 _CONFLICTING_STRIDE = 1024  # bytes. Rows at multiples of this fall into few sets of a cache
 _SUMS_FOR_A_TRIP = 256  # products that take about as long as a trip of a loop
 
@@ -45,7 +47,8 @@ class BlockProduct:
         self._form = Form(I32 if in_pairs else sum_type, sum_type, 1 + in_pairs, unit)
         self._kernel = RegisterKernel(self._form, b.length)
         rows = a.length + -a.length % (amx.ROWS if self._has_amx else 1)
-        strip = max(self._kernel.panels, amx.PANELS * self._has_amx) * self._form.line
+        strip = math.lcm(self._kernel.panels, self._kernel.most_panels, amx.PANELS if self._has_amx else 1)
+        strip *= self._form.line
         columns = b.length + -b.length % strip
         self.stride = (columns // self._form.line | 1) * self._form.line
         is_packed = b.is_in_panels and (in_pairs or b.buffer.type is product.type)
@@ -93,10 +96,7 @@ class BlockProduct:
         # With nothing to add, one block of no depth makes the zeros.
         depth = f.select(f.compare("sgt", batches, 0), depth, 0)
         stays = self._can_stay(b, a.limit)
-        is_far = f.and_(stays, f.compare("sgt", f.intrinsic("abs", b.depth_stride, FALSE), self._words * 2))
-        step = f.select(
-            is_far, constant(I64, min(_SHALLOW_WORDS, self._words) * form.pair), self._words * form.pair
-        )
+        step = f.mul(most := self._block_words(a, b, stays), form.pair)
         batches, end = f.intrinsic("smax", batches, 1), f.intrinsic("smax", depth, 1)
         with f.for_range(0, batches) as batch, f.for_range(0, end, step) as start:
             count = f.intrinsic("smin", f.sub(depth, start), step)
@@ -106,7 +106,7 @@ class BlockProduct:
             b.move_to(batch, start, count)
             blocks = Blocks(
                 self._left(a, a_room, words, b.limit, uses_amx),
-                self._right(b, b_room, words, stays, f.compare("sge", f.add(start, step), depth)),
+                self._right(b, b_room, words, most, stays, f.compare("sge", f.add(start, step), depth)),
                 a.limit,
                 f.binary("udiv", f.add(b.limit, form.line - 1), form.line),
                 words,
@@ -118,6 +118,16 @@ class BlockProduct:
                 (amx.multiply if is_amx else self._kernel.multiply)(f, blocks)
         if self._has_amx:
             amx.finish(f, uses_amx)
+
+    def _block_words(self, a: Source, b: Source, stays: Value) -> Value:
+        """Few rows wait for the right operand, which memory gives fastest as a few long runs at a time."""
+        f, words = a.f, constant(I64, self._words)
+        if b.matrix.is_in_panels or b.matrix.runs_along_depth:
+            return words
+        is_wide = f.and_(f.compare("sle", a.limit, _WIDE_ROWS), f.compare("sgt", b.limit, _WIDE_COLUMNS))
+        words = f.select(is_wide, f.intrinsic("smin", words, _WIDE_WORDS), words)
+        is_far = f.and_(stays, f.compare("sgt", f.intrinsic("abs", b.depth_stride, FALSE), self._words * 2))
+        return f.select(is_far, f.intrinsic("smin", words, _SHALLOW_WORDS), words)
 
     def _left(self, a: Source, room: Value, words: Value, columns: Value, uses_amx: Value) -> Block:
         f, form = a.f, self._form
@@ -149,8 +159,11 @@ class BlockProduct:
         )
         return f.and_(f.or_(is_near, is_brief), f.compare("eq", f.and_(b.limit, form.line - 1), 0))
 
-    def _right(self, b: Source, room: Value, words: Value, stays: Value, is_last: Value) -> Block:
-        f, packed_stride = b.f, (self._words + 1) * LINE_BYTES
+    def _right(
+        self, b: Source, room: Value, words: Value, most: Value, stays: Value, is_last: Value
+    ) -> Block:
+        f = b.f
+        packed_stride = f.mul(f.add(most, 1), LINE_BYTES)
         with f.if_(f.not_(stays)):
             b.pack_panels(room, packed_stride, words)
         panel_stride, line_stride = b.panel_strides()

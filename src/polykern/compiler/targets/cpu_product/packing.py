@@ -130,7 +130,7 @@ class Source:
 
         self._pack(address, rows, words, is_along_depth=True)
 
-    def pack_panels(self, room: Value, stride: int, words: Value) -> None:
+    def pack_panels(self, room: Value, stride: Value, words: Value) -> None:
         f, line = self.f, self._form.line
 
         def address(outer: Value, word: Value) -> Value:

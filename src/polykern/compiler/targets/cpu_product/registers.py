@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from polykern.compiler.targets.cpu_product.blocks import LINE_BYTES, Blocks, Form, prefetch
 from polykern.compiler.targets.llvm.vectors import tied
-from polykern.native.builder import BF16, I64, PTR, Function, Value, Variable, constant, vector
+from polykern.native.builder import BF16, FALSE, I64, PTR, Function, Value, Variable, constant, vector
 
 _MOST_ROWS = 8
 _MOST_VECTORS = 4
 _UNROLLED = 4
+_STREAMS = 4  # panels that one row goes through at once, since it waits for memory
 
 
 class RegisterKernel:
@@ -24,8 +25,19 @@ class RegisterKernel:
         self.panels = max(min(most // self._each, -(-columns // form.line)), 1)
         vectors = self.panels * self._each
         self.rows = min((form.unit.registers - 2) // vectors - 1, _MOST_ROWS)
+        fits = _STREAMS * self._each < form.unit.registers and columns >= _STREAMS * form.line
+        self.most_panels = _STREAMS if fits else self.panels
 
     def multiply(self, f: Function, blocks: Blocks) -> None:
+        is_lone = f.compare("eq", blocks.rows, 1) if self.most_panels > self.panels else FALSE
+        for has_one_row in f.if_else(is_lone):
+            (self._one_row if has_one_row else self._all_rows)(f, blocks)
+
+    def _one_row(self, f: Function, blocks: Blocks) -> None:
+        with f.for_range(0, blocks.panels, self.most_panels) as panel:
+            self._rows(f, blocks, blocks.strip(f, panel, self.most_panels), panel, constant(I64, 0), 1)
+
+    def _all_rows(self, f: Function, blocks: Blocks) -> None:
         heights = [self.rows, *(height for height in (4, 2, 1) if height < self.rows)]
         with f.for_range(0, blocks.panels, self.panels) as panel:
             strip, row = blocks.strip(f, panel, self.panels), f.variable(I64, 0)
@@ -44,7 +56,7 @@ class RegisterKernel:
         form, (a, b, *_) = self._form, blocks
         assert b.line_stride and b.ahead
         zero = constant(vector(form.sum, form.width), 0)
-        sums = [[f.variable(zero.type, zero) for _ in range(self.panels * self._each)] for _ in range(height)]
+        sums = [[f.variable(zero.type, zero) for _ in range(len(strip) * self._each)] for _ in range(height)]
         # An address can add a stride once or twice, so each pointer serves three rows.
         left = [
             f.variable(PTR, f.offset(a.start, f.mul(f.add(row, r), a.stride))) for r in range(0, height, 3)
@@ -62,7 +74,7 @@ class RegisterKernel:
                 pointer.set(*tied(f, [f.offset(pointer.get(), count, form.word)], "r"))
 
         corner = f.offset(blocks.sums, f.add(f.mul(row, blocks.stride), f.mul(panel, form.line)), form.sum)
-        for r, p in itertools.product(range(height), range(self.panels)):
+        for r, p in itertools.product(range(height), range(len(strip))):
             prefetch(f, f.offset(corner, r * blocks.stride + p * form.line, form.sum), first_cache=True)
         unrolled = f.and_(blocks.words, -_UNROLLED) if height > 2 else constant(I64, 0)
         if height > 2:
@@ -86,17 +98,22 @@ class RegisterKernel:
                     )
 
     def _coming(self, f: Function, blocks: Blocks, panel: Value, row: Value) -> tuple[Variable, Value, Value]:
-        """Each of a strip's first micro-kernels fetches its share of the lines, and the rest stand still.
+        """A strip's micro-kernels share the fetching: all of them if the lines are dense, else the first few.
 
         Where there are enough of them, each takes one panel. Gives the strides of lines and of panels too.
         """
         ahead = blocks.b.ahead
         assert ahead
-        turn = f.binary("udiv", row, self.rows)
-        are_many = f.compare("sge", blocks.rows, self.rows * _UNROLLED * self.panels)
+        turn, turns = (f.binary("udiv", rows, self.rows) for rows in (row, blocks.rows))
+        are_many = f.compare("sge", turns, _UNROLLED * self.panels)
         panel = f.add(panel, f.select(are_many, f.binary("urem", turn, self.panels), 0))
-        turn = f.select(are_many, f.binary("udiv", turn, self.panels), turn)
-        stride = f.select(f.compare("slt", turn, _UNROLLED), ahead.line_stride, 0)
+        turn, turns = (f.select(are_many, f.binary("udiv", n, self.panels), n) for n in (turn, turns))
+        turns = f.intrinsic("smax", turns, _UNROLLED)
+        stride = f.select(
+            f.compare("eq", ahead.line_stride, LINE_BYTES),
+            f.binary("udiv", f.add(turns, _UNROLLED * LINE_BYTES - 1), turns),
+            f.select(f.compare("slt", turn, _UNROLLED), ahead.line_stride, 0),
+        )
         skipped = f.mul(f.mul(turn, f.binary("udiv", blocks.words, _UNROLLED)), stride)
         start = f.offset(ahead.start, f.add(f.mul(panel, ahead.panel_stride), skipped))
         return f.variable(PTR, start), stride, f.select(f.not_(are_many), ahead.panel_stride, 0)
