@@ -215,5 +215,19 @@ def test_a_buffer_that_is_used_and_then_overwritten(length):
             x = x + buffer
         return x
 
-    with pytest.raises(pk.CompileError, match="changed a NumPy array after using it"):
+    with pytest.raises(pk.CompileError, match="changed an array after using it"):
         function(np.zeros(length))
+
+
+def test_one_element_of_large_weights_that_is_overwritten():
+    weights = np.ones((300, 300), np.float32)
+
+    @pk.fuse
+    def function(x):
+        y = x @ weights.T
+        weights[3, 5] += 1
+        return y
+
+    for _ in range(2):
+        with pytest.raises(pk.CompileError, match="changed an array after using it"):
+            function(np.ones((2, 300), np.float32))

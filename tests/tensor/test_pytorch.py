@@ -152,3 +152,9 @@ def test_a_cuda_graph(cuda, warm_calls):
         fused(0.2, *given)
         agree(result, scaled, 0.1, *map(host, given))
     assert np.isfinite(host(result)).all()
+
+
+def test_a_tensor_that_is_used_and_then_overwritten():
+    bias = torch.ones(3)
+    with pytest.raises(pk.CompileError, match="changed an array after using it"):
+        pk.fuse(lambda x: (x + bias, bias.zero_())[0])(torch.ones(3))

@@ -43,7 +43,7 @@ KINDS = {
 
 def length_for(device):
     """One that is swept, and no multiple of a tile."""
-    return 21 if device.info.target.is_source else 301
+    return 21 if device.info.target.is_source else 1030 if device.info.is_host else 301
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -89,7 +89,7 @@ def test_a_new_length_compiles_nothing(device):
 
 
 def test_a_long_call_allocates_only_its_result():
-    q = pk.asarray(normal((600, 8))[0], device="mock")
+    q = pk.asarray(normal((1100, 8))[0], device="mock")
     fused = pk.fuse(models.attention)
     fused(q, q, q).numpy()
     q.device.release_memory()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from polykern.tensor.nodes import VIEWS, Node, Op, Role, base_of
-from polykern.tensor.terms import COLUMNS, ROWS, Axes, Axis, Limits, Span, Stage, Term
+from polykern.tensor.nodes import ELEMENT_WISE, VIEWS, Node, Op, Role, base_of
+from polykern.tensor.profiles import Limits
+from polykern.tensor.terms import COLUMNS, ROWS, Axes, Axis, Span, Stage, Term
 
-_ELEMENT_WISE = Op.MAP, Op.CAST, Op.REPEAT, Op.ARRANGE
+_ONE_FOR_ONE = *ELEMENT_WISE, Op.REPEAT, Op.ARRANGE
 _HELD = Span.TILE, Span.WHOLE
 HEAVY = Op.PRODUCT, Op.REDUCE
 
@@ -29,7 +30,7 @@ def _nearest(node: Node, stored: Collection[Node]) -> list[Node]:
     while pending:
         if (each := pending.pop()).op in HEAVY:
             found.append(each)
-        elif each.op in _ELEMENT_WISE:
+        elif each.op in _ONE_FOR_ONE:
             pending += (input for input in each.inputs if input not in seen and input not in stored)
             seen.update(each.inputs)
     return found
@@ -43,7 +44,7 @@ def _givers(root: Node, stored: Collection[Node]) -> Iterator[tuple[Node, Sequen
         node, dimensions = pending.pop()
         if node.op in HEAVY:
             yield node, dimensions
-        for each in node.inputs if node.op in _ELEMENT_WISE else ():
+        for each in node.inputs if node.op in _ONE_FOR_ONE else ():
             start, rank = len(dimensions) - len(each.shape), len(each.shape)
             if each in seen or each in stored:
                 continue
@@ -116,6 +117,7 @@ class _Builder:
         return tuple(axes)
 
     def _whole(self, length: int, side: int, span: Span = Span.WHOLE) -> Axis:
+        """There is one such axis of each length, so that the terms along it are shared."""
         return self._shared.setdefault((span, length, side), Axis(span, length, side))
 
     def _within(self, sides: Sequence[Axis | None], build: Callable[[], Term]) -> Term:

@@ -1,79 +1,29 @@
-"""The tiles of a stage on a device. No tile's shape depends on the length of a batch, which would recompile.
+"""The tiles of a stage on a device. No new length of a batch may need a kernel that is not yet compiled.
 
-A CPU's product has one large tile, of which each launch uses as much as divides its work best. Tensor cores
-have a few shapes, which are compiled together.
+So a CPU's product has one large tile, of which each launch uses as much as divides its work best, and a GPU's
+has a few shapes, which are compiled together.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from polykern.native.tensor_maps import FEATURE
 from polykern.tensor.nodes import Node, Op, is_narrow
-from polykern.tensor.terms import COLUMNS, ROWS, Axis, Limits, Span, Stage, Term
+from polykern.tensor.profiles import Profile, Tile
+from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 
-if TYPE_CHECKING:
-    from polykern.adapters.interface import DeviceInfo
-
-_MUCH_LOCAL_MEMORY = 160 << 10
 _ROW_MULTIPLE, _COLUMN_MULTIPLE = 16, 64  # of a CPU's steps, which every micro-kernel fills
-_LEAST_WORK = 1 << 17  # multiplications that are worth a thread
 _SHORT_ROWS = range(2, 9)  # too short for a CPU's vectors
-
-
-class Profile(NamedTuple):
-    """What suits a kind of device."""
-
-    limits: Limits
-    elements: int  # in the tiles of a stage without products
-    widest: int  # of those, unless they hold whole rows
-    product_rows: int  # where a product has whole rows or computes an operand
-    sweep: tuple[int, int]  # the tile of a product that is swept
-    products: tuple[tuple[int, int], ...]  # the tiles of other products
-    narrow_products: tuple[tuple[int, int], ...] = ()  # for 16-bit floats, if they differ
-    packed_products: tuple[tuple[int, int], ...] = ()  # for a packed operand of wider floats, if they differ
-    takes_steps: bool = False
-
-    def halved(self) -> Profile:
-        """For a function whose kernels have proved to need too much local memory."""
-        tiles = min(self.products)
-        return Profile(
-            Limits(*(limit // 2 for limit in self.limits))._replace(swept_width=self.limits.swept_width),
-            self.elements // 2,
-            max(self.widest // 2, 4),
-            max(self.product_rows // 2, 1),
-            (max(self.sweep[0] // 2, 1), max(self.sweep[1] // 2, 1)),
-            ((max(tiles[0] // 2, 1), max(tiles[1] // 2, 1)),),
-        )
-
-
-_CPU = Profile(
-    Limits(1 << 15, 4096, 4096, 1 << 17, 256, 512, 512),
-    *(4096, 1024, 32, (96, 256), ((256, 256),)),
-    packed_products=((64, 512),),
-    takes_steps=True,
-)
-_GPU = Profile(Limits(8192, 64, 64, 1 << 14, 64, 256, 2048), 2048, 1024, 16, (32, 64), ((64, 64),))
-_LARGE_GPU = Profile(
-    Limits(8192, 256, 256, 1 << 16, 256, 256, 2048), 2048, 1024, 32, (64, 64), ((128, 128), (32, 64))
-)
-_HOPPER = _LARGE_GPU._replace(narrow_products=((128, 128), (128, 64), (64, 64), (64, 32)))
-_ONE_THREAD = Profile(Limits(1024, 64, 64, 1 << 14, 64, 256, 512), 1024, 256, 16, (16, 64), ((32, 64),))
-_INTERPRETED = Profile(Limits(64, 16, 16, 256, 16, 32, 64), 32, 8, 4, (4, 8), ((4, 8),))
-
-
-def profile_of(info: DeviceInfo) -> Profile:
-    target = info.target
-    if target.is_source:
-        return _INTERPRETED
-    if "cpu" in (target.name, target.processor):
-        return _ONE_THREAD if target.is_portable else _CPU
-    if target.has(FEATURE):
-        return _HOPPER
-    return _LARGE_GPU if info.local_memory_bytes >= _MUCH_LOCAL_MEMORY else _GPU
+_LONG_ROW, _WIDEST_STEP, _FEW_ROWS = (
+    512,
+    2048,
+    32,
+)  # Few rows take wide steps through a matrix with long ones.
+_WORK_ITEM_COST, _LONG_ROW_COST = 1 << 14, 1 << 12  # in multiplications, to start on one
+_MOST_SWEPT_SUMS = 128 * 128  # of a tile, which must leave registers for the sweep
 
 
 class Choice(NamedTuple):
@@ -88,6 +38,18 @@ class Choice(NamedTuple):
         return -(-axis.length // self.steps.get(axis, self.lengths[axis]))
 
 
+def choices(stage: Stage, profile: Profile, units: int) -> list[Choice]:
+    """Those worth trying on a device with so many cores or multiprocessors, the likely best first."""
+    chooser = _Chooser(stage, profile, units)
+    if not chooser.products:
+        return [chooser.without_products()]
+    if any(term.is_total for term in chooser.terms):
+        return chooser.for_sweeps()
+    if chooser.wholes:
+        return [chooser.for_whole_rows()]
+    return chooser.in_steps() if profile.takes_steps else chooser.for_a_gpu()
+
+
 def _rounded(length: int) -> int:
     """Up to one of a few lengths, so that similar ones share a kernel."""
     if length <= 32:
@@ -95,51 +57,103 @@ def _rounded(length: int) -> int:
     return length + -length % max(1 << length.bit_length() - 3, 32)
 
 
-def choices(stage: Stage, info: DeviceInfo, profile: Profile) -> list[Choice]:
-    """Those worth trying, the likely best first."""
-    rows, columns = stage.sides
-    terms = list(stage.value.walk())
-    used = (axis for term in terms for axis in (*term.axes, term.inner))
-    axes = dict.fromkeys(axis for axis in used if axis and axis.side is not None)
-    lengths = {axis: _rounded(axis.length) for axis in axes if axis.span is Span.WHOLE}
-    products = [term for term in terms if term.does(Op.PRODUCT)]
-    if not products:
+class _Chooser:
+    def __init__(self, stage: Stage, profile: Profile, units: int) -> None:
+        self._stage, self._profile, self._units = stage, profile, units
+        self.terms = list(stage.value.walk())
+        used = (axis for term in self.terms for axis in (*term.axes, term.inner))
+        self._axes = list(dict.fromkeys(axis for axis in used if axis and axis.side is not None))
+        self.wholes = {axis: _rounded(axis.length) for axis in self._axes if axis.span is Span.WHOLE}
+        self.products = [term for term in self.terms if term.does(Op.PRODUCT)]
+        self._is_narrow = all(is_narrow(term.node.dtype) for term in self.products)
+        self._depth = sum(_depth(term.node) for term in self.products)
+        self._tiled = [axis for axis in stage.sides if axis and axis.span is Span.TILE]
+
+    def _count(self, choice: Choice) -> int:
+        """Of work-items."""
+        return math.prod([*(axis.length for axis in self._stage.batch), *map(choice.count, self._tiled)])
+
+    def _turns(self, choice: Choice) -> int:
+        """That each core or multiprocessor takes."""
+        return -(-self._count(choice) // self._units)
+
+    def without_products(self) -> Choice:
+        profile, lengths, reduces = self._profile, dict(self.wholes), self._stage.has(Op.REDUCE)
+        down = [axis for axis in self._axes if axis.side == ROWS]
         # A GPU's threads exchange a whole row of partial results for each reduction down the columns.
-        goes_down = not profile.takes_steps and any(term.inner and term.inner.side == ROWS for term in terms)
+        goes_down = not profile.takes_steps and any(term.inner in down for term in self.terms)
         widest = max(profile.widest // 8, 4) if goes_down else profile.widest
-        for axis in axes:
+        for axis in self._axes:
             if axis.side == COLUMNS and axis not in lengths:
-                is_alone = not any(other.side == ROWS for other in axes)
-                lengths[axis] = profile.elements if is_alone else min(_rounded(axis.length), widest)
+                lengths[axis] = min(_rounded(axis.length), widest) if down else profile.elements
         height = 1 << max(profile.elements // max(lengths.values(), default=1), 1).bit_length() - 1
-        if stage.has(Op.REDUCE):  # A GPU's threads exchange each row's result through local memory.
+        if reduces:  # A GPU's threads exchange each row's result through local memory.
             height = min(height, profile.widest // 4)
-        down = [axis for axis in axes if axis.side == ROWS]
-        if profile.takes_steps and any(term.node.op is Op.PRODUCT and term.node.data for term in terms):
-            return [Choice(lengths | dict.fromkeys(down, 4), {})]  # The parts of a split product may be few.
+        if profile.takes_steps and any(term.node.op is Op.PRODUCT and term.node.data for term in self.terms):
+            return Choice(lengths | dict.fromkeys(down, 4), {})  # The parts of a split product may be few.
         is_short = bool(down and lengths) and all(axis.length in _SHORT_ROWS for axis in lengths)
-        is_turned = profile.takes_steps and stage.has(Op.REDUCE) and is_short
-        return [Choice(lengths | dict.fromkeys(down, height), {}, is_turned)]
-    assert rows
-    if any(term.is_total for term in terms):
-        height, width = profile.sweep
-        return [Choice(dict.fromkeys(axes, width) | lengths | {rows: height}, {})]
-    columns = columns or next(iter(lengths))  # The stage's own are reduced.
-    others = math.prod(axis.length for axis in stage.batch)
-    depth, units = sum(_depth(term.node) for term in products), info.compute_units
-    if lengths:
-        width = lengths.get(columns) or (profile.packed_products or profile.products)[-1][1]
-        loops = {
-            axis: min(profile.limits.product_row, profile.widest) for axis in axes if axis.span is Span.LOOP
-        }
-        return [Choice(lengths | loops | {rows: profile.product_rows, columns: width}, {})]
-    is_packed = all(term.operands[1].node.is_packed for term in products)
-    found = [
-        Choice({rows: height, columns: width}, {}) for height, width in _tiles(profile, products, is_packed)
-    ]
-    if profile.takes_steps:
-        return _in_steps(found[0], rows, columns, others, depth, units, is_packed=is_packed)
-    return sorted(found, key=lambda each: _time_on_gpu(each, rows, columns, others, depth, units))
+        return Choice(lengths | dict.fromkeys(down, height), {}, profile.takes_steps and reduces and is_short)
+
+    def for_sweeps(self) -> list[Choice]:
+        """The tallest tile that gives most units some work."""
+        (rows,), width = self._tiled, max(self.wholes.values(), default=1)
+        tiles = (self._is_narrow and self._profile.narrow_sweeps) or self._profile.sweeps
+        most = tiles[0][0] if self._profile.takes_steps else 1 << (_MOST_SWEPT_SUMS // width).bit_length() - 1
+        found = [
+            Choice(dict.fromkeys(self._axes, columns) | self.wholes | {rows: min(height, most)}, {})
+            for height, columns in tiles
+        ]
+        busy = [choice for choice in found if self._count(choice) >= 0.75 * self._units]
+        return busy + [choice for choice in reversed(found) if choice not in busy]
+
+    def for_whole_rows(self) -> Choice:
+        profile, (rows, *columns) = self._profile, self._tiled
+        loops = [axis for axis in self._axes if axis.span is Span.LOOP]
+        lengths = dict.fromkeys(loops, min(profile.limits.product_row, profile.widest))
+        lengths |= dict.fromkeys(columns, (profile.packed_product or profile.product)[1])
+        return Choice(self.wholes | lengths | {rows: profile.product_rows}, {})
+
+    def _of(self, tile: Tile) -> Choice:
+        return Choice(dict(zip(self._tiled, tile, strict=True)), {})
+
+    def for_a_gpu(self) -> list[Choice]:
+        """The sums of float64, or of several products, would overfill the registers with a larger tile."""
+
+        def time(tile: Tile) -> float:
+            """In cycles, on the tensor cores or without them."""
+            size, edge = tile[0] * tile[1], sum(tile)
+            step = max(size / 2048, edge / 20) if self._is_narrow else size / 128 + edge / 4
+            return (self._depth * step + size / 12) * self._turns(self._of(tile))
+
+        profile, (first, *others) = self._profile, self.products
+        tiles = profile.narrow_products if self._is_narrow else profile.wide_products
+        if others or first.node.dtype.itemsize == 8 or not tiles:
+            tiles = (tiles[-1],) if self._is_narrow and tiles else (profile.product,)
+        return list(map(self._of, sorted(tiles, key=time)))
+
+    def in_steps(self) -> list[Choice]:
+        profile, (rows, columns) = self._profile, self._tiled
+        is_packed = all(term.operands[1].node.is_packed for term in self.products)
+        has_long_rows = all(map(_has_long_rows, self.products))
+        tallest, widest = (is_packed and not self._is_narrow and profile.packed_product) or profile.product
+        tile = self._of((tallest, _WIDEST_STEP if has_long_rows else widest))
+        widest = tile.lengths[columns] if rows.length <= _FEW_ROWS else widest
+
+        def steps(axis: Axis, longest: int, multiple: int) -> set[int]:
+            fewest = max(-(-axis.length // longest), 1)
+            evenly = (max(-(-axis.length // count), 1) for count in range(fewest, fewest + 2 * self._units))
+            return {min(step + -step % multiple, longest) for step in evenly}
+
+        def time(choice: Choice) -> float:
+            """In multiplications. To read and pack an operand costs as much as more rows or columns."""
+            height, width = (min(choice.steps[axis], axis.length) for axis in (rows, columns))
+            reading = 8 * height + (4 if is_packed else 12) * width + _LONG_ROW_COST * has_long_rows
+            return ((height * width + reading) * self._depth + _WORK_ITEM_COST) * (self._turns(choice) + 0.1)
+
+        pairs = itertools.product(
+            steps(rows, tallest, _ROW_MULTIPLE), steps(columns, widest, _COLUMN_MULTIPLE)
+        )
+        return sorted((tile._replace(steps=self._of(pair).lengths) for pair in sorted(pairs)), key=time)
 
 
 def _depth(product: Node) -> int:
@@ -148,38 +162,9 @@ def _depth(product: Node) -> int:
     return min(whole, product.data or whole)
 
 
-def _tiles(profile: Profile, products: Sequence[Term], is_packed: bool) -> Sequence[tuple[int, int]]:
-    """The sums of float64, or of several products, fill the registers with the smallest."""
-    if all(is_narrow(term.node.dtype) for term in products):
-        tiles = profile.narrow_products or profile.products
-    else:
-        tiles = profile.packed_products if is_packed and profile.packed_products else profile.products
-    return tiles[-1:] if products[1:] or products[0].node.dtype.itemsize == 8 else tiles
-
-
-def _in_steps(
-    tile: Choice, rows: Axis, columns: Axis, others: int, depth: int, threads: int, *, is_packed: bool
-) -> list[Choice]:
-    def steps(axis: Axis, multiple: int) -> set[int]:
-        fewest = max(-(-axis.length // tile.lengths[axis]), 1)
-        evenly = (max(-(-axis.length // count), 1) for count in range(fewest, fewest + 2 * threads))
-        return {min(step + -step % multiple, tile.lengths[axis]) for step in evenly}
-
-    def time(choice: Choice) -> float:
-        """In multiplications. Reading and packing an operand cost as much as some more rows or columns."""
-        height, width = (min(choice.steps[axis], axis.length) for axis in (rows, columns))
-        each = (height * width + 8 * height + (4 if is_packed else 12) * width) * depth + _LEAST_WORK // 8
-        count = others * choice.count(rows) * choice.count(columns)
-        return each * (-(-count // threads) + 0.1)
-
-    pairs = itertools.product(steps(rows, _ROW_MULTIPLE), steps(columns, _COLUMN_MULTIPLE))
-    return sorted(
-        (tile._replace(steps={rows: height, columns: width}) for height, width in sorted(pairs)), key=time
-    )
-
-
-def _time_on_gpu(choice: Choice, rows: Axis, columns: Axis, others: int, depth: int, units: int) -> float:
-    """In cycles of a multiprocessor with tensor cores. Other GPUs rank tiles much the same."""
-    height, width = choice.lengths[rows], choice.lengths[columns]
-    each = depth * max(height * width / 2048, (height + width) / 20) + height * width / 12
-    return each * -(-others * choice.count(rows) * choice.count(columns) // units)
+def _has_long_rows(product: Term) -> bool:
+    """Whether its right operand is an argument that lies in long rows, and neither has 16-bit floats."""
+    left, right = product.node.inputs
+    if right.op is not Op.ARRAY or is_narrow(left.dtype) or is_narrow(right.dtype):
+        return False
+    return bool(right.shape[-1] >= _LONG_ROW and right.data[1].layout.strides[-1] == right.dtype.itemsize)

@@ -13,10 +13,11 @@ import numpy as np
 from polykern.errors import ArgumentValueError
 from polykern.language.tiles import Packed
 from polykern.runtime import creation, ordering
-from polykern.runtime.array import Array
+from polykern.runtime.array import Array, allocate
 from polykern.runtime.devices import host_device
 from polykern.runtime.layout import Layout, strided
 from polykern.runtime.views import View, check_addressable, view_of
+from polykern.spec import MemoryKind
 from polykern.tensor.nodes import supported
 
 if TYPE_CHECKING:
@@ -49,6 +50,10 @@ def _numpy_view(array: Any, layout: Layout, offset: int) -> Any:
     return layout.over(address + offset, array, not is_read_only)
 
 
+def _array_maker(layout: Layout, device: Device) -> Callable[[], Any]:
+    return partial(allocate, device, MemoryKind.DEVICE, layout)
+
+
 def _tensor_maker(layout: Layout, device: Device) -> Callable[[], Any]:
     torch = sys.modules["torch"]
     place = torch.device("cpu") if device.info.is_host else torch.device("cuda", device.index)
@@ -68,9 +73,7 @@ def _tensor_view(tensor: Any, layout: Layout, offset: int) -> Any:
 
 
 NUMPY = Library(0, lambda layout, _: partial(np.empty, layout.shape, layout.dtype), _numpy_view)
-POLYKERN = Library(
-    1, lambda layout, device: partial(creation.empty, layout.shape, layout.dtype, device=device), Array._moved
-)
+POLYKERN = Library(1, _array_maker, Array._moved)
 PYTORCH = Library(2, _tensor_maker, _tensor_view)
 
 
@@ -94,9 +97,13 @@ def _tensor_traits(value: Any) -> tuple[Any, ...] | None:
     return type(value), value.dtype, value.shape, value.stride(), value.device
 
 
-_array_traits = attrgetter("_layout.dtype", "_layout.packed", "_block.opened")
+ATTRIBUTES = {
+    np.ndarray: ("dtype", "shape", "strides"),
+    Array: ("_layout.dtype", "_layout.packed", "_block.opened"),
+}
+_array_traits = attrgetter(*ATTRIBUTES[Array])
 _TRAITS: dict[type, Callable[[Any], Any]] = {
-    np.ndarray: attrgetter("dtype", "shape", "strides"),
+    np.ndarray: attrgetter(*ATTRIBUTES[np.ndarray]),
     Array: _array_traits,
     Packed: _packed_traits,
 }

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from polykern.errors import ArgumentTypeError
+from polykern.language.tiles import PANEL_BYTES
 from polykern.runtime.layout import Layout, contiguous, strided
 from polykern.tensor.nodes import Node, Op, base_of, in_order, viewed
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 
-_LINE_BYTES = 64
 _ONLY_ON_THE_RIGHT = "a packed matrix can only be the right operand of @, as it is"
 
 
@@ -117,5 +117,5 @@ def _allocation(node: Node, is_factor: bool) -> Layout:
     """A product reads its left operand in place if rows are an odd number of whole cache lines apart."""
     if not (is_factor and node.shape[1:]):
         return contiguous(node.dtype, node.shape)
-    lines = -(-node.shape[-1] * node.dtype.itemsize // _LINE_BYTES) | 1
-    return contiguous(node.dtype, (*node.shape[:-1], lines * _LINE_BYTES // node.dtype.itemsize))
+    lines = -(-node.shape[-1] * node.dtype.itemsize // PANEL_BYTES) | 1
+    return contiguous(node.dtype, (*node.shape[:-1], lines * PANEL_BYTES // node.dtype.itemsize))

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from polykern.runtime.kernel import Kernel
 from polykern.runtime.layout import Layout
 from polykern.tensor import inputs, source, splitting, stages, sweeping
-from polykern.tensor.choosing import Choice, choices, profile_of
+from polykern.tensor.choosing import Choice, choices
 from polykern.tensor.nodes import Node, arrays_of
 from polykern.tensor.placing import Placed, Places
+from polykern.tensor.profiles import profile_of
 from polykern.tensor.rewriting import rewritten
-from polykern.tensor.source import Source
 from polykern.tensor.terms import Stage, Term
+from polykern.tensor.text import Source
 
 _MOST_HALVINGS = 4
 
@@ -58,7 +59,7 @@ class Plan:
 
     def _step(self, stage: Stage, choose: Choose | None) -> Step:
         self._places.merge_axes(stage)
-        candidates = choices(stage, self.device.info, self._profile)
+        candidates = choices(stage, self._profile, self.device.info.compute_units)
         best = choose(self, stage, candidates) if choose and candidates[1:] else candidates[0]
         others = [self.launch(stage, choice) for choice in candidates if choice.lengths != best.lengths]
         whole = self._places.of(stage.node).base

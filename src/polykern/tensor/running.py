@@ -55,7 +55,7 @@ class Runner:
                 self._slots[node] = idle[layout].pop(), layout, library
             for each in dict.fromkeys(used[number]):
                 if each.op is Op.ARRAY:
-                    self._slots[each] = each.data[0], each.data[1].layout, each.data[1].library
+                    self._slots[each] = _slot_of_input(each)
                 elif last_uses[each] == number and each not in results:
                     idle.setdefault(self._slots[each][1], []).append(self._slots[each][0])
 
@@ -64,11 +64,7 @@ class Runner:
         if not isinstance(argument, Placed):
             return (argument.data[0], None) if isinstance(argument, Node) else (None, argument)
         base, layout, offset = argument
-        slot, whole, library = self._slots.get(base) or (
-            base.data[0],
-            base.data[1].layout,
-            base.data[1].library,
-        )
+        slot, whole, library = self._slots.get(base) or _slot_of_input(base)
         return slot, None if not offset and layout == whole else (library.view, layout, offset)
 
     def _prepared(self, launch: Launch) -> tuple[Launch, list[tuple[int | None, Any]]]:
@@ -99,6 +95,11 @@ class Runner:
             for launch, getters in map(self._prepared, step.others if step.node.size else ()):
                 launch.kernel.launch((1,) * len(launch.source.global_size), *_taken(getters, values))
         self._is_new = False
+
+
+def _slot_of_input(array: Node) -> tuple[int, Layout, inputs.Library]:
+    number, described = array.data
+    return number, described.layout, described.library
 
 
 def _taken(getters: Sequence[tuple[int | None, Any]], values: Sequence[Any]) -> list[Any]:

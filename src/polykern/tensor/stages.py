@@ -9,7 +9,8 @@ from itertools import chain
 
 from polykern.tensor.building import HEAVY, place_to_store, stage_of
 from polykern.tensor.nodes import VIEWS, Node, Op, Role, base_of, in_order
-from polykern.tensor.terms import Limits, Stage
+from polykern.tensor.profiles import Limits
+from polykern.tensor.terms import Stage
 
 _NUMBERS = Op.NUMBER, Op.LITERAL, Op.LENGTH
 _WITHOUT_KERNEL = Op.ARRAY, Op.JOIN

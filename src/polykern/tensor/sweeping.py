@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from polykern.tensor import nodes
 from polykern.tensor.nodes import Node, Op, Role
-from polykern.tensor.terms import Limits
+from polykern.tensor.profiles import Limits
 
 _WIDEST_LAYER = 2048  # A matrix with more columns is no layer's weights.
 _MOST_OBLONG = 4  # columns for each row, which then give enough work-items
@@ -63,7 +63,9 @@ def _pays(product: Node, totals: set[Node], limits: Limits) -> bool:
     (*_, rows, columns), depth = product.shape, product.inputs[0].shape[-1]
     is_attention = {total.op for total in totals} == {Op.PRODUCT, Op.REDUCE}
     is_layer = not product.inputs[1].shape[2:] and columns <= _WIDEST_LAYER and not is_attention
-    width = depth + max(total.shape[-1] for total in totals)
+    width = max(total.shape[-1] for total in totals)
+    is_large = rows * columns > (rows + columns) * (depth + width) / 2
+    is_held = columns <= limits.unswept_row and columns * depth <= limits.small_matrix
+    is_slow = columns <= limits.stored_row and max(depth, width) > limits.swept_width // 2
     has_rows = rows * _MOST_OBLONG >= columns or math.prod(product.shape[:-1]) >= limits.swept_rows
-    is_large = rows * columns > (rows + columns) * width / 2 and columns > limits.unswept_row
-    return 0 < depth <= limits.swept_width and is_large and has_rows and not is_layer
+    return 0 < depth <= limits.swept_width and is_large and has_rows and not (is_held or is_slow or is_layer)

@@ -5,21 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from polykern.tensor.nodes import Node, Op
-
-
-class Limits(NamedTuple):
-    """The longest axes that a device's tiles hold whole, and when it sweeps along a product's rows."""
-
-    row: int  # for reductions
-    product_row: int  # the same, where a product gives the row or takes it
-    producer_depth: int  # where an element-wise function gives a product's left operand
-    small_matrix: int  # the elements of a right operand that each few rows may read again
-    unswept_row: int  # the longest that is better held whole
-    swept_width: int  # the depth of a product that is swept, and the columns of one that takes it
-    swept_rows: int  # in all, that keep the device busy
 
 
 class Span(Enum):
@@ -85,6 +73,11 @@ class Term:
     def is_total(self) -> bool:
         """Whether a sweep gives it."""
         return self.inner is not None and self.inner.span is Span.SWEEP
+
+    @property
+    def function(self) -> str:
+        """Its name in a kernel, if it computes an element-wise one."""
+        return str(self.node.data[0]) if self.does(Op.MAP) else ""
 
     def does(self, op: Op) -> bool:
         return self.node.op is op and not self.is_stored

@@ -47,9 +47,8 @@ def _totals_in(terms: Sequence[Term]) -> set[Term]:
 
 def _ways(total: Total, axis: Axis | None) -> Iterator[Total]:
     """Those in which its operand is a multiple of one `exp(x - maximum)`."""
-    term = total.operand
-    name = term.node.data[0] if term.does(Op.MAP) else ""
-    if name == "np.exp" and (peak := _peak_of(_unchanged(term.operands[0]), axis)):
+    term, name = total.operand, total.operand.function
+    if (peak := peak_of(term)) and peak.inner is axis:
         yield total._replace(peak=peak)
     is_cast = term.does(Op.CAST) and is_float(term.node.dtype)
     for side in (0,) if is_cast else _LINEAR_IN.get(name, ()):
@@ -65,12 +64,12 @@ def _ways(total: Total, axis: Axis | None) -> Iterator[Total]:
                 yield way._replace(operand=rest, needs=way.needs | _totals_in(others))
 
 
-def _peak_of(exponent: Term, axis: Axis | None) -> Term | None:
-    """If it is `x - x.max()`, the maximum."""
-    if exponent.does(Op.MAP) and exponent.node.data[0] == "np.subtract":
+def peak_of(term: Term) -> Term | None:
+    """If it is `exp(x - x.max())`, the maximum."""
+    if term.function == "np.exp" and (exponent := _unchanged(term.operands[0])).function == "np.subtract":
         x, peak = map(_unchanged, exponent.operands)
-        is_maximum = peak.does(Op.REDUCE) and peak.node.data[0] == "max" and peak.inner is axis
-        if is_maximum and is_float(peak.node.dtype) and _unchanged(peak.operands[0]) is x:
+        is_maximum = peak.does(Op.REDUCE) and peak.node.data[0] == "max" and is_float(peak.node.dtype)
+        if is_maximum and _unchanged(peak.operands[0]) is x:
             return peak
     return None
 

@@ -17,10 +17,10 @@ import numpy as np
 
 from polykern.errors import ArgumentTypeError, CompileError, Error, Location
 from polykern.tensor import elementwise, functions, inputs, nodes, views
+from polykern.tensor.borrowing import Borrowed
 from polykern.tensor.nodes import Node, Op
 
 _LIBRARIES = "polykern", "numpy", "scipy", "torch"
-_MOST_COPIED_BYTES, _SAMPLES = 1 << 16, 128
 _POWERS = np.power, np.float_power
 _CHEAP_EXPONENTS = {-2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4}
 _OF_SHAPES_AND_DTYPES = np.shape, np.ndim, np.size, np.result_type
@@ -60,7 +60,7 @@ class Call:
         self.inputs: list[Any] = []
         self.is_over = False
         self._arrays: dict[int, tuple[object, Node]] = {}
-        self._borrowed: list[tuple[np.ndarray, bytes]] = []  # those that the function can write, with samples
+        self._borrowed: dict[Node, Borrowed] = {}
 
     def __enter__(self) -> Call:
         self.running.call = self
@@ -68,10 +68,12 @@ class Call:
 
     def __exit__(self, error: object, *_: object) -> None:
         self.running.call, self.is_over = None, True
-        if self._borrowed and not error and any(_sample(array) != sample for array, sample in self._borrowed):
-            refuse(
-                "a fused function changed a NumPy array after using it: give each value an array of its own"
-            )
+        if self._borrowed and not error:
+            if any(each.has_changed() for each in self._borrowed.values()):
+                refuse(
+                    "a fused function changed an array after using it: give each value an array of its own"
+                )
+            self.known.update({node: node for node in self._borrowed})  # A call has left these alone.
 
     def traced(self, value: Any) -> Any:
         """An argument as the function gets it."""
@@ -108,9 +110,9 @@ class Call:
                 node = self.known[key] = Node(Op.NUMBER, (), (), dtype, data)
             self.inputs.append(value)
             return node
-        if isinstance(value, np.ndarray):
-            self._borrowed.append((value, _sample(value)))
         if node := self.array(np.asarray(value) if isinstance(value, list) or kind is tuple else value):
+            if node not in self._borrowed and (borrowed := Borrowed.of(value, is_trusted=node in self.known)):
+                self._borrowed[node] = borrowed
             return node
         raise ArgumentTypeError(f"a fused function cannot compute with {value!r:.80}")
 
@@ -146,13 +148,6 @@ class Call:
         if not (node := self.known.get(key := (function, operands))):
             node = self.known[key] = self.apply(functions.ufunc, function, *operands).node
         return Traced(self, node)
-
-
-def _sample(array: np.ndarray) -> bytes:
-    """All of a small array. To copy large weights would take longer than to multiply by them."""
-    return (
-        array if array.nbytes <= _MOST_COPIED_BYTES else array.flat[:: array.size // _SAMPLES | 1]
-    ).tobytes()
 
 
 def _literal(_: type, number: float) -> Node:
