@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,8 +39,12 @@ def time_at_peak(multiplications: float, library: object) -> Measure:
     )
     pool, length = ThreadPoolExecutor(cores()), _LANES * (_CHAINS + 2)
 
+    together = threading.Barrier(cores())
+
     def pace(_: int) -> float:
-        numbers, start = (ctypes.c_float * length)(*(1e-3 * n for n in range(length))), time.perf_counter()
+        numbers = (ctypes.c_float * length)(*(1e-3 * n for n in range(length)))
+        together.wait()  # A thread that ran alone would find a higher clock, and its core unshared.
+        start = time.perf_counter()
         spin(numbers, _TRIPS)
         return _TRIPS * _CHAINS * _LANES / (time.perf_counter() - start)
 

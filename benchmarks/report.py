@@ -84,7 +84,7 @@ def verdicts(suite: str, row: Row, results: Results) -> Iterator[tuple[str, ...]
         else:
             verdict = "met" if own - floor <= (best - floor) / target.speedup + target.slack else "MISSED"
         rival = figure(best, row.unit) if label else ""
-        ratio = f"{best / own:.2f}x" if label and not isinstance(own, Failure) else ""
+        ratio = f"{best / own:.2f}x" if label and own and not isinstance(own, Failure) else ""
         case = row.case + target.subject.removeprefix("polykern")
         yield suite, case, row.size, figure(own, row.unit), label, rival, ratio, target.text, verdict
 

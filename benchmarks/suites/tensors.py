@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-import polykern as pk
+from benchmarks.memory import peak_bytes
 from benchmarks.peak import time_at_peak
-from benchmarks.peers import Library, Run
-from benchmarks.rows import Contender, Measure, Row, Target, WrongResultError, faster, timer
+from benchmarks.peers import Library
+from benchmarks.rows import Contender, Measure, Row, Target, faster, timer
+from benchmarks.suites.tensor_jobs import (
+    IN_A_GRAPH,
+    Job,
+    attention,
+    in_cuda_graph,
+    in_polykerns_graph,
+    nested,
+    normalized,
+    torch_own_attention,
+    with_compiled,
+    with_numpy,
+    with_polykern,
+    with_prepacked,
+    with_torch,
+)
 
 BFLOAT16 = ml_dtypes.bfloat16
 LAYERS = [
@@ -36,185 +50,36 @@ OTHER_LAYERS = [
     (3000, 48, 2000),
     (2048, 2048, 2048),
 ]
-_IN_A_GRAPH = 64  # calls, one after another, where one is over sooner than the host can launch a graph
-
-
-def mlp(x, layers):
-    for w, b in layers:
-        x = np.maximum(x @ w + b, 0)
-    return x
-
-
-def attention(q, k, v):
-    scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True) @ v
-
-
-def normalized(x, bias, gain, shift):
-    x = x + bias
-    x = 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * (x * x * x))))
-    x = x - x.mean(-1, keepdims=True)
-    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * gain + shift
-
-
-def _mlp_in_place(x, layers):
-    for w, b in layers:
-        x = x @ w
-        x += b
-        np.maximum(x, 0, out=x)
-    return x
-
-
-def _torch_mlp(torch, x, layers):
-    for w, b in layers:
-        x = torch.addmm(b, x, w).relu_()
-    return x
-
-
-def _torch_epilogue(torch, x, layers):
-    """On a GPU this is cuBLASLt with its fused bias and ReLU."""
-    for w, b in layers:
-        x = torch._addmm_activation(b, x, w)
-    return x
-
-
-def _torch_attention(torch, q, k, v):
-    return torch.softmax(q @ k.mT / math.sqrt(q.shape[-1]), -1) @ v
-
-
-def _torch_own_attention(torch, q, k, v):
-    return torch.nn.functional.scaled_dot_product_attention(q, k, v)
-
-
-def _torch_normalized(torch, x, bias, gain, shift):
-    functions = torch.nn.functional
-    return functions.layer_norm(functions.gelu(x + bias, approximate="tanh"), gain.shape, gain, shift)
-
-
-class Job(NamedTuple):
-    """`shapes` are nested as the arguments are. In an MLP, the matrices within a list are weights."""
-
-    function: Callable[..., Any]
-    shapes: tuple[Any, ...]
-    dtype: Any = np.float32
-
-    @staticmethod
-    def of_layers(batch: int, widths: Sequence[int], dtype: Any) -> Job:
-        return Job(
-            mlp,
-            ((batch, widths[0]), [[(k, n), (n,)] for k, n in itertools.pairwise(widths)]),
-            dtype,
-        )
-
-    def arguments(self) -> list[Any]:
-        rng = np.random.default_rng(0)
-
-        def make(shape: Any, is_weight: bool = False) -> Any:
-            if isinstance(shape, list):
-                return [make(each, True) for each in shape]
-            return (rng.standard_normal(shape, np.float32) / (shape[0] ** 0.5 if is_weight else 1)).astype(
-                self.dtype
-            )
-
-        return list(map(make, self.shapes))
-
-    def check(self, result: np.ndarray, arguments: Sequence[Any]) -> None:
-        """Some of the batch, against float64."""
-        rows = np.linspace(0, len(result) - 1, 9).astype(int)
-        batched = 3 if self.function is attention else 1
-        given = [a[rows] if n < batched else a for n, a in enumerate(arguments)]
-        expected = self.function(*_each(lambda a: a.astype(np.float64), given))
-        error = np.abs(result[rows].astype(np.float64) - expected).max() / np.abs(expected).max()
-        if not error < (1e-5 if self.dtype is np.float32 else 2e-2):
-            raise WrongResultError(f"the error is {error:.2g} of the largest result")
-
-    @property
-    def multiplications(self) -> int:
-        return self.shapes[0][0] * sum(math.prod(w) for w, _ in self.shapes[1])
-
-
-def _each(change: Callable[[Any], Any], items: Any) -> Any:
-    return [_each(change, item) for item in items] if isinstance(items, list) else change(items)
-
-
-# Each of these takes a job and its placed arguments, and gives a call that returns the result.
-
-
-def with_polykern(library, job, arguments, packs=True) -> Run:
-    if packs and job.function is mlp:
-        arguments = arguments[0], [(pk.pack(w), b) for w, b in arguments[1]]
-    return partial(pk.fuse(job.function), *arguments)
-
-
-def in_polykerns_graph(library, job, arguments) -> Run:
-    call = with_polykern(library, job, arguments)
-    call()
-    with library.device.default_queue.capture() as graph:
-        result = call()
-    return lambda: graph.replay(_IN_A_GRAPH) or result
-
-
-def with_numpy(library, job, arguments) -> Run:
-    return partial(_mlp_in_place if job.function is mlp else job.function, *arguments)
-
-
-def with_torch(library, job, arguments, function=None) -> Run:
-    own = {mlp: _torch_mlp, attention: _torch_attention, normalized: _torch_normalized}
-    library.torch.set_grad_enabled(False)
-    return partial(function or own[job.function], library.torch, *arguments)
-
-
-def with_prepacked(library, job, arguments, is_mkl=False) -> Run:
-    """The operators that `torch.compile` itself uses for frozen weights."""
-    (x, layers), mkl, dnn = arguments, library.torch.ops.mkl, library.torch.ops.mkldnn
-    reorder = mkl._mkl_reorder_linear_weight if is_mkl else dnn._reorder_linear_weight
-    packed = [(reorder(w := weights.T.contiguous(), len(x)), w, b) for weights, b in layers]
-
-    def run(x=x):
-        for p, w, b in packed:
-            x = (
-                mkl._mkl_linear(x, p, w, b, len(x)).relu_()
-                if is_mkl
-                else dnn._linear_pointwise(x, p, b, "relu", [], "")
-            )
-        return x
-
-    return run
-
-
-def with_compiled(library, job, arguments) -> Run:
-    """An MLP's weights are parameters, which it may freeze and pack."""
-    torch, call = library.torch, with_torch(library, job, arguments)
-    torch.compiler.reset()
-    if job.function is not mlp:
-        return partial(torch.compile(partial(call.func, torch)), *arguments)
-    model = torch.nn.Sequential()
-    for w, b in arguments[1]:
-        model.extend([linear := torch.nn.Linear(*w.shape, dtype=w.dtype), torch.nn.ReLU()])
-        linear.load_state_dict({"weight": w.T, "bias": b})
-    return partial(torch.compile(model.eval(), options={"freezing": True}), arguments[0])
-
-
-def in_cuda_graph(library, job, arguments, function=_torch_epilogue) -> Run:
-    torch, call = library.torch, with_torch(library, job, arguments, function)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        call()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        for _ in range(_IN_A_GRAPH):
-            result = call()
-    return lambda alive=arguments: graph.replay() or result
 
 
 def _timed(job: Job, way, library: Library) -> Measure:
     arguments = job.arguments()
-    run = way(library, job, _each(library.upload, arguments))
+    run = way(library, job, nested(library.upload, arguments))
     for _ in range(8):  # Libraries choose, compile and record in their first calls.
         result = run()
     job.check(library.download(result), arguments)
     measure = timer(partial(library.seconds_until_done, run))
-    calls = _IN_A_GRAPH if getattr(way, "func", way) in (in_polykerns_graph, in_cuda_graph) else 1
+    calls = IN_A_GRAPH if getattr(way, "func", way) in (in_polykerns_graph, in_cuda_graph) else 1
     return lambda: measure() / calls
+
+
+def _temporary_bytes(job: Job, way, library: Library) -> Measure:
+    arguments = job.arguments()
+    run = way(library, job, nested(library.upload, arguments))
+    job.check(result := library.download(run()), arguments)
+    return lambda: float(max(peak_bytes(library, run) - result.size * np.dtype(job.dtype).itemsize, 0))
+
+
+def _memory_row(shape: tuple[int, ...], dtype: Any, ways) -> Row:
+    """The most that a call holds beyond its result."""
+    job, small = Job(attention, (shape,) * 3, dtype), math.prod(shape) * np.dtype(dtype).itemsize
+    contenders = [Contender(label, peer, partial(_temporary_bytes, job, way)) for label, peer, way in ways]
+    target = Target("less than an argument", "", slack=small)
+    return Row("temporaries", f"attention, {_written(shape)}", contenders, [target], "bytes", 1)
+
+
+def _written(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
 
 
 def _mean(prepares: Sequence[Callable[[Library], Measure]], library: Library) -> Measure:
@@ -243,7 +108,7 @@ def _layer_rows(ways, dtype: Any, targets: Sequence[Target], *, peak: bool) -> l
         *(
             _row(
                 "layer" if shape in LAYERS else "other_layer",
-                " x ".join(map(str, shape)),
+                _written(shape),
                 [job],
                 ways,
                 peak=peak,
@@ -277,7 +142,7 @@ def _cpu_rows(width: int, is_quick: bool) -> list[Row]:
         others[1],
         numpy,
         eager,
-        ("torch, its own attention", "torch:cpu", partial(with_torch, function=_torch_own_attention)),
+        ("torch, its own attention", "torch:cpu", partial(with_torch, function=torch_own_attention)),
     )
     slow = () if is_quick else (compiled,)
     return [
@@ -305,6 +170,7 @@ def _cpu_rows(width: int, is_quick: bool) -> list[Row]:
             (own, numpy, eager, *slow),
             [faster(5, "numpy"), twice[1]],
         ),
+        _memory_row((1, 2, 4 * width, 64), np.float32, (own, *attends[2:])),
         *([] if is_quick else _layer_rows(layers, np.float32, at_peak, peak=True)),
         *(
             []
@@ -312,6 +178,9 @@ def _cpu_rows(width: int, is_quick: bool) -> list[Row]:
             else [
                 _row(
                     "other_attention", "2 x 8 x 1000 x 80", [Job(attention, ((2, 8, 1000, 80),) * 3)], attends
+                ),
+                _row(
+                    "other_attention", "1 x 2 x 4096 x 64", [Job(attention, ((1, 2, 4096, 64),) * 3)], attends
                 ),
                 _row(
                     "other_normalized",
@@ -340,18 +209,34 @@ def _cuda_rows(width: int, is_quick: bool) -> list[Row]:
     small, large = (Job.of_layers(batch, [width] * 4, BFLOAT16) for batch in (256, 8 * width))
     near = [Target("90%", "cuBLASLt", 0.9)]
     thrice = [faster(3, "torch"), faster(3, "torch")._replace(subject="polykern, tensors")]
-    rest = {
-        "other_float32": Job.of_layers(2 * width, (2 * width, 2 * width), np.float32),
-        "other_attention": Job(attention, ((64, 8, 32, 64),) * 3, BFLOAT16),
-        "other_normalized": Job(normalized, ((8 * width, width), *[(width,)] * 3)),
-    }
+    long = 1, 16, 4 * width, 64
+    rest = [
+        ("other_float32", _written((2 * width,) * 3), Job.of_layers(2 * width, (2 * width,) * 2, np.float32)),
+        (
+            "other_float32",
+            _written((1, 4 * width, 4 * width)),
+            Job.of_layers(1, (4 * width,) * 2, np.float32),
+        ),
+        ("other_normalized", _written(wide := (8 * width, width)), Job(normalized, (wide, *[(width,)] * 3))),
+    ]
     plain = in_graphs[0], ("torch", "torch", partial(in_cuda_graph, function=None))
+    own_attention = "torch, its own attention", "torch"
+    attends = *plain, (*own_attention, partial(in_cuda_graph, function=torch_own_attention))
     return [
         _row("mlp", "batch 256, called", [small], (*called, eager), thrice),
         _row("mlp", "batch 256, in a graph", [small], in_graphs, [faster(1.2, "cuBLASLt")]),
         _row("mlp", f"batch {8 * width}, in a graph", [large], in_graphs, near),
         *([] if is_quick else _layer_rows(in_graphs, BFLOAT16, near, peak=False)),
-        *(_row(case, "in a graph", [job], plain) for case, job in rest.items()),
+        *(_row(case, size, [job], plain) for case, size, job in rest),
+        *(
+            _row("other_attention", _written(shape), [Job(attention, (shape,) * 3, BFLOAT16)], attends)
+            for shape in ((64, 8, 32, 64), long)
+        ),
+        _memory_row(
+            long,
+            BFLOAT16,
+            (called[0], eager, (*own_attention, partial(with_torch, function=torch_own_attention))),
+        ),
     ]
 
 
