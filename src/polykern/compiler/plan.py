@@ -80,6 +80,18 @@ class Site(NamedTuple):
         return Site(FaultKind(kind), tuple(message), _location_from_json(location), tuple(unsigned), *kernel)
 
 
+class FoldedSite(Site):
+    """A site in the code for one work-item of a short row, whose id no loop counts."""
+
+    last_id: int
+
+    @staticmethod
+    def of(site: Site, last_id: int) -> FoldedSite:
+        folded = FoldedSite(*site)
+        folded.last_id = last_id
+        return folded
+
+
 def _location_from_json(data: Any) -> Location:
     *own, caller = data
     return Location._make((*own, caller and _location_from_json(caller)))

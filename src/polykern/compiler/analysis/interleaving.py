@@ -11,7 +11,7 @@ from itertools import count, islice, takewhile
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
-from polykern.compiler.ir.nodes import blocks_of
+from polykern.compiler.ir.nodes import blocks_of, escapes
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
 
 _ROW_BITS = 128
@@ -61,7 +61,9 @@ def gathered_rows(kernel: ir.Kernel, lanes: Lanes) -> dict[ir.Value, list[ir.Val
 
 def _is_gather(value: ir.Value, lanes: Lanes) -> bool:
     is_load = value.op == "load" and value.data.words and value.type.bits >= 32
-    return bool(is_load) and value.args[0].type is ir.I32 and lanes.step(value.args[0]) is None
+    if not is_load or (offset := value.args[0]).type is not ir.I32:
+        return False
+    return lanes.step(offset) is None and not lanes.rises_slowly(offset)
 
 
 def _blocks(kernel: ir.Kernel) -> list[ir.Block]:
@@ -77,9 +79,10 @@ def _split(access: ir.Value) -> tuple[ir.Value, int]:
 def _can_wait(stores: list[ir.Value], block: ir.Block, aliasing: Aliasing) -> bool:
     """Whether nothing between the stores could notice that they are made later."""
     buffer, row, waiting, others = stores[0].data, _split(stores[0])[0], set(), set()
-    for value in block[block.index(stores[0]) : block.index(stores[-1])]:
-        if not isinstance(value, ir.Value):
-            return False
+    between = block[block.index(stores[0]) : block.index(stores[-1])]
+    if escapes(between):
+        return False
+    for value in ir.instructions(between):
         if value in stores:
             waiting.add(_split(value)[1])
         elif value.op in ACCESSES and value.data is not buffer:

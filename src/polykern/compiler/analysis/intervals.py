@@ -60,6 +60,8 @@ def unwrapped(value: ir.Value, operands: Sequence[Interval]) -> Interval | None:
             return max(first[0], last[0]), max(first[1], last[1])
         case "cast" | "checked" if not value.args[0].type.is_float:
             return first
+        case "to_integer" if value.data:
+            return -value.data, value.data
         case "group_reduce" if value.data != "add":
             return first
         case "select":

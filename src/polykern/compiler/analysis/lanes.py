@@ -12,6 +12,8 @@ from polykern.compiler.ir.operations import WRAPPING
 LONGEST_SHUFFLED_STEP = 4  # up to here, a gang loads whole vectors and picks its elements out
 _LONGEST_STEP = 1 << 12
 _USUALLY_KEEP_STEP = ("merge", "select", "min", "max", "abs", "and", "modulo", "cast")
+_ROUND, _SCALE = {"shift_right", "quotient"}, {"mul", "fma", "divide", "floor", "ceil", "trunc", "rint"}
+_KEEP_ORDER = {"add", "sub", "min", "max", "cast", "to_integer", *_ROUND}
 
 
 class Lanes:
@@ -45,6 +47,9 @@ class Lanes:
     def varies(self, value: ir.Value) -> bool:
         return bool(self._variance.of(value) & self._dimension)
 
+    def varies_along(self, value: ir.Value, dimension: int) -> bool:
+        return bool(self._variance.of(value) & within_group(dimension))
+
     def is_same_everywhere(self, value: ir.Value, *, in_group: bool) -> bool:
         """Whether a value is the same in the whole launch, or in a whole group."""
         return not self._variance.of(value) & (WITHIN_GROUP if in_group else EVERYWHERE)
@@ -77,6 +82,17 @@ class Lanes:
             ):
                 return _uncast(own), distance
         return None
+
+    def rises_slowly(self, offset: ir.Value) -> bool:
+        """Whether an offset is an id that is scaled and rounded, as where a picture is enlarged."""
+        value, is_rounded = offset, False
+        while not self.is_scalar(value):
+            varying = [arg for arg in value.args if self.varies(arg)]
+            if len(varying) != 1 or value.op not in (_KEEP_ORDER | _SCALE if is_rounded else _KEEP_ORDER):
+                return False
+            is_rounded |= value.op in _ROUND or varying[0].type.is_float
+            value = varying[0]
+        return is_rounded and self.step(offset) is None
 
     def _classify(self, value: ir.Value, inputs: Mapping[ir.Value, Sequence[ir.Value]]) -> None:
         if not (value.type.is_integer and self.varies(value)):

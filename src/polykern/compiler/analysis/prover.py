@@ -204,6 +204,10 @@ class Prover:
             start = self.polynomial(self._ranges.initial[value])
             if step[0] >= 0 or step[1] <= 0:
                 yield _Bound(_ONE, -start) if step[0] >= 0 else _Bound(-_ONE, start)
+        elif value in self._ranges.initial:
+            yield from self._kept_by_wrapping(self._ranges.initial[value], self._ranges.following[value])
+        elif value.op in ("or", "xor") and min(self._ranges.of(arg)[0] for arg in value.args) >= 0:
+            yield _Bound(-_ONE, self.polynomial(value.args[0]) + self.polynomial(value.args[1]))
         elif (
             value.op in ("min", "max", "and", "modulo", "floor_divide", "shift_right")
             and value in self._ranges.faithful
@@ -237,6 +241,14 @@ class Prover:
                 )
                 if value.op == "and":
                     yield _Bound(_ONE, Polynomial([]), operand)
+
+    def _kept_by_wrapping(self, first: ir.Value, following: ir.Value) -> Iterator[_Bound]:
+        """Of a loop's parameter that starts as `a & mask` and goes on as `b & mask`, or likewise with `%`."""
+        if first.op == following.op in ("and", "modulo"):
+            ends = ([v.args[1]] if v.op == "modulo" else v.args for v in (first, following))
+            for end in map(self.polynomial, set.intersection(*map(set, ends))):
+                highest = end - (first.op == "modulo")
+                yield _Bound(-_ONE, highest, highest)
 
     def _cases(self, value: ir.Value, known: Knowledge) -> list[tuple[Polynomial, Knowledge]]:
         """The polynomials of which an atom equals one, each with what is known when it does."""
@@ -296,7 +308,9 @@ class Prover:
             scale, size = (bound.factor, factor) if sign > 0 else (-bound.factor, -factor)
             # Scaled, the claim and the bound differ by no multiple of the atom. Being an integer, the claim
             # need only exceed -1.
-            proof = self._prove((rest + 1) * scale - bound.rest * size - 1, known)
+            is_alike = scale.terms == size.terms
+            left = rest - bound.rest if is_alike else (rest + 1) * scale - bound.rest * size - 1
+            proof = self._prove(left, known)
             if proof != NEVER:
                 provided = self._prove(bound.provided, others) if bound.provided else ALWAYS
                 yield all_of((signed, provided, bound.condition, self._prove(scale - 1, known), proof))

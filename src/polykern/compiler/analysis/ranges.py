@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Container
+
 from polykern.compiler import ir
 from polykern.compiler.analysis import intervals
 from polykern.compiler.analysis.intervals import Interval, hull, meet, whole
@@ -18,15 +21,17 @@ class Ranges:
 
     `faithful` holds the instructions whose result is the mathematical one, and `steps` says by how much a
     loop's parameter changes in one trip. Loops start from their initial values and are widened until the
-    ranges hold for every trip.
+    ranges hold for every trip. The values that are `narrow` are known by other means to fit in 32 bits.
     """
 
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: ir.Kernel, narrow: Container[ir.Value] = ()) -> None:
+        self._narrow = narrow
         self.paths = Paths(kernel)
         self.operands: dict[ir.Value, list[Interval]] = {}
         self.faithful: set[ir.Value] = set()
         self.steps: dict[ir.Value, Interval | None] = {}
         self.initial: dict[ir.Value, ir.Value] = {}
+        self.following: dict[ir.Value, ir.Value] = {}
         self._ranges: dict[ir.Value, Interval] = {}
         self._refined: dict[ir.Value, Interval | None] = {}
         self._undo: list[tuple[ir.Value, Interval | None]] = []
@@ -92,7 +97,7 @@ class Ranges:
         if result and (value.type.holds(*result) or value.op in WRAPPING):
             self.faithful.add(value)
         if result and (value in self.faithful or value.op == "saturating_add"):
-            self._ranges[value] = meet(whole(value.type), result)
+            self._ranges[value] = meet(whole(ir.I32 if value in self._narrow else value.type), result)
         else:
             self._ranges[value] = whole(value.type)
 
@@ -122,12 +127,15 @@ class Ranges:
             self._refined[value] = after
             if value.op == "cast" and value in self.faithful:
                 self._refine(value.args[0], after)
+            elif value.op in ("mul", "exact_mul") and value in self.faithful and len(set(value.args)) == 1:
+                root = math.isqrt(max(after[1], 0))
+                self._refine(value.args[0], (-root, root))
 
     # Loops
 
     def _loop(self, loop: ir.Loop) -> None:
-        for parameter, first in zip(loop.parameters, loop.initial, strict=True):
-            self.initial[parameter] = first
+        for parameter, first, following in zip(loop.parameters, loop.initial, loop.following, strict=True):
+            self.initial[parameter], self.following[parameter] = first, following
             self.operands[parameter] = [start := self._here(first)]
             self._widened[parameter] = _widen(self._widened.get(parameter, start), start, parameter.type)
             self._ranges[parameter] = self._bound(parameter)

@@ -6,32 +6,58 @@ rows one at a time.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
-from polykern.compiler.ir.nodes import has_loops
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
+from polykern.compiler.ir.nodes import defined_in, has_loops
+from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, WRITES, Effect
 
 
 class RowWalk(NamedTuple):
     """A loop whose trips may access the elements in `along` in any order."""
 
     counted: Counted
-    along: list[
-        ir.Value
-    ]  # accesses, made in every trip, that go on to the next element of the work-item's row
-    is_independent: (
-        bool  # no trip needs anything from another, and every access goes along a row or stays put
-    )
+    along: list[ir.Value]  # accesses, made in every trip, that go on along the work-item's row
+    is_independent: bool  # no trip needs anything from another, and every access goes along a row or stays
+    # The loads of rows that never change, and that are walked again straight away:
+    in_next_trip: Set[ir.Value] = frozenset()  # of the loop around this one
+    in_next_row: Set[ir.Value] = frozenset()  # of the launch
 
 
 def row_walks(kernel: ir.Kernel, lanes: Lanes, aliasing: Aliasing) -> dict[ir.Loop, RowWalk]:
-    loops = (counted(statement) for statement in ir.walk(kernel.body) if isinstance(statement, ir.Loop))
-    walks = (_row_walk(loop, lanes, aliasing) for loop in loops if loop)
-    return {walk.counted.loop: walk for walk in walks if walk}
+    loops = [statement for statement in ir.walk(kernel.body) if isinstance(statement, ir.Loop)]
+    walks = (_row_walk(loop, lanes, aliasing) for loop in map(counted, loops) if loop)
+    return {
+        walk.counted.loop: walk
+        if walk.is_independent
+        else _with_rereads(walk, kernel, loops, lanes, aliasing)
+        for walk in walks
+        if walk
+    }
+
+
+def _with_rereads(
+    walk: RowWalk, kernel: ir.Kernel, loops: list[ir.Loop], lanes: Lanes, aliasing: Aliasing
+) -> RowWalk:
+    around = [loop for loop in loops if walk.counted.loop in ir.walk(loop.body)]
+    changing = defined_in(around[-1:]) - {walk.counted.counter}
+    written = {value.data for value in ir.instructions(kernel.body) if value.op in WRITES}
+
+    def changes(value: ir.Value) -> bool:
+        return value in changing and (value.op not in ("add", "sub", "cast") or any(map(changes, value.args)))
+
+    def unchanging(loads: Iterable[ir.Value]) -> set[ir.Value]:
+        return {load for load in loads if load.data.words and aliasing.apart(load.data, written)}
+
+    in_next_trip = unchanging(load for load in walk.along if around and not changes(load.args[0]))
+    outer = () if kernel.local_size else kernel.dimensions[-2:-1]
+    alike = (load for load in walk.along for d in outer if not lanes.varies_along(load.args[0], d))
+    in_next_row = unchanging(load for load in alike if not around or load in in_next_trip)
+    return walk._replace(in_next_trip=in_next_trip, in_next_row=in_next_row)
 
 
 def _row_walk(loop: Counted, lanes: Lanes, aliasing: Aliasing) -> RowWalk | None:

@@ -9,7 +9,8 @@ Leaves belong to no block and are visible everywhere:
 
 - "constant": `data` is the number.
 - "word": a word of the launch; `data` is a `Leaf` with its index.
-- "global_id", "group_id", "local_id", "group_count", "group_size", "thread", "each_item": see `places`.
+- "global_id", "group_id", "local_id", "group_count", "group_size", "thread", "each_item", "is_hopeful":
+  see `places`.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ _LEAVES = frozenset(
         "group_size",
         "thread",
         "each_item",
+        "is_hopeful",
     }
 )
 
@@ -164,8 +166,9 @@ class Kernel(NamedTuple):
     is_relaxed: bool = False  # every check for overflow in it counts, whatever uses the result
     is_team: bool = False  # it had tiles, and each of its groups is one work-item of the launch
     aligned: frozenset[Buffer] = frozenset()  # these start at a multiple of `ALIGNMENT` bytes
-    order: tuple[int, ...] = ()  # of the loops over its dimensions, if not the usual
-    crossed: tuple[Buffer, ...] = ()  # gangs lie across these, so the last two loops go block by block
+    order: tuple[int, ...] = ()  # of the loops over its dimensions, if not the usual; a folded one has none
+    block: tuple[int, int] | None = None  # rows and columns, if the last two loops go block by block
+    crossed: tuple[Buffer, ...] = ()  # gangs lie across these
 
     @property
     def dimensions(self) -> Sequence[int]:

@@ -113,6 +113,12 @@ NO_WRAP = "no wrap"
 NEXT_ITEM = "next item"
 """Marks the step of a loop over work-items, whose trips are independent."""
 
+RETRY = "retry"
+"""Marks a check that is no fault: the gang starts again in the copy of the kernel that hopes for nothing."""
+
+SMALL = 700_000_000
+"""Three such integers add up within 32 bits. As a conversion's `data`, it bounds the result's size."""
+
 SYSTEM_WIDE = "system-wide"
 """Marks a fence that orders accesses for the host too."""
 

@@ -46,6 +46,11 @@ def each_item() -> Value:
     return leaf("each_item", BOOL, Leaf(0, 0, 1))
 
 
+def is_hopeful() -> Value:
+    """The condition of an `If` between two copies of a kernel. See `hope_small`."""
+    return leaf("is_hopeful", BOOL, Leaf(0, 0, 1))
+
+
 MOST_LOOPING_THREADS = 256
 """The most threads that share local memory in a kernel with an epilogue."""
 

@@ -5,6 +5,8 @@ A GPU has no 64-bit integer unit, and a vector register holds half as many of th
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from polykern.compiler import ir
 from polykern.compiler.analysis import intervals
 from polykern.compiler.analysis.demand import EXACT, RING, demanded_bits
@@ -59,12 +61,12 @@ class _Narrowing(Rewriter):
         self._lanes = Lanes(kernel) if settings.runs_gangs else None
         self._steps: set[ir.Value] = set()
         self._counters: set[ir.Value] = set()
-        self._assumed: set[ir.Value] = set()
         self._demand = demanded_bits(kernel, enough=self._enough)
-        if self._assume_products_fit(kernel, settings):
+        if narrow := set(self._products_that_fit(kernel, settings)):
+            self._ranges = Ranges(kernel, narrow)
             self._demand = demanded_bits(kernel, enough=self._enough)
 
-    def _assume_products_fit(self, kernel: ir.Kernel, settings: Settings) -> bool:
+    def _products_that_fit(self, kernel: ir.Kernel, settings: Settings) -> Iterator[ir.Value]:
         """Ranges cannot tell that `i * width + j` fits in 32 bits, but the launch can."""
         prover = Prover(kernel, self._ranges)
         for value, bits in list(self._demand.items()):
@@ -77,19 +79,14 @@ class _Narrowing(Rewriter):
                 polynomial = prover.polynomial(value)
                 fits = all_of(prover.at_least_zero(p + ir.I32.high, value) for p in (polynomial, -polynomial))
                 if _is_about_sizes(fits) and settings.assumptions.wish(fits):
-                    self._assumed.add(value)
-        return bool(self._assumed)
-
-    def _bounds(self, value: ir.Value, known: Interval | None = None) -> Interval:
-        bounds = known or self._ranges.of(value)
-        return intervals.meet(bounds, intervals.whole(ir.I32)) if value in self._assumed else bounds
+                    yield value
 
     def _stays_wide(self, value: ir.Value) -> bool:
         return self._lanes is not None and self._lanes.is_scalar(value)
 
     def _enough(self, value: ir.Value) -> int:
         is_narrowed = _is_wide(value.type) and self._works_on_low_bits(value) and not self._stays_wide(value)
-        return 32 if is_narrowed and _narrow_type(self._bounds(value)) else EXACT
+        return 32 if is_narrowed and _narrow_type(self._ranges.of(value)) else EXACT
 
     def _works_on_low_bits(self, value: ir.Value) -> bool:
         if value.op == "shift_left":
@@ -110,7 +107,7 @@ class _Narrowing(Rewriter):
     def merge_type(self, old: ir.Value) -> ir.Type:
         if not _is_wide(old.type) or self._stays_wide(old):
             return old.type
-        return _narrow_type(self._bounds(old)) or (ir.I32 if self._demand[old] <= 32 else old.type)
+        return _narrow_type(self._ranges.of(old)) or (ir.I32 if self._demand[old] <= 32 else old.type)
 
     def passed(self, merge: ir.Value, old: ir.Value) -> ir.Value:
         return self.builder.cast(self.value(old), self.merge_type(merge))
@@ -124,9 +121,7 @@ class _Narrowing(Rewriter):
             return builder.emit(op, old.type, (self._offset(old, args[0]), *rest), old.data)
         if op == "check":
             return builder.emit(op, old.type, args, old.data)
-        bounds = [
-            self._bounds(*pair) for pair in zip(old.args, self._ranges.operands.get(old, ()), strict=False)
-        ]
+        bounds = self._ranges.operands.get(old, [])
         narrow = self._computing_type(old, bounds)
         if op == "saturating_add" and old in self._ranges.faithful:
             op = "add"
@@ -176,8 +171,8 @@ class _Narrowing(Rewriter):
             ):
                 return ir.U32
         if old.type.is_float:
-            return _narrow_type(self._bounds(old.args[0]))
-        return _narrow_type(*bounds, *[self._bounds(old)] * _is_wide(old.type))
+            return _narrow_type(self._ranges.of(old.args[0]))
+        return _narrow_type(*bounds, *[self._ranges.of(old)] * _is_wide(old.type))
 
     def _offset(self, access: ir.Value, offset: ir.Value) -> ir.Value:
         """An offset with its constant part added last, where a target can fold it into the address."""

@@ -13,11 +13,12 @@ from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.passes.settings import Settings
 from polykern.spec import Word
 
-_SHORTEST_ROW = 16  # work-items
+_SHORTEST_ROW, _BLOCK = 16, (128, 128)  # work-items
 
 
 def order_dimensions(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
-    if not settings.orders_dimensions or kernel.rank == 1 or kernel.local_size:
+    dimensions = kernel.dimensions
+    if not settings.writes_own_loops or len(dimensions) == 1 or kernel.local_size:
         return kernel
     accesses = [v for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.data.words]
 
@@ -25,7 +26,7 @@ def order_dimensions(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         lanes = Lanes(kernel._replace(order=(dimension,)))
         return [lanes.step(access.args[0]) for access in accesses]
 
-    *others, last = range(kernel.rank)
+    *others, last = dimensions
     steps = {last: steps_along(last)}
     if all(map(_is_near, steps[last])):
         return kernel
@@ -46,9 +47,10 @@ def order_dimensions(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
 
     best = min(steps, key=cost)
     inner = best if best != last and 1 in steps[best] and is_long(best) else last
-    outer = [dimension for dimension in range(kernel.rank) if dimension != inner][:: 1 if inner else -1]
+    outer = [dimension for dimension in dimensions if dimension != inner][:: 1 if inner else -1]
     outer.sort(key=lambda dimension: len(served_by(dimension)))
-    return kernel._replace(order=(*outer, inner), crossed=tuple(dict.fromkeys(served_by(outer[-1]))))
+    crossed = tuple(dict.fromkeys(served_by(outer[-1])))
+    return kernel._replace(order=(*outer, inner), block=_BLOCK if crossed else None, crossed=crossed)
 
 
 def _is_near(step: int | None) -> bool:

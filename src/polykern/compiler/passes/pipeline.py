@@ -9,8 +9,10 @@ from polykern.compiler.ir.verifier import verify
 from polykern.compiler.passes.combine_atomics import combine_atomics
 from polykern.compiler.passes.distribute_rows import distribute_rows
 from polykern.compiler.passes.flatten_branches import flatten_branches
+from polykern.compiler.passes.fold_short_rows import fold_short_rows
 from polykern.compiler.passes.fuse_products import fuse_products
 from polykern.compiler.passes.hoist_invariants import hoist_invariants
+from polykern.compiler.passes.hope_small import hope_small
 from polykern.compiler.passes.inline_maths import inline_maths
 from polykern.compiler.passes.lower_checks import lower_checks
 from polykern.compiler.passes.lower_collectives import lower_collectives
@@ -34,8 +36,10 @@ from polykern.compiler.passes.zero_arrays import zero_arrays
 
 PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     relax_overflow,
+    fold_short_rows,
     unroll_loops,
     specialize_layout,
+    hope_small,
     prove_checks,
     lower_tiles,
     lower_collectives,

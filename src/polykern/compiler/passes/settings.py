@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     runs_gangs: bool = (
         False  # it is a CPU: a thread runs a whole group, and work-items in the lanes of vectors
     )
-    orders_dimensions: bool = False  # it follows `Kernel.order`
+    writes_own_loops: bool = False  # over the launch, so it follows `Kernel.order` and can `RETRY` a gang
     converts_halves: bool = True  # it has instructions for float16
     rounds_to_bfloat16: bool = False  # with one instruction
     adds_float32: bool = True  # atomically, with one instruction

@@ -11,14 +11,13 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
 from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero, between
 from polykern.compiler.ir.nodes import operands_of, word
-from polykern.compiler.ir.operations import ACCESSES, TILE_OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES, SMALL, TILE_OPERATIONS
 from polykern.compiler.ir.places import global_id, global_size, group_id, local_id
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.signature import ArrayWords
 from polykern.spec import Word
 
-MODEST = 700_000_000  # three of these add up within 32 bits
 SMALL_SPAN = 2**30 - 2**24  # in elements; an offset and a loop's counter still add up within 32 bits
 
 
@@ -61,17 +60,17 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     spans = [_span_is_small(buffer) for buffer in buffers if buffer.words]
     small = [buffer for buffer in buffers if not buffer.words]
     if assumptions.wish(
-        all_of([*spans, *(at_least_zero([(MODEST, ()), (-1, (s.data.number,))]) for s in sizes)])
+        all_of([*spans, *(at_least_zero([(SMALL, ()), (-1, (s.data.number,))]) for s in sizes)])
     ):
         small, kernel = buffers, kernel._replace(is_modest=True)
-        new |= {size: word(ir.I64, size.data.number, size.data.low, MODEST) for size in sizes}
-        new |= {global_id(d): global_id(d, MODEST) for d in range(kernel.rank)}
-        new |= {group_id(d, n): group_id(d, n, MODEST) for d, n in enumerate(kernel.local_size or ())}
+        new |= {size: word(ir.I64, size.data.number, size.data.low, SMALL) for size in sizes}
+        new |= {global_id(d): global_id(d, SMALL) for d in range(kernel.rank)}
+        new |= {group_id(d, n): group_id(d, n, SMALL) for d, n in enumerate(kernel.local_size or ())}
     for index, leaf in words.items():
-        is_scalar = index >= Word.ARGUMENTS and leaf.data.low < -MODEST
-        if is_scalar and assumptions.wish(between(index, -MODEST, MODEST)):
-            new[leaf] = word(leaf.type, index, -MODEST, MODEST)
-    _assume_positive(_divisors_and_steps(kernel), new, assumptions)
+        is_scalar = index >= Word.ARGUMENTS and leaf.data.low < -SMALL
+        if is_scalar and assumptions.wish(between(index, -SMALL, SMALL)):
+            new[leaf] = word(leaf.type, index, -SMALL, SMALL)
+    _assume_positive([*_divisors_and_steps(kernel), *_masked_lengths(kernel)], new, assumptions)
     return _Substitution(new, kernel.local_size).rewrite(kernel._replace(small=frozenset(small)))
 
 
@@ -112,6 +111,13 @@ def _divisors_and_steps(kernel: ir.Kernel) -> Iterable[ir.Value]:
     operations = ("floor_divide", "modulo", "saturating_add")
     operands = (value.args[1] for value in ir.instructions(kernel.body) if value.op in operations)
     return dict.fromkeys(operand.args[0] if operand.op == "cast" else operand for operand in operands)
+
+
+def _masked_lengths(kernel: ir.Kernel) -> Iterable[ir.Value]:
+    """Each `n` of a `& (n - 1)`."""
+    masks = (mask for value in ir.instructions(kernel.body) if value.op == "and" for mask in value.args)
+    differences = (mask.args[0] if mask.op == "cast" else mask for mask in masks)
+    return dict.fromkeys(value.args[0] for value in differences if value.op in ("sub", "exact_sub"))
 
 
 def _assume_positive(

@@ -17,14 +17,32 @@ from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 
 _MOST_STATEMENTS = 400  # once unrolled
+_MOST_ALONG_A_ROW = 1200  # most of which are checks that will be proved
 
 
 def unroll_loops(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     if not has_loops(kernel.body):
         return kernel
     if lengths := _short_rows(kernel, settings.assumptions):
-        return _Unrolling(around_barriers=False).rewrite(_Fixing(lengths).rewrite(kernel))
-    return _Unrolling(around_barriers=True).rewrite_if(kernel, "barrier")
+        kernel = _Fixing(lengths).rewrite(kernel)
+    if lengths or _counts_along_a_row(kernel):
+        return _Unrolling(along_rows=True).rewrite(kernel)
+    return _Unrolling(along_rows=False).rewrite_if(kernel, "barrier")
+
+
+def _counts_along_a_row(kernel: ir.Kernel) -> bool:
+    """Whether the counter of a loop with a few trips is the last of an array's indices, as in `range(3)`."""
+    values = list(ir.instructions(kernel.body))
+    arrays = (value.data.words for value in values if value.op in ACCESSES)
+    strides = {words.strides[-1] for words in arrays if words and words.strides[1:]}
+    products = (value.args for value in values if value.op == "mul")
+    indices = {index for index, stride in products if stride.op == "word" and stride.data.number in strides}
+    return any(
+        isinstance(loop, ir.Loop)
+        and not indices.isdisjoint(loop.parameters)
+        and _ends_within(loop, list(loop.initial), LONGEST_SHUFFLED_STEP + 1)
+        for loop in ir.walk(kernel.body)
+    )
 
 
 def _short_rows(kernel: ir.Kernel, assumptions: Assumptions) -> dict[int, int]:
@@ -77,13 +95,13 @@ def _ends_within(loop: ir.Loop, initial: list[ir.Value], trips: int) -> bool:
 
 
 class _Unrolling(Rewriter):
-    def __init__(self, *, around_barriers: bool) -> None:
+    def __init__(self, *, along_rows: bool) -> None:
         super().__init__()
-        self._around_barriers = around_barriers
+        self._along_rows = along_rows
 
     def loop(self, old: ir.Loop) -> None:
-        statements = list(ir.walk(old.body))
-        values, trips = list(map(self.value, old.initial)), _MOST_STATEMENTS // max(len(statements), 1)
+        statements = list(ir.walk([old]))
+        values, trips = list(map(self.value, old.initial)), _MOST_STATEMENTS // len(statements)
         has_barrier = any(
             isinstance(statement, ir.Value) and statement.op == "barrier" for statement in statements
         )
@@ -92,7 +110,7 @@ class _Unrolling(Rewriter):
             isinstance(statement, ir.Value) and statement.op == "allocate" for statement in statements
         )
         if not has_barrier:
-            trips = 0 if self._around_barriers else min(trips, LONGEST_SHUFFLED_STEP + 1)
+            trips = min(_MOST_ALONG_A_ROW // len(statements), LONGEST_SHUFFLED_STEP + 1) * self._along_rows
         if makes_array or not _ends_within(old, values, trips):
             return super().loop(old)
         while True:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 FORMAT = ImageFormat.CPU_OBJECT
 LONGEST_FUNCTION = 12_000  # lines of LLVM IR
 
+_ROWS_SHARING_A_WALK = 32
+
 # The IR arrives optimized, and LLVM's instruction combiner would undo the form of its masks.
 _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 
@@ -39,7 +41,7 @@ def settings(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Set
     return Settings(
         assumptions,
         runs_gangs=True,
-        orders_dimensions=True,
+        writes_own_loops=True,
         converts_halves=converts_halves,
         shuffles=False,
         team=team,
@@ -66,9 +68,14 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     unit, bodies, module = vector_unit(target), Bodies.of(kernel, Aliasing(assumptions)), Module()
     usual = bodies.usual or bodies.general
     in_blocks = {access for walk in usual.walks.values() for access in walk.along} | usual.interleaved.keys()
-    in_blocks |= {v for v in ir.instructions(usual.kernel.body) if is_butterfly(v, usual.lanes, kernel, unit)}
-    gang = choose_gang(usual.kernel, usual.lanes, unit, in_blocks)
     values = list(ir.instructions(usual.kernel.body))
+    in_blocks |= {v for v in values if is_butterfly(v, usual.lanes, kernel, unit)}
+    in_blocks |= {
+        v for v in values if v.op == "load" and unit.permutes and usual.lanes.rises_slowly(v.args[0])
+    }
+    gang = choose_gang(usual.kernel, usual.lanes, unit, in_blocks)
+    if any(walk.in_next_row for walk in usual.walks.values()) and gang.lanes > 1 and not kernel.block:
+        kernel = kernel._replace(block=(_ROWS_SHARING_A_WALK, 1))
     accesses = (
         value for value in values if value.op in ACCESSES and value not in in_blocks and gang.lanes > 1
     )
@@ -81,10 +88,14 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
         module.function(ENTRY, I32, [PTR, I64, I64, PTR], parameter_attributes=attributes),
         gang,
         unit,
+        target.features,
         scatters=bool(scattered),
     )
     if gang.lanes > 1:
-        cpu_streaming.start(machine, cpu_streaming.streamed(usual.kernel, target, usual.interleaved))
+        cpu_streaming.start(
+            machine,
+            cpu_streaming.streamed(usual.kernel._replace(block=kernel.block), target, usual.interleaved),
+        )
     Entry(machine, bodies).write()
     if len(machine.function.lines) > LONGEST_FUNCTION and not kernel.is_team:
         from polykern.native.outlining import cut

@@ -16,7 +16,8 @@ from polykern.compiler.analysis.interleaving import gathered_rows, interleaved_s
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk, row_walks
 from polykern.compiler.analysis.speculation import split_shared
-from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.ir import places
+from polykern.compiler.ir.nodes import operands_of
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.remove_dead import Pruner
@@ -27,12 +28,11 @@ from polykern.compiler.targets.llvm import operations
 from polykern.compiler.targets.llvm.gang_rows import RowEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors
-from polykern.native.builder import FALSE, I64, Function, Value, constant
+from polykern.native.builder import I64, Function, Value, constant
 from polykern.spec import Word
 
-_LONGEST_NARROW, _NARROW_ROW = 40, 4  # instructions, and work-items
 _LONGEST_COPY = 600  # instructions
-_BLOCK, _NARROW_STRIP = 128, 16  # work-items along a side
+_NARROW_STRIP = 16  # work-items
 _COLLIDING_BYTES = 1024  # rows that lie a multiple of this apart share a few of the cache's sets
 
 
@@ -57,7 +57,8 @@ class Body(NamedTuple):
 
 
 class Bodies(NamedTuple):
-    """`usual` runs whole gangs for which all the `edges` hold, and `general` the rest, a vector at a time."""
+    """`usual` runs whole gangs for which all the `edges` and hopes hold, and `general` the rest, a vector at
+    a time."""
 
     general: Body
     usual: Body | None = None
@@ -65,16 +66,27 @@ class Bodies(NamedTuple):
 
     @staticmethod
     def of(kernel: ir.Kernel, aliasing: Aliasing) -> Bodies:
-        general = Body.of(kernel, aliasing)
-        if kernel.local_size or sum(1 for _ in ir.walk(kernel.body)) > _LONGEST_COPY:
-            return Bodies(general)
-        interior = Interior(kernel.body, general.lanes)
-        if not interior.edges:
-            return Bodies(general, general if _tests_its_mask_often(general) else None)
-        usual = _Usually(interior.usual).rewrite(kernel)
-        return Bodies(
-            general, Body.of(Pruner(demanded_bits(usual)).rewrite(usual), aliasing), tuple(interior.edges)
-        )
+        if _hopes(kernel):
+            plain, hopeful = (_usually(kernel, {places.is_hopeful(): truth}) for truth in (ir.FALSE, ir.TRUE))
+            general, usual = Body.of(plain, aliasing), Body.of(hopeful, aliasing)
+        else:
+            general = usual = Body.of(hopeful := kernel, aliasing)
+            if kernel.local_size or sum(1 for _ in ir.walk(kernel.body)) > _LONGEST_COPY:
+                return Bodies(general)
+        interior = Interior(hopeful.body, usual.lanes)
+        if interior.edges:
+            usual = Body.of(_usually(hopeful, interior.usual), aliasing)
+        is_needed = usual is not general or _tests_its_mask_often(general)
+        return Bodies(general, usual if is_needed else None, tuple(interior.edges))
+
+
+def _hopes(kernel: ir.Kernel) -> bool:
+    return any(places.is_hopeful() in operands_of(statement) for statement in ir.walk(kernel.body))
+
+
+def _usually(kernel: ir.Kernel, usual: Mapping[ir.Value, ir.Value]) -> ir.Kernel:
+    kernel = _Usually(usual).rewrite(kernel)
+    return Pruner(demanded_bits(kernel)).rewrite(kernel)
 
 
 def _tests_its_mask_often(body: Body) -> bool:
@@ -94,16 +106,21 @@ class _Usually(Rewriter):
         super().__init__()
         self._usual = usual
 
+    def leaf(self, old: ir.Value) -> ir.Value:
+        return self._usual.get(old, old)
+
     def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         return self.value(self._usual[old]) if old in self._usual else super().instruction(old, args)
 
 
 def unit_shape(kernel: ir.Kernel, gang: Gang) -> tuple[int, ...]:
+    ones = (1,) * len(kernel.dimensions)
     if kernel.is_team:
-        return (1,) * kernel.rank
-    if kernel.crossed:
-        return (*[1] * (kernel.rank - 2), _BLOCK, _BLOCK + -_BLOCK % gang.lanes)
-    return kernel.local_size or (*[1] * (kernel.rank - 1), gang.lanes)
+        return ones
+    if kernel.block:
+        rows, columns = kernel.block
+        return (*ones[2:], rows, columns + -columns % gang.lanes)
+    return kernel.local_size or (*ones[1:], gang.lanes)
 
 
 def unit_counts(f: Function, kernel: ir.Kernel, gang: Gang) -> list[Value]:
@@ -130,7 +147,7 @@ class Entry:
         *outer, per_row = unit_counts(f, machine.kernel, machine.gang)
         self._once.block([*machine.kernel.prologue, *general.shared])
         self._once.block(usual.shared if usual and usual is not general else ())
-        run_row = self._run_blocks if machine.kernel.crossed else self._run_gangs
+        run_row = self._run_blocks if machine.kernel.block else self._run_gangs
         run_row = self._run_groups if machine.kernel.local_size else run_row
         if not outer:
             run_row([], begin, end)
@@ -185,22 +202,6 @@ class Entry:
             self._run_gangs([*outer[:-1], row], first, f.add(first, strip))
 
     def _run_gangs(self, outer: list[Value], start: Value, stop: Value) -> None:
-        """A short kernel runs rows of a few work-items, such as the channels of a pixel, without vectors."""
-        f, machine, general = self._f, self._machine, self._bodies.general
-        body, width = general.kernel.body, self._size(-1)
-        is_short = (
-            sum(1 for _ in ir.walk(body)) <= _LONGEST_NARROW and not has_loops(body) and not machine.totals
-        )
-        may_be_narrow = outer and is_short and machine.gang.lanes >= _NARROW_ROW
-        for is_narrow in f.if_else(f.compare("sle", width, _NARROW_ROW) if may_be_narrow else FALSE):
-            if not is_narrow:
-                self._run_vectors(outer, start, stop)
-                continue
-            with f.for_range(0, width) as last:
-                machine.ids = [*outer, last]
-                self._start_gang(general, Gang(1), None, self._once.values).block(body)
-
-    def _run_vectors(self, outer: list[Value], start: Value, stop: Value) -> None:
         f, machine, (general, usual, _) = self._f, self._machine, self._bodies
         gang, known = machine.gang, self._once.values
         end = f.intrinsic("smin", f.mul(stop, gang.lanes), self._size(-1))
@@ -208,14 +209,19 @@ class Entry:
         position = f.variable(I64, machine.ids[-1])
         if gang.lanes == 1 and usual is general:
             usual = None
-        low, high = self._interior(end)
+        low, limit = self._interior(end)
+        high, machine.retry = f.variable(I64, limit), f.block()
         with f.loop() as row:
             if usual:
                 with f.if_(f.compare("sge", position.get(), low)), f.loop() as whole:
                     machine.ids[-1] = first = position.get()
-                    f.jump_if(f.compare("sgt", following := f.add(first, gang.lanes), high), whole.exit)
+                    f.jump_if(f.compare("sgt", following := f.add(first, gang.lanes), high.get()), whole.exit)
                     self._start_gang(usual, gang, None, known).block(usual.kernel.body)
                     position.set(following)
+                    f.jump(whole.next)
+                    f.start(machine.retry)  # Its neighbours would probably fare no better.
+                    high.set(0)
+                    f.jump(whole.exit)
                 gang = gang._replace(pieces=1)
             machine.ids[-1] = first = position.get()
             f.jump_if(f.compare("sge", first, end), row.exit)

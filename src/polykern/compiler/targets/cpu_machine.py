@@ -20,6 +20,7 @@ _POLL_INTERVAL = 1 << 16
 _LONGEST_UNBROKEN = 48  # instructions
 _GROUP_READ_AHEAD, _SCATTER_READ_AHEAD = 4096, 1024  # bytes
 _LINE_BYTES = 64
+_SAVING_CONVENTIONS = {256: "preserve_allcc", 512: "intel_ocl_bicc"}  # by the bits of x86's vectors
 _MARGIN = 512  # bytes around the scratch memory, for the lanes of a gang that are off
 _MOST_ON_STACK = 4096  # bytes of one private array
 
@@ -33,13 +34,22 @@ class Cpu(Machine):
     owns_local_memory = True
 
     def __init__(
-        self, kernel: ir.Kernel, function: Function, gang: Gang, unit: VectorUnit, *, scatters: bool
+        self,
+        kernel: ir.Kernel,
+        function: Function,
+        gang: Gang,
+        unit: VectorUnit,
+        features: str,
+        *,
+        scatters: bool,
     ) -> None:
         super().__init__(kernel, function, gang)
         self.unit = unit
         self.scatters = scatters
+        self._features = features
         self.routines: dict[object, Function] = {}
         self._fuel = function.variable(I64, _POLL_INTERVAL)
+        self._visited, self._bits = function.variable(I64, 0), (1 << n for n in range(64))
         # Read at the entry, where each is outside every loop; LLVM drops those that go unused.
         self._words = [read_word(function, index) for index in range(kernel.words)]
         self._addresses = [read_word(function, index, PTR) for index in range(kernel.words)]
@@ -110,6 +120,18 @@ class Cpu(Machine):
                 return self.function.emit(VOID, "fence seq_cst")
         return None
 
+    def repeats(self, words: Sequence[Value]) -> Value:
+        """The scratch memory outlasts a launch, so what is noted there counts only once its bit is set."""
+        f, bit = self.function, next(self._bits, 0)
+        is_same = f.compare("ne", f.and_(self._visited.get(), bit), 0)
+        self._visited.set(f.or_(self._visited.get(), bit))
+        notes = self.memory(ir.Buffer("notes", ir.I64, space="local", length=len(words)))
+        for number, word in enumerate(words):
+            note = f.offset(notes, number, I64)
+            is_same = f.and_(is_same, f.compare("eq", f.load(I64, note), word))
+            f.store(word, note)
+        return is_same
+
     def read_ahead(self, address: Value, size: int) -> None:
         """A group reads in bursts, and scattered accesses crowd out the processor's own prefetches."""
         distance = _GROUP_READ_AHEAD if self.kernel.local_size else _SCATTER_READ_AHEAD * self.scatters
@@ -122,8 +144,23 @@ class Cpu(Machine):
         f = self.function
         with f.if_(f.compare("sle", self._fuel.get(), 0), likely=False):
             self._fuel.set(_POLL_INTERVAL)
-            with f.if_(f.compare("ne", f.call(f.load(PTR, self._context), I32, self._context), 0)):
+            with f.if_(f.compare("ne", self._poll(), 0)):
                 self.stop()
+
+    def _poll(self) -> Value:
+        """Through a routine that saves vector registers. Otherwise LLVM keeps some of a loop's values on the
+        stack throughout, for the sake of this rare call."""
+        f, convention = self.function, _SAVING_CONVENTIONS.get(self.unit.bits)
+        if not convention:
+            return f.call(f.load(PTR, self._context), I32, self._context)
+        if "poll" not in self.routines:
+            # LLVM's own clearing of the registers' upper halves would come after they are restored.
+            features = f'"target-features"="{self._features},-vzeroupper"'
+            poll = f.module.function("poll", I32, [PTR], prefix=f"internal {convention}", attributes=features)
+            poll.call("llvm.x86.avx.vzeroupper", VOID)
+            poll.ret(poll.call(poll.load(PTR, *poll.parameters), I32, *poll.parameters))
+            self.routines["poll"] = poll
+        return f.emit(I32, f"call {convention} i32 {self.routines['poll'].address.ref}({self._context})")
 
     def runs_unbroken(self, loop: ir.Loop) -> Counted | None:
         """A short body that steps along an array is soon at its end."""

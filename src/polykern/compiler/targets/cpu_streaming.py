@@ -25,7 +25,7 @@ def streamed(
     kernel: ir.Kernel, target: Target, interleaved: Mapping[ir.Value, Sequence[ir.Value]]
 ) -> list[ir.Buffer]:
     """The arguments that nothing touches but one store of every work-item."""
-    if not target.processor.startswith("znver") or kernel.crossed or kernel.is_team:
+    if not target.processor.startswith("znver") or kernel.block or kernel.is_team:
         return []
     if any(value.op == "fence" for value in ir.instructions(kernel.body)):
         return []

@@ -10,6 +10,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.ir.nodes import escapes, expectation
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, OPERATIONS
+from polykern.compiler.targets.llvm.gang_arithmetic import is_usually_small
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 
 _TRIPS = 16  # what a loop is taken to run
@@ -79,9 +80,8 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, in_blocks: Co
     for value, runs, use in values:
         cost = 3 if value.op in ATOMICS else OPERATIONS[value.op].cost
         one_by_one += runs * cost
-        if value in scattered or (
-            value.op in ("quotient", "mulhi") and value.type.bits == 64 and lanes.varies(value)
-        ):
+        is_wide = value.op == "mulhi" or (value.op == "quotient" and not is_usually_small(value))
+        if value in scattered or (is_wide and value.type.bits == 64 and lanes.varies(value)):
             together += runs / use * (cost + 1.5)
         else:
             together += (

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.targets.llvm.gang_memory import Addresses, masked_access
-from polykern.compiler.targets.llvm.vectors import Vectors, VectorUnit, Wide
-from polykern.native.builder import I32, I64, VOID, Value, aligned, constant, undefined
+from polykern.compiler.targets.llvm.vectors import Vectors, VectorUnit, Wide, permuted
+from polykern.native.builder import I32, I64, VOID, Value, aligned, constant
 
 
 def is_butterfly(access: ir.Value, lanes: Lanes, kernel: ir.Kernel, unit: VectorUnit) -> bool:
@@ -19,8 +19,7 @@ def is_butterfly(access: ir.Value, lanes: Lanes, kernel: ir.Kernel, unit: Vector
     is_plain = (
         access.op in ("load", "store") and access.data.space != "private" and access.data.type.bits >= 32
     )
-    has_masks = (unit.masked_words or unit.mask_registers) and not unit.is_simulated
-    return is_plain and has_masks and kernel.is_modest and bool(lanes.butterfly(access.args[0]))
+    return is_plain and unit.permutes and kernel.is_modest and bool(lanes.butterfly(access.args[0]))
 
 
 class Butterfly:
@@ -49,10 +48,7 @@ class Butterfly:
         if self._known is not None:
             return f.shuffle(values, [lane ^ self._known % width for lane in range(width)])
         near = f.splat(f.and_(self._distance, width - 1), width)
-        sources, result = f.binary("xor", vectors.numbers(I32)[0], near), undefined(values.type)
-        for lane in range(width):
-            result = f.insert(result, f.extract(values, f.extract(sources, lane)), lane)
-        return result
+        return permuted(f, values, f.binary("xor", vectors.numbers(I32)[0], near))
 
     def _masks(self) -> Wide:
         f, vectors = self._f, self._vectors

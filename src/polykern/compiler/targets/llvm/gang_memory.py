@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
-from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined, permuted
 from polykern.native.builder import (
     FALSE,
     I32,
@@ -44,6 +44,7 @@ class Addresses(NamedTuple):
     is_even: Value | None = None
     notes: str = ""
     is_own: bool = False  # only this thread uses the memory, and a gang's length of it on either side
+    is_bunched: bool = False  # a vector's elements probably lie within its length of the first
     bypass: Value | None = None  # a store may go past the cache if its address has none of these bits
 
 
@@ -60,7 +61,7 @@ class GangMemory:
 
     def load(self, at: Addresses) -> Wide:
         if at.first is None:
-            return self._gather(at)
+            return self._load_bunched(at) if at.is_bunched else self._gather(at)
         if at.is_even is None:
             return self._load_even(at)
         return self._vectors.either(
@@ -163,12 +164,38 @@ class GangMemory:
             and not (vectors.unit.mask_registers or can_load_all is TRUE)
         ):
             # Some lane is on, so its page is mapped; what the others read there is never used.
-            span = ((vectors.gang.lanes - 1) * at.step + 1) * at.element.bits // 8
-            within = f.and_(f.cast("ptrtoint", at.first, I64), _PAGE - 1)
-            can_load_all = f.or_(can_load_all, f.compare("ule", within, _PAGE - span))
+            span = (vectors.gang.lanes - 1) * at.step + 1
+            can_load_all = f.or_(can_load_all, self._share_a_page(at, at.first, span))
         is_rare = isinstance(at.step, int) or not vectors.is_in_masked_loop
         return vectors.either(
             can_load_all, lambda: self._load_all(at), lambda: self._gather(at, is_rare=is_rare)
+        )
+
+    def _share_a_page(self, at: Addresses, first: Value, count: int) -> Value:
+        within = self._f.and_(self._f.cast("ptrtoint", first, I64), _PAGE - 1)
+        return self._f.compare("ule", within, _PAGE - count * at.element.bits // 8)
+
+    def _load_bunched(self, at: Addresses) -> Wide:
+        f, vectors, width = self._f, self._vectors, self._width
+        offsets = at.offsets()
+        starts = [f.extract(piece, 0) for piece in offsets]
+        places = each(lambda piece, start: f.sub(piece, f.splat(start, width)), offsets, starts)
+        firsts = [f.offset(at.base, start, at.element) for start in starts]
+        are_near = vectors.all(vectors.from_bools([f.compare("ult", reduce(f.or_, places), width)]))
+        tests = (are_near, *(self._share_a_page(at, first, width) for first in firsts))
+
+        def picked(first: Value, places: Value) -> Value:
+            loaded = f.load(vectors.type(at.element), first, extra=at.notes)
+            if at.element.bits >= 32:
+                return permuted(f, loaded, places)
+            return f.resize(
+                permuted(f, f.resize(loaded, I32, signed=False), places), at.element, signed=False
+            )
+
+        return vectors.either(
+            reduce(f.and_, tests, vectors.is_full),
+            lambda: each(picked, firsts, places),
+            lambda: self._gather(at),
         )
 
     def _load_all(self, at: Addresses) -> Wide:

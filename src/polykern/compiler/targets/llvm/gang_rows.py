@@ -1,13 +1,14 @@
 """Emits the loops in which each lane of a gang walks along a row of its own.
 
 Where trips depend on each other, as in a sum, they must keep their order. The rows are then transposed into
-tiles, a block at a time, in which each trip's elements lie side by side. Otherwise the rows run one after the
+tiles, a block at a time, in which each trip's elements lie side by side; those of rows that are walked
+again are kept. Otherwise the rows run one after the
 other, with the trips in the lanes. Rows of a few elements are stored whole.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from polykern.compiler import ir
@@ -21,14 +22,29 @@ from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
 from polykern.compiler.targets.llvm.vectors import Vectors, each
-from polykern.native.builder import I64, Value
+from polykern.native.builder import I64, Value, constant
 
 _LONGEST_RUN = 3 << 12  # trips between two polls; a multiple of the lanes of any gang
+_MOST_KEPT_BYTES = 256 << 10
 
 
 class _Tile(NamedTuple):
     rows: Addresses
     memory: Value
+
+
+class _Kept(NamedTuple):
+    memory: Value
+    has_room: Value
+    is_there: Value
+
+
+def _by_row(accesses: Iterable[ir.Value]) -> dict[tuple[ir.Buffer, ir.Value], ir.Value]:
+    """The first access to each row."""
+    rows: dict[tuple[ir.Buffer, ir.Value], ir.Value] = {}
+    for access in accesses:
+        rows.setdefault((access.data, access.args[0]), access)
+    return rows
 
 
 class RowEmitter(GangEmitter):
@@ -87,28 +103,49 @@ class RowEmitter(GangEmitter):
 
     def _block_by_block(self, walk: RowWalk) -> None:
         f, machine, loop, transposer = self.f, self.machine, walk.counted.loop, Transposer(self.vectors)
+        self.receive(loop.parameters)
+        trips = self._left(walk)
+        again = (access for access in walk.along if access in walk.in_next_trip | walk.in_next_row)
+        kept = {key: self._kept(access, walk, trips) for key, access in _by_row(again).items()}
         with f.loop() as blocks:
             machine.before_trips()
             self.receive(loop.parameters)
             count = f.intrinsic("umin", self._left(walk), COLUMNS)
             f.jump_if(f.compare("eq", count, 0), blocks.exit)
             tiles: dict[tuple[ir.Buffer, ir.Value], _Tile] = {}
-            for access in walk.along:
-                if (key := (access.data, access.args[0])) not in tiles:
-                    self._compute_early(access.args[0], walk)
-                    tiles[key] = tile = _Tile(rows := self.addresses(access), transposer.allocate(rows))
+            for key, access in _by_row(walk.along).items():
+                self._compute_early(access.args[0], walk)
+                rows = self.addresses(access)
+                if own := kept.get(key):
+                    done = f.select(own.has_room, f.sub(trips, self._left(walk)), 0)
+                    tiles[key] = _Tile(rows, transposer.column(rows, own.memory, done))
+                    with f.if_(f.not_(own.is_there)):
+                        transposer.move(*tiles[key], count, to_tile=True)
+                else:
+                    tiles[key] = _Tile(rows, transposer.allocate(rows))
                     if access.op == "load":
-                        transposer.move(*tile, count, to_tile=True)
+                        transposer.move(*tiles[key], count, to_tile=True)
             with f.for_range(0, count) as column:
                 self.receive(loop.parameters)
                 self._columns |= {a: transposer.column(*tiles[a.data, a.args[0]], column) for a in walk.along}
                 self.block(walk.counted.rest)
                 self.give(loop.parameters, loop.following)
-            for key in dict.fromkeys(
-                (access.data, access.args[0]) for access in walk.along if access.op == "store"
-            ):
+            for key in _by_row(access for access in walk.along if access.op == "store"):
                 transposer.move(*tiles[key], count, to_tile=False)
             machine.after_trip(COLUMNS)
+
+    def _kept(self, load: ir.Value, walk: RowWalk, trips: Value) -> _Kept:
+        """Room for all the tiles of a row, with a note of which rows were last moved there."""
+        f, vectors, type = self.f, self.vectors, load.data.type
+        self._compute_early(load.args[0], walk)
+        first, step, _ = self.lines[load.args[0]]
+        bits = f.resize(vectors.bits(vectors.mask), I64, signed=False)
+        has_room = f.compare("ule", trips, _MOST_KEPT_BYTES // type.bytes // vectors.gang.lanes)
+        is_same = self.machine.repeats(
+            [first, constant(I64, step) if isinstance(step, int) else step, trips, bits]
+        )
+        room = ir.Buffer("rows", type, space="local", length=_MOST_KEPT_BYTES // type.bytes)
+        return _Kept(self.machine.memory(room), has_room, f.and_(has_room, is_same))
 
     def _compute_early(self, offset: ir.Value, walk: RowWalk) -> None:
         if offset in walk.counted.inside and offset is not walk.counted.counter:

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
-from polykern.compiler.ir.operations import ATOMICS, COMBINING
+from polykern.compiler.ir.operations import ATOMICS, COMBINING, RETRY
 from polykern.compiler.targets.llvm import atomics, gang_arithmetic, gang_atomics, operations
 from polykern.compiler.targets.llvm.gang_butterflies import Butterfly, is_butterfly
 from polykern.compiler.targets.llvm.gang_memory import Addresses, GangMemory
@@ -114,7 +114,7 @@ class GangValues(Emitter):
             with self.unless_surely(args[0], True):
                 failing = each(f.and_, vectors.mask, each(f.not_, self.wide(args[0])))
                 with f.if_(vectors.any(failing), likely=False):
-                    self._fault_in(failing, value)
+                    f.jump(self.machine.retry) if value.data is RETRY else self._fault_in(failing, value)
         elif value.op == "check" or not lanes.varies(value):
             super().instruction(value)
         elif value.op == "load":
@@ -201,6 +201,9 @@ class GangValues(Emitter):
         if value.op == "select" and not self.lanes.varies(args[0]):
             return each(partial(f.select, self.scalar(args[0])), self.wide(args[1]), self.wide(args[2]))
         operands = [self.operand(arg) for arg in args]
+        if value.op == "quotient":
+            shared = None if self.lanes.varies(args[1]) else self.scalar(args[1])
+            return gang_arithmetic.divide(self.vectors, value, operands[0], operands[1], shared)
         own = [self.machine.special(value, pieces) for pieces in zip(*operands, strict=True)]
         return list(filter(None, own)) or gang_arithmetic.emit(self.vectors, value, operands)
 
@@ -244,7 +247,7 @@ class GangValues(Emitter):
             return self._interleaved(at, offset)
         line = self.line(offset)
         if not line or (offset.type.bits < 64 and not isinstance(line.step, int)):
-            return at
+            return at._replace(is_bunched=self.vectors.unit.permutes and self.lanes.rises_slowly(offset))
         first = self.element_address(buffer, line.first)
         if line.step == 1 and buffer.words:
             machine.read_ahead(first, self.vectors.gang.lanes * buffer.type.bytes)

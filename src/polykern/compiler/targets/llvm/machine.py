@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.counted_loops import Counted
-from polykern.compiler.plan import Site
+from polykern.compiler.plan import FoldedSite, Site
 from polykern.compiler.targets.llvm.atomics import neutral
 from polykern.compiler.targets.llvm.operations import type_of
 from polykern.compiler.targets.llvm.vectors import Gang
-from polykern.native.builder import I8, I32, I64, Function, Type, Value, Variable, constant, integer
+from polykern.native.builder import FALSE, I8, I32, I64, Function, Type, Value, Variable, constant, integer
 from polykern.spec import Record, Word
 
 
@@ -32,6 +32,7 @@ class Machine(ABC):
         self.slot = constant(I64, 0)  # the number of the work-item among those whose private arrays are kept
         self.sites: dict[Site, int] = {}
         self.reserved_bytes = 0
+        self.retry = ""  # the block for a check that is marked `RETRY`
         self.bypasses: dict[ir.Buffer, Value] = {}  # see `Addresses.bypass`
         self._bases: dict[ir.Buffer, Value] = {}
         self._fault_block = function.block()
@@ -77,6 +78,10 @@ class Machine(ABC):
         start = self.reserved_bytes
         self.reserved_bytes += size + -size % (64 if self.owns_local_memory else 16)
         return start
+
+    def repeats(self, words: Sequence[Value]) -> Value:
+        """Whether this place is known to have had the same i64s when this thread last came by."""
+        return FALSE
 
     def read_ahead(self, address: Value, size: int) -> None:  # noqa: B027
         """Runs before a gang accesses so many contiguous bytes of an argument."""
@@ -133,6 +138,8 @@ class Machine(ABC):
     def fault(self, site: Site, ids: Sequence[Value], values: Sequence[Value]) -> None:
         """End the current block with a fault. The ids and values are i64."""
         f, ids = self.function, self.group_ids if self.kernel.is_team else ids
+        if isinstance(site, FoldedSite):
+            ids = [*ids, constant(I64, site.last_id)]
         words = [constant(I64, self.sites.setdefault(site, len(self.sites)) + 1), *ids, *values]
         self._report += (f.variable(I64) for _ in words[len(self._report) :])
         for variable, word in zip(self._report, words, strict=False):
@@ -147,7 +154,10 @@ class Machine(ABC):
         f.start(self._fault_block)
         site, *rest = (variable.get() for variable in self._report)
         places = [
-            *(Record.WORK_ITEM + d for d in self.kernel.dimensions),
+            *(
+                Record.WORK_ITEM + d
+                for d in dict.fromkeys([*self.kernel.dimensions, *range(self.kernel.rank)])
+            ),
             *range(Record.VALUES, Record.LENGTH),
         ]
         earlier = f.atomic("xchg", self.address(Word.FAULT_CLAIM), constant(I32, 1), "monotonic")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from polykern.compiler import ir
 from polykern.compiler.ir.idioms import displaced, known_factor
 from polykern.compiler.ir.nodes import expectation
-from polykern.compiler.ir.operations import ATOMICS
+from polykern.compiler.ir.operations import ATOMICS, RETRY
 from polykern.compiler.targets.llvm import atomics, operations
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.native.builder import I8, I64, Value, Variable
@@ -57,6 +57,8 @@ class Emitter:
             self.values[value] = self.from_memory(loaded, value.type)
         elif value.op == "store":
             self.store(value, self.scalar(value.args[1]))
+        elif value.op == "check" and value.data is RETRY:
+            f.jump_if(f.not_(self.scalar(value.args[0])), machine.retry, likely=False)
         elif value.op == "check":
             with f.if_(f.not_(self.scalar(value.args[0])), likely=False):
                 self.fault(value)

@@ -19,6 +19,7 @@ from polykern.native.builder import (
     constant,
     constants,
     integer,
+    undefined,
     vector,
 )
 
@@ -38,6 +39,14 @@ def joined(f: Function, parts: Sequence[Value]) -> Value:
         lanes = range(2 * parts[0].type.lanes)
         parts = [f.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
+
+
+def permuted(f: Function, values: Value, sources: Value) -> Value:
+    """Each lane takes the one that `sources` names. LLVM makes one instruction of it, where there is one."""
+    result = undefined(values.type)
+    for lane in range(values.type.lanes):
+        result = f.insert(result, f.extract(values, f.extract(sources, lane)), lane)
+    return result
 
 
 _PURE = "nounwind memory(none) willreturn"
@@ -67,6 +76,11 @@ class VectorUnit(NamedTuple):
     masked_words: bool = False  # masked accesses of 32- and 64-bit elements
     converts_64_bits: bool = True  # between floats and 64-bit integers
     is_simulated: bool = False  # as on a GPU: lanes are separate registers, which only aligned accesses join
+
+    @property
+    def permutes(self) -> bool:
+        """By lane numbers that are known only at run time. Such units have masked accesses too."""
+        return (self.masked_words or self.mask_registers) and not self.is_simulated
 
 
 class Gang(NamedTuple):
