@@ -45,10 +45,16 @@ class Counted(NamedTuple):
 
 
 def is_worth_unrolling(loop: ir.Loop) -> bool:
-    """On a GPU, which can then have the loads of several trips in flight, and share address registers."""
+    """On a GPU, which can then have the loads of several trips in flight, and share address registers.
+
+    A loop with other ways out gains neither, and would keep a warp's threads apart for longer.
+    """
     ops = [value.op for value in ir.instructions(loop.body)]
     return (
-        len(ops) <= LONGEST_UNROLLED and "load" in ops and "barrier" not in ops and not has_loops(loop.body)
+        len(ops) <= LONGEST_UNROLLED
+        and "barrier" not in ops
+        and not has_loops(loop.body)
+        and bool(counted(loop))
     )
 
 

@@ -51,6 +51,18 @@ def displaced(offset: Value) -> tuple[Value, int] | None:
     return None
 
 
+def without_constants(builder: Builder, value: Value, depth: int = 4) -> tuple[Value, int]:
+    """A sum built anew without its constant terms, and their total."""
+    if value.op not in ("add", "sub") or not depth:
+        return value, 0
+    first, total = without_constants(builder, value.args[0], depth - 1)
+    sign = 1 if value.op == "add" else -1
+    if value.args[1].op == "constant":
+        return first, total + sign * value.args[1].data
+    second, more = without_constants(builder, value.args[1], depth - 1)
+    return builder.binary(value.op, first, second), total + sign * more
+
+
 def known_factor(value: Value, depth: int = 8) -> int:
     """A power of two that an integer is a multiple of, as its low bits show."""
     factors = (known_factor(arg, depth - 1) for arg in value.args)

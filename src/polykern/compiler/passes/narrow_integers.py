@@ -15,6 +15,7 @@ from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.prover import Prover
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import Condition, all_of
+from polykern.compiler.ir.idioms import without_constants
 from polykern.compiler.ir.operations import ACCESSES, NO_WRAP, WRAPPING
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes import divisions
@@ -178,7 +179,7 @@ class _Narrowing(Rewriter):
         """An offset with its constant part added last, where a target can fold it into the address."""
         if access.data not in self._small or self._stays_wide(access.args[0]):
             return self.builder.cast(offset, ir.I64)
-        variable, constant = self._split(self.builder.cast(offset, ir.I32))
+        variable, constant = without_constants(self.builder, self.builder.cast(offset, ir.I32))
         counters = (self.replacements.get(counter) for counter in self._counters)
         if (
             variable.op == "add"
@@ -187,16 +188,6 @@ class _Narrowing(Rewriter):
         ):
             variable = self.builder.binary("add", variable.args[0], variable.args[1], NO_WRAP)
         return self.builder.binary("add", variable, constant)
-
-    def _split(self, value: ir.Value, depth: int = 4) -> tuple[ir.Value, int]:
-        if value.op in ("add", "sub") and depth:
-            first, constant = self._split(value.args[0], depth - 1)
-            sign = 1 if value.op == "add" else -1
-            if value.args[1].op == "constant":
-                return first, constant + sign * value.args[1].data
-            second, more = self._split(value.args[1], depth - 1)
-            return self.builder.binary(value.op, first, second), constant + sign * more
-        return value, 0
 
 
 def _is_about_sizes(condition: Condition) -> bool:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.counted_loops import counted
-from polykern.compiler.analysis.demand import demanded_bits
 from polykern.compiler.analysis.interior import Edge, Interior
 from polykern.compiler.analysis.interleaving import gathered_rows, interleaved_stores
 from polykern.compiler.analysis.lanes import Lanes
@@ -19,15 +18,13 @@ from polykern.compiler.analysis.speculation import split_shared
 from polykern.compiler.ir import places
 from polykern.compiler.ir.nodes import operands_of
 from polykern.compiler.ir.operations import ACCESSES
-from polykern.compiler.ir.rewriter import Rewriter
-from polykern.compiler.passes.remove_dead import Pruner
 from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.cpu_groups import GroupEmitter
 from polykern.compiler.targets.cpu_machine import Cpu, read_word
-from polykern.compiler.targets.llvm import operations
 from polykern.compiler.targets.llvm.gang_rows import RowEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors
+from polykern.compiler.targets.usual import usually
 from polykern.native.builder import I64, Function, Value, constant
 from polykern.spec import Word
 
@@ -67,7 +64,7 @@ class Bodies(NamedTuple):
     @staticmethod
     def of(kernel: ir.Kernel, aliasing: Aliasing) -> Bodies:
         if _hopes(kernel):
-            plain, hopeful = (_usually(kernel, {places.is_hopeful(): truth}) for truth in (ir.FALSE, ir.TRUE))
+            plain, hopeful = (usually(kernel, {places.is_hopeful(): truth}) for truth in (ir.FALSE, ir.TRUE))
             general, usual = Body.of(plain, aliasing), Body.of(hopeful, aliasing)
         else:
             general = usual = Body.of(hopeful := kernel, aliasing)
@@ -75,18 +72,13 @@ class Bodies(NamedTuple):
                 return Bodies(general)
         interior = Interior(hopeful.body, usual.lanes)
         if interior.edges:
-            usual = Body.of(_usually(hopeful, interior.usual), aliasing)
+            usual = Body.of(usually(hopeful, interior.usual), aliasing)
         is_needed = usual is not general or _tests_its_mask_often(general)
         return Bodies(general, usual if is_needed else None, tuple(interior.edges))
 
 
 def _hopes(kernel: ir.Kernel) -> bool:
     return any(places.is_hopeful() in operands_of(statement) for statement in ir.walk(kernel.body))
-
-
-def _usually(kernel: ir.Kernel, usual: Mapping[ir.Value, ir.Value]) -> ir.Kernel:
-    kernel = _Usually(usual).rewrite(kernel)
-    return Pruner(demanded_bits(kernel)).rewrite(kernel)
 
 
 def _tests_its_mask_often(body: Body) -> bool:
@@ -99,18 +91,6 @@ def _tests_its_mask_often(body: Body) -> bool:
         for value in ir.instructions(loop.body)
     )
     return not loops or any(value.op in ACCESSES and body.lanes.varies(value) for value in inner)
-
-
-class _Usually(Rewriter):
-    def __init__(self, usual: Mapping[ir.Value, ir.Value]) -> None:
-        super().__init__()
-        self._usual = usual
-
-    def leaf(self, old: ir.Value) -> ir.Value:
-        return self._usual.get(old, old)
-
-    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
-        return self.value(self._usual[old]) if old in self._usual else super().instruction(old, args)
 
 
 def unit_shape(kernel: ir.Kernel, gang: Gang) -> tuple[int, ...]:
@@ -236,7 +216,7 @@ class Entry:
             lowest, highest = self._extremes(edge)
             length = f.select(f.compare("sle", lowest, highest), length, 0)
             moving = lowest if edge.is_lower else highest
-            limit = self._once.widened(self._at_start(edge.limit, {}), edge.limit.type)
+            limit = self._once.widened(self._once.early(edge.limit), edge.limit.type)
             reach = f.intrinsic("sadd.sat", f.intrinsic("ssub.sat", limit, moving), edge.gap)
             if edge.is_lower:
                 skipped = f.intrinsic("smax", skipped, reach)
@@ -248,14 +228,9 @@ class Entry:
         """The least and the greatest moving value of the row's first work-item, over its loop's trips."""
         given: list[dict[ir.Value, Value]] = [{}, {}]
         if loop := edge.loop:
-            ends = self._at_start(loop.start, {}), self._f.sub(self._at_start(loop.stop, {}), 1)
+            ends = self._once.early(loop.start), self._f.sub(self._once.early(loop.stop), 1)
             given = [{loop.counter: end} for end in ends][:: loop.slope(edge.moving)]
-        return [self._once.widened(self._at_start(edge.moving, each), edge.moving.type) for each in given]
-
-    def _at_start(self, value: ir.Value, given: Mapping[ir.Value, Value]) -> Value:
-        if not value.serial or value in given:
-            return given.get(value) or self._machine.leaf(value)
-        return operations.emit(self._f, value, [self._at_start(arg, given) for arg in value.args])
+        return [self._once.widened(self._once.early(edge.moving, each), edge.moving.type) for each in given]
 
     def _start_gang(
         self, body: Body, gang: Gang, count: Value | None, known: dict[ir.Value, Value]

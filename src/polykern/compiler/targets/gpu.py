@@ -7,11 +7,13 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, get_args
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.targets.gpu_alignment import promises
 from polykern.compiler.targets.gpu_machine import UNROLL_HINT, Gpu, Register
+from polykern.compiler.targets.gpu_whole import Whole
 from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 FEW_PASSES = (*toolchain.CLEAN_UP, "instruction_combine")
 
 _UNIT = VectorUnit(128, 64, "", mask_registers=True, is_simulated=True)
+_MOST_ITEMS = 8
+_WIDEST_NARROW = 2  # bytes
 _LONGEST_REPEATED = 300  # instructions; a longer kernel does not wait for memory
 
 
@@ -37,11 +41,33 @@ def team(tiling: Tiling) -> Team:
 
 def written(kind: type[Gpu], kernel: ir.Kernel, assumptions: Assumptions) -> Gpu:
     """A machine whose function is the whole kernel."""
-    values, lanes = list(ir.instructions(kernel.body)), Lanes(kernel)
-    items = _items_per_thread(kernel, values, lanes) if _cost(kernel) <= _LONGEST_REPEATED else 1
-    machine = kind(kernel, Gang(items), lanes, assumptions)
-    _write_entry(machine, lanes)
+    lanes = Lanes(kernel)
+    whole = _whole(kernel, lanes)
+    usual, usual_lanes, _ = whole or (kernel, lanes, ())
+    even = _even_accesses(usual, usual_lanes)
+    is_contiguous = {usual_lanes.step(access.args[0]) for access in even} == {1}
+    # Several, so that accesses are 16 bytes wide: one element a thread cannot keep memory busy.
+    items = min(_UNIT.bits // 8 // _widest(even), _MOST_ITEMS) if whole or is_contiguous else 1
+    promised = promises(usual, usual_lanes, items if whole else 1, assumptions)
+    machine = kind(kernel, Gang(items), lanes, promised, assumptions)
+    _write_entry(machine, whole)
     return machine
+
+
+def _whole(kernel: ir.Kernel, lanes: Lanes) -> Whole | None:
+    """For narrow elements that are interleaved, or that have edges."""
+    even = _even_accesses(kernel, lanes)
+    import os
+
+    if (
+        not (even and _widest(even) <= int(os.environ.get("WIDEST", _WIDEST_NARROW)) and kernel.is_modest)
+        or kernel.epilogue
+    ):
+        return None
+    whole = Whole.of(kernel, lanes)
+    steps = {whole.lanes.step(access.args[0]) for access in _even_accesses(whole.kernel, whole.lanes)}
+    is_close = steps and steps <= set(range(1, LONGEST_SHUFFLED_STEP + 1))
+    return whole if is_close and (whole.edges or steps != {1}) else None
 
 
 def optimized(text: str, llvm: Any, passes: Sequence[str] | int) -> Any:
@@ -66,38 +92,37 @@ def _cost(kernel: ir.Kernel) -> int:
     return sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body))
 
 
-def _items_per_thread(kernel: ir.Kernel, values: list[ir.Value], lanes: Lanes) -> int:
-    """Several, so that accesses are 16 bytes wide: one element a thread cannot keep memory busy."""
-    accesses = [value for value in values if value.op in ACCESSES]
-    even = [
-        a
-        for a in accesses
-        if a.op in ("load", "store") and lanes.varies(a.args[0]) and lanes.is_scalar(a.args[0])
-    ]
-    if (
-        has_loops(kernel.body)
-        or kernel.local_size
-        or any(access.data.space == "private" for access in accesses)
-    ):
-        return 1
-    if not even or any(lanes.step(access.args[0]) != 1 for access in even):
-        return 1
-    return min(_UNIT.bits // 8 // max(access.data.type.bytes for access in even), 8)
+def _even_accesses(kernel: ir.Kernel, lanes: Lanes) -> list[ir.Value]:
+    """Those that are evenly spaced, if a thread may run several work-items."""
+    accesses = [value for value in ir.instructions(kernel.body) if value.op in ACCESSES]
+    if has_loops(kernel.body) or kernel.local_size or _cost(kernel) > _LONGEST_REPEATED:
+        return []
+    if any(access.data.space == "private" for access in accesses):
+        return []
+    plain = (access for access in accesses if access.op in ("load", "store"))
+    return [access for access in plain if lanes.varies(access.args[0]) and lanes.is_scalar(access.args[0])]
 
 
-def _write_entry(machine: Gpu, lanes: Lanes) -> None:
+def _widest(accesses: list[ir.Value]) -> int:
+    return int(max(access.data.type.bytes for access in accesses))
+
+
+def _write_entry(machine: Gpu, whole: Whole | None) -> None:
     f, kernel, items = machine.function, machine.kernel, machine.gang.lanes
     Emitter(machine).block(kernel.prologue)
     with ExitStack() as nesting:
         for dimension in range(kernel.rank):
             machine.ids.append(f.resize(_enter(machine, dimension, nesting), I64, signed=False))
-        emitter = Emitter(machine)
-        if items > 1:
-            vectors = Vectors(f, _UNIT, machine.gang)
+        if items == 1:
+            Emitter(machine).block(kernel.body)
+        else:
             ends = machine.word(Word.GLOBAL_SIZE + kernel.rank - 1), machine.ids[-1]
-            vectors.run_first(f.sub(*map(machine.as_index, ends)))
-            emitter = GangEmitter(machine, lanes, vectors)
-        emitter.block(kernel.body)
+            vectors, left = Vectors(f, _UNIT, machine.gang), f.sub(*map(machine.as_index, ends))
+            if whole:
+                whole.write(machine, vectors, left)
+            else:
+                vectors.run_first(left)
+                GangEmitter(machine, machine.lanes, vectors).block(kernel.body)
     f.start(machine.end)
     Emitter(machine).block(kernel.epilogue)
     f.ret()

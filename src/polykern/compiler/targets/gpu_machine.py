@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import unaliased_buffers
 from polykern.compiler.analysis.counted_loops import LONGEST_UNROLLED, counted, is_worth_unrolling
 from polykern.compiler.analysis.lanes import Lanes
-from polykern.compiler.guards import Assumptions, is_multiple
+from polykern.compiler.guards import Assumptions
+from polykern.compiler.ir.idioms import displaced
+from polykern.compiler.ir.nodes import ALIGNMENT
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, SYSTEM_WIDE, WRITES
+from polykern.compiler.targets.gpu_alignment import Promise, starts_aligned
 from polykern.compiler.targets.interface import ENTRY
 from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
+from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Gang
-from polykern.native.builder import I32, I64, VOID, Module, Type, Value, constant, integer, pointer, undefined
+from polykern.native.builder import (
+    I1,
+    I32,
+    I64,
+    VOID,
+    Module,
+    Type,
+    Value,
+    constant,
+    integer,
+    pointer,
+    undefined,
+)
 from polykern.spec import Word
 
 Register = Literal["thread", "threads", "block", "blocks"]
 """A thread's number in its block, a block's in the grid, and how many there are of each."""
 
 _GLOBAL, _SHARED = 1, 3
-_WIDEST_LOAD = 16  # bytes
 MOST_REGISTERS = 128  # for one tile
 UNROLL_HINT = "llvm.loop.unroll.count"
-
-
-def _read_in_turn(kernel: ir.Kernel) -> Iterator[ir.Buffer]:
-    """The buffers that a loop reads from the start, one element in each trip, alike in all work-items."""
-    loops = (counted(statement) for statement in ir.walk(kernel.body) if isinstance(statement, ir.Loop))
-    for loop in loops:
-        if loop and loop.start.op == "constant":
-            yield from (
-                v.data for v in ir.instructions(loop.rest) if v.op == "load" and v.args[0] is loop.counter
-            )
 
 
 def _reports_fault(value: ir.Value) -> bool:
@@ -52,7 +58,14 @@ class Gpu(Machine):
     block_scope: str  # these two are LLVM's scopes of synchronization
     device_scope: str
 
-    def __init__(self, kernel: ir.Kernel, gang: Gang, lanes: Lanes, assumptions: Assumptions) -> None:
+    def __init__(
+        self,
+        kernel: ir.Kernel,
+        gang: Gang,
+        lanes: Lanes,
+        promises: Mapping[ir.Value, Promise],
+        assumptions: Assumptions,
+    ) -> None:
         values = [v for v in ir.instructions([*kernel.body, *kernel.epilogue]) if not _reports_fault(v)]
         accesses = [value for value in values if value.op in ACCESSES and value.data.words]
         buffers = dict.fromkeys(access.data for access in accesses)
@@ -64,11 +77,9 @@ class Gpu(Machine):
         for buffer in unaliased:
             assert buffer.words
             attributes[buffer.words.address] = "noalias"
-        # So that several trips' or a tile's elements come in one load.
-        runs = (*_read_in_turn(kernel), *(buffer for buffer in buffers if buffer in kernel.aligned))
-        for address in dict.fromkeys(buffer.words.address for buffer in runs if buffer.words):
-            if assumptions.wish(is_multiple([(1, (address,))], _WIDEST_LOAD)):
-                attributes[address] += f" align {_WIDEST_LOAD}"
+        tiled = (buffer for buffer in buffers if buffer in kernel.aligned)
+        for address in {buffer.words.address for buffer in tiled if assumptions.wish(starts_aligned(buffer))}:
+            attributes[address] += f" align {ALIGNMENT}"
         for type, attribute in self.more_parameters(kernel):
             types.append(type)
             attributes.append(attribute)
@@ -86,7 +97,9 @@ class Gpu(Machine):
         self._read_only = unaliased - written
         self._places: dict[ir.Buffer, Value | int] = {}
         self._shared: Value | None = None
+        self._promises = promises
         self.lanes = lanes
+        self.assumptions = assumptions
 
     def more_parameters(self, kernel: ir.Kernel) -> Sequence[tuple[Type, str]]:
         """Those that follow the words, with their attributes."""
@@ -115,6 +128,27 @@ class Gpu(Machine):
 
     def address(self, index: int) -> Value:
         return self.function.parameters[index]
+
+    def alignment(self, access: ir.Value, further: int = 0) -> int:
+        promise = self._promises.get(access)
+        if not promise or promise.counter:
+            return super().alignment(access, further)
+        _, shift = displaced(access.args[0]) or (None, 0)
+        return int(math.gcd(promise.elements, shift + further) * access.data.type.bytes)
+
+    def along_row(self, access: ir.Value, emitter: Emitter) -> Value | None:
+        """Once the loop is unrolled, LLVM works out which of its accesses are aligned."""
+        promise, f = self._promises.get(access), self.function
+        if not (promise and promise.counter):
+            return None
+        row = emitter.element_address(access.data, emitter.scalar(promise.start))
+        assume = f.module.declare("llvm.assume", VOID, [I1]).ref
+        f.emit(
+            VOID,
+            f'call void {assume}(i1 true) ["align"({row}, i64 {promise.elements * access.data.type.bytes})]',
+        )
+        counter = emitter.widened(emitter.scalar(promise.counter), promise.counter.type)
+        return f.offset(row, counter, stored_type(access.data.type))
 
     def stop(self) -> None:
         self.function.jump(self.end)
@@ -191,7 +225,9 @@ class Gpu(Machine):
     def loop_notes(self, loop: ir.Loop) -> str:
         if not (count := self._unrolling(loop)):
             return ""
-        hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}}}'
+        # By default the result would be marked as final, and NVIDIA's assembler would not unroll it further.
+        further = "" if self.kernel.is_team else ', !{!"llvm.loop.unroll.followup_unrolled"}'
+        hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}{further}}}'
         return f", !llvm.loop {self.function.module.metadata(hint)}"
 
     def _unrolling(self, loop: ir.Loop) -> int:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.counted_loops import Counted
+from polykern.compiler.ir.idioms import known_factor
+from polykern.compiler.ir.nodes import ALIGNMENT
 from polykern.compiler.plan import FoldedSite, Site
 from polykern.compiler.targets.llvm.atomics import neutral
 from polykern.compiler.targets.llvm.operations import type_of
 from polykern.compiler.targets.llvm.vectors import Gang
 from polykern.native.builder import FALSE, I8, I32, I64, Function, Type, Value, Variable, constant, integer
 from polykern.spec import Record, Word
+
+if TYPE_CHECKING:
+    from polykern.compiler.targets.llvm.scalar import Emitter
 
 
 class Machine(ABC):
@@ -103,6 +109,17 @@ class Machine(ABC):
     def loop_notes(self, loop: ir.Loop) -> str:
         """The metadata of a loop's last branch."""
         return ""
+
+    def alignment(self, access: ir.Value, further: int = 0) -> int:
+        """Of the element so much `further` on; 0 for no more than its own. It is stated, since LLVM may
+        simplify away what shows it before it joins neighbours."""
+        if access.data not in self.kernel.aligned or further:
+            return 0
+        return int(min(known_factor(access.args[0]) * access.data.type.bytes, ALIGNMENT))
+
+    def along_row(self, access: ir.Value, emitter: Emitter) -> Value | None:
+        """The address of an access, less its constant part, if the machine has its own way to write that."""
+        return None
 
     def access_notes(self, buffer: ir.Buffer, *, is_load: bool) -> str:
         """The metadata of an access."""

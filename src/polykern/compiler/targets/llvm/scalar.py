@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from polykern.compiler import ir
-from polykern.compiler.ir.idioms import displaced, known_factor
+from polykern.compiler.ir.idioms import displaced
 from polykern.compiler.ir.nodes import expectation
 from polykern.compiler.ir.operations import ATOMICS, RETRY
 from polykern.compiler.targets.llvm import atomics, operations
@@ -25,6 +25,14 @@ class Emitter:
 
     def scalar(self, value: ir.Value) -> Value:
         return self.values[value] if value.serial else self.machine.leaf(value)
+
+    def early(self, value: ir.Value, given: Mapping[ir.Value, Value] | None = None) -> Value:
+        """Compute plain arithmetic ahead of its place, from the leaves and what is `given`."""
+        if given and value in given:
+            return given[value]
+        if not value.serial:
+            return self.machine.leaf(value)
+        return operations.emit(self.f, value, [self.early(arg, given) for arg in value.args])
 
     def is_uniform(self, value: ir.Value) -> bool:
         return True
@@ -51,7 +59,7 @@ class Emitter:
             loaded = f.load(
                 stored_type(value.type),
                 self._address(value),
-                align=self._alignment(value),
+                align=self.machine.alignment(value),
                 extra=machine.access_notes(value.data, is_load=True),
             )
             self.values[value] = self.from_memory(loaded, value.type)
@@ -82,7 +90,9 @@ class Emitter:
 
     def store(self, store: ir.Value, element: Value) -> None:
         notes = self.machine.access_notes(store.data, is_load=False)
-        self.f.store(self.to_memory(element), self._address(store), align=self._alignment(store), extra=notes)
+        self.f.store(
+            self.to_memory(element), self._address(store), align=self.machine.alignment(store), extra=notes
+        )
 
     def fault(self, check: ir.Value) -> None:
         shown = [self.widened(self.scalar(arg), arg.type) for arg in check.args[1:]]
@@ -103,17 +113,9 @@ class Emitter:
         )
 
     def _address(self, access: ir.Value) -> Value:
-        offset, buffer = access.args[0], access.data
-        if parts := displaced(offset):
-            start = self.element_address(buffer, self.scalar(parts[0]))
-            return self.f.offset(start, parts[1], stored_type(buffer.type))
-        return self.element_address(buffer, self.scalar(offset))
-
-    def _alignment(self, access: ir.Value) -> int:
-        """Stated, since LLVM may simplify away what shows it before it joins neighbours."""
-        if access.data not in self.machine.kernel.aligned:
-            return 0
-        return int(min(known_factor(access.args[0]) * access.data.type.bytes, ir.nodes.ALIGNMENT))
+        offset, shift = displaced(access.args[0]) or (access.args[0], 0)
+        start = self.machine.along_row(access, self) or self.element_address(access.data, self.scalar(offset))
+        return self.f.offset(start, shift, stored_type(access.data.type)) if shift else start
 
     # Control flow
 
