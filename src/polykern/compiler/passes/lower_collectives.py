@@ -37,7 +37,7 @@ class _Lowering(Rewriter):
         self._shape = kernel.local_size or ()
         self._size = math.prod(self._shape)
         self._subgroups = -(-self._size // SUBGROUP_SIZE)
-        self._runs_gangs = settings.runs_gangs
+        self._runs_gangs, self._runs_in_order = settings.runs_gangs, settings.writes_own_loops
         self._shuffles = settings.shuffles
         self._exchanges: dict[ir.Type, list[ir.Buffer]] = {}
         self._last_exchange: tuple[ir.Block, ir.Buffer] | None = None
@@ -58,6 +58,8 @@ class _Lowering(Rewriter):
                 return self._subgroup_scan(args[0])
             case "group_reduce":
                 return self._group_reduce(old.data, args[0])
+            case "group_scan" if self._runs_in_order and not args[0].type.is_float:
+                return self._running_total(args[0])
             case "group_scan" if self._runs_gangs and not args[0].type.is_float:
                 return self._scan_in_order(args[0])
             case "group_scan":
@@ -195,6 +197,13 @@ class _Lowering(Rewriter):
             has_earlier = builder.compare("ge", self._lane, distance)
             value = builder.select(has_earlier, builder.binary("add", earlier, value), value)
         return value
+
+    def _running_total(self, value: ir.Value) -> ir.Value:
+        """Where work-items, and the lanes of a gang, take their turns at an atomic in order."""
+        builder, total, first = self.builder, self._buffer(value.type, 1), ir.constant(ir.I64, 0)
+        with when(builder, builder.compare("eq", self._own, 0)):
+            store(builder, total, first, ir.constant(value.type, 0))
+        return builder.binary("add", builder.emit("atomic_add", value.type, (first, value), total), value)
 
     def _scan_in_order(self, value: ir.Value) -> ir.Value:
         """One thread runs the whole group anyway, and integers have the same sum in any order."""

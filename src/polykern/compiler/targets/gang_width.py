@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
-from polykern.compiler.ir.nodes import escapes, expectation
+from polykern.compiler.ir.nodes import escapes, expectation, has_loops
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, OPERATIONS
 from polykern.compiler.targets.llvm.gang_arithmetic import is_usually_small
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 
 _TRIPS = 16  # what a loop is taken to run
 _RARE = 0.001
+_WRONG_GUESS = 4  # instructions, on average for each branch
+_DIVISION_BITS = 128  # It takes as long as on elements this wide.
+_FEW_GATHERS = 2
 _LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
 _MOST_LANES, _MOST_GATHERING_LANES = 64, 32
 _CAN_WAIT = ("atomic_cas", "atomic_exchange", "atomic_load")
@@ -31,7 +35,7 @@ def _weighted(block: ir.Block, lanes: Lanes, runs: float = 1, use: float = 1) ->
     for statement in block:
         yield _Weighted(statement, runs, use)
         if isinstance(statement, ir.Loop):
-            share = 0.5 if _diverges(statement, lanes) else 1
+            share = 0.5 ** len(_ways_apart(statement, lanes))
             yield from _weighted(statement.body, lanes, runs * _TRIPS, use * share)
         elif isinstance(statement, ir.Scope):
             yield from _weighted(statement.body, lanes, runs, use)
@@ -84,21 +88,21 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, in_blocks: Co
         if value in scattered or (is_wide and value.type.bits == 64 and lanes.varies(value)):
             together += runs / use * (cost + 1.5)
         else:
-            together += (
-                runs / use * cost * max(1 if lanes.is_scalar(value) else value.type.bits / bits, 1) / native
-            )
-    one_by_one += sum(
-        4 * runs
+            width = _DIVISION_BITS if value.op == "quotient" else value.type.bits
+            together += runs / use * cost * (1 if lanes.is_scalar(value) else max(width / bits, 1)) / native
+    guesses = (
+        runs * (_TRIPS if isinstance(s, ir.Loop) else 1)
         for s, runs, _ in weighted
-        if isinstance(s, ir.If) and lanes.varies(s.condition) and not escapes([s])
+        if _is_unforeseeable(s, lanes)
     )
+    one_by_one += _WRONG_GUESS * sum(guesses)
     if one_by_one < together:
         return Gang(1)
     pieces = min(_pieces(weighted, lanes, unit), _MOST_LANES // native)
     if gathers := {access for access in scattered if access.op not in ATOMICS}:
-        # In a loop each waits for the one before it, and only other vectors can fill that time.
-        waits = any(value in gathers and runs > 1 for value, runs, _ in values)
-        pieces = min(pieces, max(_MOST_GATHERING_LANES // native, 1)) if waits else 1
+        # Other vectors fill the time that a loop waits. Without one, they would only lengthen the code.
+        is_brief = len(gathers) > _FEW_GATHERS and not has_loops(kernel.body)
+        pieces = 1 if is_brief else min(pieces, max(_MOST_GATHERING_LANES // native, 1))
     if kernel.local_size:  # a gang lies within one row of its group
         row = kernel.local_size[-1]
         native = min(native, 1 << (row - 1).bit_length())
@@ -123,7 +127,7 @@ def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:
         return 4 if has_chain and work <= _LONG_KERNEL else 2
     _, hottest = max(loops, key=lambda pair: pair[0])
     carried = sum(not lanes.is_scalar(parameter) for parameter in hottest.parameters)
-    if _diverges(hottest, lanes):  # it also carries a mask and a result
+    if _ways_apart(hottest, lanes):  # it also carries a mask and a result
         return min(max((unit.registers - 4) // (carried + 2), 2), 4)
     return 4 if 4 * carried <= unit.registers // 2 else 2
 
@@ -132,5 +136,14 @@ def _has_regions(loop: ir.Loop) -> bool:
     return any(isinstance(s, ir.If) and s.condition.op == "each_item" for s in ir.walk(loop.body))
 
 
-def _diverges(loop: ir.Loop, lanes: Lanes) -> bool:
-    return any(isinstance(s, ir.If) and lanes.varies(s.condition) and escapes([s]) for s in loop.body)
+def _ways_apart(loop: ir.Loop, lanes: Lanes) -> list[ir.If]:
+    """The ways out that only some lanes may take."""
+    return [s for s in loop.body if isinstance(s, ir.If) and lanes.varies(s.condition) and escapes([s])]
+
+
+def _is_unforeseeable(statement: ir.Statement, lanes: Lanes) -> bool:
+    """Whether a processor would often guess wrong at a branch, or at a loop that searches memory."""
+    if isinstance(statement, ir.Loop):
+        opening = takewhile(lambda s: isinstance(s, ir.Value), statement.body)
+        return any(isinstance(s, ir.Value) and s.op == "load" and lanes.varies(s) for s in opening)
+    return isinstance(statement, ir.If) and lanes.varies(statement.condition) and not escapes([statement])

@@ -57,12 +57,7 @@ def written(kind: type[Gpu], kernel: ir.Kernel, assumptions: Assumptions) -> Gpu
 def _whole(kernel: ir.Kernel, lanes: Lanes) -> Whole | None:
     """For narrow elements that are interleaved, or that have edges."""
     even = _even_accesses(kernel, lanes)
-    import os
-
-    if (
-        not (even and _widest(even) <= int(os.environ.get("WIDEST", _WIDEST_NARROW)) and kernel.is_modest)
-        or kernel.epilogue
-    ):
+    if not (even and _widest(even) <= _WIDEST_NARROW and kernel.is_modest) or kernel.epilogue:
         return None
     whole = Whole.of(kernel, lanes)
     steps = {whole.lanes.step(access.args[0]) for access in _even_accesses(whole.kernel, whole.lanes)}

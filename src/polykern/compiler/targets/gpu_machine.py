@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Literal
 
 from polykern.compiler import ir
@@ -225,10 +226,20 @@ class Gpu(Machine):
     def loop_notes(self, loop: ir.Loop) -> str:
         if not (count := self._unrolling(loop)):
             return ""
-        # By default the result would be marked as final, and NVIDIA's assembler would not unroll it further.
-        further = "" if self.kernel.is_team else ', !{!"llvm.loop.unroll.followup_unrolled"}'
+        further = ', !{!"llvm.loop.unroll.followup_unrolled"}' * self._waits_for_memory(loop)
         hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}{further}}}'
         return f", !llvm.loop {self.function.module.metadata(hint)}"
+
+    def _waits_for_memory(self, loop: ir.Loop) -> bool:
+        """Such a loop is not marked as fully unrolled, so that NVIDIA's assembler starts more loads at once.
+        One inside another is often too short to repay the tests that this adds."""
+        loads = any(value.op == "load" and self.lanes.varies(value) for value in ir.instructions(loop.body))
+        return loads and not self.kernel.is_team and loop not in self._inner_loops
+
+    @cached_property
+    def _inner_loops(self) -> set[ir.Statement]:
+        loops = (statement for statement in ir.walk(self.kernel.body) if isinstance(statement, ir.Loop))
+        return {inner for loop in loops for inner in ir.walk(loop.body) if isinstance(inner, ir.Loop)}
 
     def _unrolling(self, loop: ir.Loop) -> int:
         """A thread's part of a tile stays in registers only if every loop over it is unrolled whole."""

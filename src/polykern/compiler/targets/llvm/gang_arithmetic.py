@@ -8,7 +8,7 @@ from functools import partial
 from polykern.compiler import ir
 from polykern.compiler.targets.llvm import operations
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
-from polykern.native.builder import F64, I8, I32, I64, Function, Value, constant
+from polykern.native.builder import F64, I8, I32, I64, Function, Type, Value, constant
 
 _LONGEST_DIVIDED = 48  # bits
 _ROUNDER = 1.5 * 2**52  # Added to a smaller float64, it leaves the nearest integer in the low bits.
@@ -23,10 +23,14 @@ def divide(vectors: Vectors, value: ir.Value, dividend: Wide, divisor: Wide, sha
     """`shared` is the divisor, if all lanes have the same."""
     f, is_constant = vectors.f, value.args[1].op == "constant"
 
-    def as_integers() -> Wide:
+    def as_integers(type: Type = dividend[0].type.element) -> Wide:
         ones = vectors.splat(constant(divisor[0].type.element, 1))
         safe = divisor if shared else vectors.select(vectors.mask, divisor, ones)
-        return each(partial(f.binary, "udiv"), dividend, safe)
+        resized = partial(f.resize, signed=False)
+        quotients = (
+            f.binary("udiv", resized(a, type), resized(b, type)) for a, b in zip(dividend, safe, strict=True)
+        )
+        return [resized(quotient, ones[0].type.element) for quotient in quotients]
 
     def as_floats() -> Wide:
         if not shared:
@@ -35,12 +39,15 @@ def divide(vectors: Vectors, value: ir.Value, dividend: Wide, divisor: Wide, sha
         inverse = vectors.splat(f.binary("fdiv", constant(F64, 1), real))
         return each(partial(_divide_as_floats, f), dividend, vectors.splat(real), inverse)
 
-    if vectors.unit.is_simulated or not is_usually_small(value):
-        return as_integers()
+    bits, quickly = (
+        (32, partial(as_integers, I32)) if vectors.unit.is_simulated else (_LONGEST_DIVIDED, as_floats)
+    )
     if value.type.bits < 64:
-        return as_integers() if is_constant else as_floats()
-    excess = (f.binary("lshr", piece, _LONGEST_DIVIDED) for piece in each(f.or_, dividend, divisor))
-    return _if_small(vectors, [f.compare("eq", piece, 0) for piece in excess], as_floats, as_integers)
+        return as_integers() if is_constant or vectors.unit.is_simulated else as_floats()
+    if not is_usually_small(value):
+        return as_integers()
+    excess = (f.binary("lshr", piece, bits) for piece in each(f.or_, dividend, divisor))
+    return _if_small(vectors, [f.compare("eq", piece, 0) for piece in excess], quickly, as_integers)
 
 
 def emit(vectors: Vectors, value: ir.Value, args: Sequence[Wide]) -> Wide:

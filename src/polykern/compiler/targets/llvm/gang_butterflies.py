@@ -70,7 +70,7 @@ class Butterfly:
         f, type = self._f, self._type
         for block, mask, piece in zip(self._blocks(), self._masks(), values, strict=True):
             if self._length:
-                f.store(f.select(mask, self._exchanged(piece), f.load(type, block)), block)
+                f.store(self._vectors.blended(mask, self._exchanged(piece), f.load(type, block)), block)
             else:
                 f.call(
                     masked_access("store", self._vectors, self._at),

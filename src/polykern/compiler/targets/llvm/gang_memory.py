@@ -44,6 +44,7 @@ class Addresses(NamedTuple):
     is_even: Value | None = None
     notes: str = ""
     is_own: bool = False  # only this thread uses the memory, and a gang's length of it on either side
+    extent: tuple[Value, Value] | None = None  # of an argument: its lowest address, and the one past it
     is_bunched: bool = False  # a vector's elements probably lie within its length of the first
     bypass: Value | None = None  # a store may go past the cache if its address has none of these bits
 
@@ -166,10 +167,20 @@ class GangMemory:
             # Some lane is on, so its page is mapped; what the others read there is never used.
             span = (vectors.gang.lanes - 1) * at.step + 1
             can_load_all = f.or_(can_load_all, self._share_a_page(at, at.first, span))
-        is_rare = isinstance(at.step, int) or not vectors.is_in_masked_loop
+        elif at.extent and vectors.is_in_masked_loop and can_load_all is not TRUE:
+            can_load_all = f.or_(can_load_all, self._lie_within(at, *at.extent))
         return vectors.either(
-            can_load_all, lambda: self._load_all(at), lambda: self._gather(at, is_rare=is_rare)
+            can_load_all, lambda: self._load_all(at), lambda: self._gather(at, is_rare=True)
         )
+
+    def _lie_within(self, at: Addresses, low: Value, high: Value) -> Value:
+        """Whether the first and the last lane's elements do, and so all between them."""
+        f, addresses = self._f, self._spaced(at, 1)
+        ends = (f.sub(f.cast("ptrtoint", end, I64), low) for end in (addresses[0], addresses[-1]))
+        tests = [f.compare("ult", end, f.sub(high, low)) for end in ends]
+        if isinstance(at.step, Value):  # A huge one could wrap around, back into the array.
+            tests.append(f.compare("ult", f.add(at.step, 2**31), 2**32))
+        return reduce(f.and_, tests)
 
     def _share_a_page(self, at: Addresses, first: Value, count: int) -> Value:
         within = self._f.and_(self._f.cast("ptrtoint", first, I64), _PAGE - 1)
@@ -282,12 +293,9 @@ class GangMemory:
     def _store_even(self, at: Addresses, values: Wide) -> None:
         f, vectors = self._f, self._vectors
         if at.is_own and at.step == 1 and not vectors.unit.mask_registers:
-            merged = vectors.either(
-                vectors.is_full,
-                lambda: values,
-                lambda: vectors.select(vectors.mask, values, self._load_all(at)),
-            )
-            return self._store_all(at, merged)
+            if vectors.is_full is not TRUE:
+                values = each(vectors.blended, vectors.to_bools(vectors.mask), values, self._load_all(at))
+            return self._store_all(at, values)
         for is_full in f.if_else(self._moves_whole(at), likely=True):
             if is_full:
                 self._store_all(at, values)

@@ -251,6 +251,8 @@ class GangValues(Emitter):
         first = self.element_address(buffer, line.first)
         if line.step == 1 and buffer.words:
             machine.read_ahead(first, self.vectors.gang.lanes * buffer.type.bytes)
+        if buffer.words and buffer in machine.kernel.small and not self.vectors.unit.is_simulated:
+            at = at._replace(extent=(machine.word(buffer.words.low), machine.word(buffer.words.high)))
         return at._replace(
             first=first, step=line.step, is_even=line.holds, bypass=machine.bypasses.get(buffer)
         )

@@ -229,6 +229,12 @@ class Vectors:
     def select(self, mask: Wide, chosen: Wide, otherwise: Wide) -> Wide:
         return each(self.f.select, self.to_bools(mask), chosen, otherwise)
 
+    def blended(self, running: Value, new: Value, old: Value) -> Value:
+        """What to store back. LLVM is kept from making a masked store of it, which is slow on AMD's cores."""
+        merged = self.f.select(running, new, old)
+        is_whole = self.unit.masked_words and new.type.bits * new.type.lanes == self.unit.bits
+        return tied(self.f, [merged], self.unit.register_class)[0] if is_whole else merged
+
     def any(self, mask: Wide) -> Value:
         return self._reduce("or", mask)
 
