@@ -92,6 +92,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
         scatters=bool(scattered),
     )
     if gang.lanes > 1:
+        machine.lead(cpu_streaming.leaders(usual.kernel))
         cpu_streaming.start(
             machine,
             cpu_streaming.streamed(usual.kernel._replace(block=kernel.block), target, usual.interleaved),

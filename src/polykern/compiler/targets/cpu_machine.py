@@ -18,7 +18,7 @@ from polykern.native.builder import I32, I64, PTR, VOID, Function, Type, Value, 
 
 _POLL_INTERVAL = 1 << 16
 _LONGEST_UNBROKEN = 48  # instructions
-_GROUP_READ_AHEAD, _SCATTER_READ_AHEAD = 4096, 1024  # bytes
+_SCATTER_READ_AHEAD = 1024  # bytes
 _LINE_BYTES = 64
 _SAVING_CONVENTIONS = {256: "preserve_allcc", 512: "intel_ocl_bicc"}  # by the bits of x86's vectors
 _MARGIN = 512  # bytes around the scratch memory, for the lanes of a gang that are off
@@ -46,6 +46,7 @@ class Cpu(Machine):
         super().__init__(kernel, function, gang)
         self.unit = unit
         self.scatters = scatters
+        self._leads: dict[ir.Value, Value] = {}
         self._features = features
         self.routines: dict[object, Function] = {}
         self._fuel = function.variable(I64, _POLL_INTERVAL)
@@ -132,12 +133,25 @@ class Cpu(Machine):
             f.store(word, note)
         return is_same
 
-    def read_ahead(self, address: Value, size: int) -> None:
-        """A group reads in bursts, and scattered accesses crowd out the processor's own prefetches."""
-        distance = _GROUP_READ_AHEAD if self.kernel.local_size else _SCATTER_READ_AHEAD * self.scatters
-        for ahead in range(distance, distance + size, _LINE_BYTES) if distance else ():
+    def lead(self, loads: Sequence[ir.Value]) -> None:
+        """Say, at the entry, which loads are the first to reach each line of an array."""
+        self._leads = dict.fromkeys(loads, cpu_streaming.lead(self, loads))
+
+    def read_ahead(self, access: ir.Value, first: Value, step: int, lanes: int) -> None:
+        """The processor's own prefetches stop at each page. Besides, a group reads in bursts, and scattered
+        accesses crowd them out."""
+        apart = step * access.data.type.bytes
+        if step == 1 and self.kernel.local_size:
+            first = self.function.offset(first, cpu_streaming.READ_AHEAD)
+        elif access in self._leads and 0 < apart <= 2 * _LINE_BYTES:
+            first = self.function.offset(first, self._leads[access])
+        elif step == 1 and self.scatters:
+            first = self.function.offset(first, _SCATTER_READ_AHEAD)
+        else:
+            return
+        for ahead in range(0, lanes * apart, _LINE_BYTES):
             hints = (constant(I32, number) for number in (0, 2, 1))  # to read, into the second cache, data
-            self.function.call("llvm.prefetch.p0", VOID, self.function.offset(address, ahead), *hints)
+            self.function.call("llvm.prefetch.p0", VOID, self.function.offset(first, ahead), *hints)
 
     def before_trips(self) -> None:
         """Now and then, ask whether to stop: for Ctrl-C, or for another thread's fault."""

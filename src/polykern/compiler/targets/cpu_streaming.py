@@ -1,6 +1,7 @@
-"""Outputs that are written past the cache, which then need not read each line before it is overwritten.
+"""Arrays that stream through a CPU: inputs that are asked for early, and outputs that bypass the cache.
 
-That pays only for an array that is larger than the cache, and is written line after whole line.
+The cache then need not read each line before it is overwritten. That pays only for an array that is larger
+than the cache, and is written line after whole line.
 """
 
 from __future__ import annotations
@@ -10,15 +11,41 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
 from polykern.compiler import ir
+from polykern.compiler.ir.idioms import without_constants
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.plan import Target
 from polykern.compiler.targets.llvm.gang_memory import STREAMING_ALIGNMENT
 from polykern.compiler.targets.llvm.machine import Machine
-from polykern.native.builder import I64, VOID, constant
+from polykern.native.builder import I64, VOID, Value, constant
 from polykern.spec import Word
 
-_LEAST_BYTES = 24 << 20
+READ_AHEAD = 4096  # bytes
+_LEAST_READ_BYTES, _LEAST_BYTES = 8 << 20, 24 << 20
+_MOST_STREAMS = 2  # through one array. More are a stencil's, and mostly find their lines in the cache.
 _LEAST_ROW_BYTES = 1024  # The ends of a row go through the cache.
+
+
+def leaders(kernel: ir.Kernel) -> list[ir.Value]:
+    """Of the loads whose places follow from the ids alone and differ only by a constant, the first."""
+    loaded: set[ir.Value] = set()
+    first: dict[object, ir.Value] = {}
+    builder = ir.Builder()
+    for value in ir.instructions(kernel.body):
+        is_loaded = any(arg in loaded or arg.op == "merge" for arg in value.args)
+        if value.op == "load" and value.data.words and not is_loaded:
+            first.setdefault((value.data, without_constants(builder, value.args[0])[0]), value)
+        if is_loaded or value.op == "load":
+            loaded.add(value)
+    streams = Counter(load.data for load in first.values())
+    return [load for load in first.values() if streams[load.data] <= _MOST_STREAMS]
+
+
+def lead(machine: Machine, loads: Sequence[ir.Value]) -> Value:
+    """How many bytes ahead to ask for. Small arrays are in some core's cache already."""
+    f, arrays = machine.function, dict.fromkeys(load.data.words for load in loads)
+    sizes = (f.sub(machine.word(words.high), machine.word(words.low)) for words in arrays)
+    is_large = f.compare("sge", reduce(f.add, sizes, constant(I64, 0)), _LEAST_READ_BYTES)
+    return f.select(is_large, constant(I64, READ_AHEAD), 0)
 
 
 def streamed(
@@ -47,14 +74,18 @@ def start(machine: Machine, buffers: Sequence[ir.Buffer]) -> None:
     """Decide for this launch. Every address has some bit set, so all bits mean never."""
     f = machine.function
     row = machine.word(Word.GLOBAL_SIZE + machine.kernel.dimensions[-1])
+    read = dict.fromkeys(v.data.words for v in ir.instructions(machine.kernel.body) if v.op == "load")
     for buffer in buffers:
         assert buffer.words
-        nbytes = f.sub(machine.word(buffer.words.high), machine.word(buffer.words.low))
-        is_large = f.and_(
-            f.compare("sge", nbytes, _LEAST_BYTES),
+        low, high = machine.word(buffer.words.low), machine.word(buffer.words.high)
+        tests = [
+            f.compare("sge", f.sub(high, low), _LEAST_BYTES),
             f.compare("sge", row, _LEAST_ROW_BYTES // buffer.type.bytes),
-        )
-        machine.bypasses[buffer] = f.select(is_large, constant(I64, STREAMING_ALIGNMENT - 1), -1)
+        ]
+        for other in filter(None, read):  # What is updated in place is in the cache already.
+            ends = (machine.word(other.high), low), (high, machine.word(other.low))
+            tests.append(f.or_(*(f.compare("ule", end, start) for end, start in ends)))
+        machine.bypasses[buffer] = f.select(reduce(f.and_, tests), constant(I64, STREAMING_ALIGNMENT - 1), -1)
 
 
 def finish(machine: Machine) -> None:

@@ -65,9 +65,8 @@ class GangMemory:
             return self._load_bunched(at) if at.is_bunched else self._gather(at)
         if at.is_even is None:
             return self._load_even(at)
-        return self._vectors.either(
-            at.is_even, lambda: self._load_even(at), lambda: self._gather(at, is_rare=True)
-        )
+        otherwise = partial(self._load_bunched if at.is_bunched else self._gather, at, is_rare=True)
+        return self._vectors.either(at.is_even, lambda: self._load_even(at), otherwise)
 
     def store(self, at: Addresses, values: Wide) -> None:
         if at.first is None or at.step == 0:
@@ -186,14 +185,17 @@ class GangMemory:
         within = self._f.and_(self._f.cast("ptrtoint", first, I64), _PAGE - 1)
         return self._f.compare("ule", within, _PAGE - count * at.element.bits // 8)
 
-    def _load_bunched(self, at: Addresses) -> Wide:
+    def _load_bunched(self, at: Addresses, *, is_rare: bool = False) -> Wide:
         f, vectors, width = self._f, self._vectors, self._width
         offsets = at.offsets()
         starts = [f.extract(piece, 0) for piece in offsets]
         places = each(lambda piece, start: f.sub(piece, f.splat(start, width)), offsets, starts)
         firsts = [f.offset(at.base, start, at.element) for start in starts]
-        are_near = vectors.all(vectors.from_bools([f.compare("ult", reduce(f.or_, places), width)]))
-        tests = (are_near, *(self._share_a_page(at, first, width) for first in firsts))
+        tests = [self._share_a_page(at, first, width) for first in firsts]
+        if vectors.is_full is not TRUE:
+            places = vectors.select(vectors.mask, places, vectors.splat(constant(places[0].type.element, 0)))
+            tests += (f.extract(running, 0) for running in vectors.to_bools(vectors.mask))
+        tests.append(vectors.all(vectors.from_bools([f.compare("ult", reduce(f.or_, places), width)])))
 
         def picked(first: Value, places: Value) -> Value:
             loaded = f.load(vectors.type(at.element), first, extra=at.notes)
@@ -204,9 +206,9 @@ class GangMemory:
             )
 
         return vectors.either(
-            reduce(f.and_, tests, vectors.is_full),
+            reduce(f.and_, tests),
             lambda: each(picked, firsts, places),
-            lambda: self._gather(at),
+            lambda: self._gather(at, is_rare=is_rare),
         )
 
     def _load_all(self, at: Addresses) -> Wide:

@@ -249,10 +249,12 @@ class GangValues(Emitter):
         if not line or (offset.type.bits < 64 and not isinstance(line.step, int)):
             return at._replace(is_bunched=self.vectors.unit.permutes and self.lanes.rises_slowly(offset))
         first = self.element_address(buffer, line.first)
-        if line.step == 1 and buffer.words:
-            machine.read_ahead(first, self.vectors.gang.lanes * buffer.type.bytes)
+        if isinstance(line.step, int) and buffer.words:
+            machine.read_ahead(access, first, line.step, self.vectors.gang.lanes)
         if buffer.words and buffer in machine.kernel.small and not self.vectors.unit.is_simulated:
             at = at._replace(extent=(machine.word(buffer.words.low), machine.word(buffer.words.high)))
+        if line.holds and line.step == 1 and self.vectors.gang.pieces == 1:  # as at a clamped edge
+            at = at._replace(is_bunched=self.vectors.unit.permutes)
         return at._replace(
             first=first, step=line.step, is_even=line.holds, bypass=machine.bypasses.get(buffer)
         )

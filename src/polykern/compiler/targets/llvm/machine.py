@@ -89,8 +89,8 @@ class Machine(ABC):
         """Whether this place is known to have had the same i64s when this thread last came by."""
         return FALSE
 
-    def read_ahead(self, address: Value, size: int) -> None:  # noqa: B027
-        """Runs before a gang accesses so many contiguous bytes of an argument."""
+    def read_ahead(self, access: ir.Value, first: Value, step: int, lanes: int) -> None:  # noqa: B027
+        """Runs before a gang accesses evenly spaced elements of an argument."""
 
     def before_trips(self) -> None:  # noqa: B027
         """Runs before a loop, and again whenever `after_trip` breaks it off."""
