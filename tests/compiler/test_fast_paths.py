@@ -1,5 +1,7 @@
 """Kernels that the CPU runs in special ways, at sizes on both sides of each way's limits."""
 
+import re
+
 import numpy as np
 import pytest
 from groups.grouping import run
@@ -130,14 +132,33 @@ def test_rows_of_a_few_fields(device, fields, dtype):
     assert (shared.numpy() == np.arange(fields + 1, 1, -1)).all()
 
 
-@pytest.mark.parametrize("shape", [(5, 7, 3), (3, 1), (2, 4), (2, 3, 5)])
+@pytest.mark.parametrize("shape", [(5, 7, 3), (1031, 1), (1031, 4), (30, 37, 3), (30, 37, 5)])
 def test_launches_with_a_narrow_last_dimension(device, shape):
     @pk.kernel
-    def double(x):
-        x[pk.global_id()] *= 2
+    def scale(x, places):
+        ids = pk.global_id()
+        if ids[-1] == 1:
+            return
+        x[ids] *= (2, 3)[places[ids]] + ids[-1] + pk.global_size()[-1]
 
-    x = random.random(shape, np.float32)
-    np.testing.assert_array_equal(run(device, double, shape, x)[0], 2 * x)
+    x, places = random.integers(0, 9, shape, np.int32), np.zeros(shape, np.int8)
+    factors = np.where(np.arange(shape[-1]) == 1, 1, 2 + np.arange(shape[-1]) + shape[-1])
+    np.testing.assert_array_equal(run(device, scale, shape, x, places)[0], x * factors)
+    places[(last := tuple(n - 1 for n in shape))] = 2
+    with pytest.raises(IndexError, match=re.escape(f"work-item {last}")):
+        run(device, scale, shape, x, places)
+
+
+def test_a_narrow_last_dimension_of_a_kernel_with_arrays_of_its_own(device):
+    @pk.kernel
+    def pick(out):
+        i, j = pk.global_id()
+        own = pk.private_array(3, np.int64)
+        own[j] = i
+        out[i, j] = own[i % 3] + j
+
+    i, j = np.indices((1031, 3))
+    np.testing.assert_array_equal(run(device, pick, i.shape, 0 * i)[0], i * (i % 3 == j) + j)
 
 
 @pytest.mark.parametrize("taps", [0, 1, 5, 90])
@@ -332,3 +353,95 @@ def test_a_walk_along_rows_in_a_launch_of_another_order(device):
     weights, (j, i, k) = np.ones((5, 40), np.int64), np.indices((5, 40, 33))
     *_, out = run(device, numbered, (40, 5), weights, 0 * weights, 0 * k)
     np.testing.assert_array_equal(out, i * 1000 + j * k + np.where(k > j, i, j))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+def test_rows_that_are_walked_again(device, dtype):
+    @pk.kernel
+    def products(x, y, out):
+        i, j = pk.global_id()
+        total = x.dtype.type(0)
+        if (i + j) % 29 != 28:
+            for k in range(i // 35, x.shape[1]):
+                total += x[i, k] * y[j, k]
+        out[i, j] = total
+
+    @pk.kernel
+    def against_each(x, y, out):
+        j = pk.global_id(0)
+        for i in range(len(x)):
+            total = x.dtype.type(0)
+            for k in range(i // 35, x.shape[1]):
+                total += x[i, k] * y[j, k]
+            out[i, j] = total if (i + j) % 29 != 28 else 0
+
+    for rows, columns, depth in (40, 70, 8), (40, 70, 8), (37, 33, 300), (3, 520, 32), (2, 40, 9000):
+        x, y = (random.integers(0, 4, (n, depth)).astype(dtype) for n in (rows, columns))
+        i, j = np.indices((rows, columns))
+        expected = (x * (np.arange(depth) >= i[:, :1] // 35)) @ y.T * ((i + j) % 29 != 28)
+        for kernel, size in (products, i.shape), (against_each, columns):
+            np.testing.assert_array_equal(run(device, kernel, size, x, y, i.astype(dtype))[-1], expected)
+
+
+def test_a_row_that_changes_between_walks(device):
+    @pk.kernel
+    def grow(source, target):
+        i = pk.global_id(0)
+        for _ in range(3):
+            total = 0
+            for k in range(source.shape[1]):
+                total += source[i, k]
+            target[i, 0] = total
+
+    x = pk.full((40, 9), 1, np.int32, device=device)
+    grow.launch(40, x, x)
+    assert (x.numpy()[:, 0] == 25).all()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_enlarging_and_shrinking(device, dtype):
+    @pk.kernel
+    def resample(x, scale, out):
+        i = pk.global_id(0)
+        out[0, i] = x[i // 3]
+        if i % 50:
+            out[1, i] = x[min(int(i * scale), len(x) - 1)]
+
+    x, i = random.integers(1, 99, 1500).astype(dtype), np.arange(4499)
+    for scale in 0.0, 0.3, 1.0, 1.01, 7.0:
+        expected = x[i // 3], x[np.minimum(i * scale, 1499).astype(int)] * (i % 50 > 0)
+        out = run(device, resample, i.size, x, scale, np.zeros((2, i.size), dtype))[-1]
+        np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize(("width", "skipped"), [(64, 0), (64, 1), (67, 0), (8, 0)])
+def test_pixels_in_rows_that_are_aligned_or_not(device, width, skipped):
+    @pk.kernel
+    def smooth(image, out):
+        i, j = pk.global_id()
+        left, right = max(j - 1, 0), min(j + 1, out.shape[1] - 1)
+        for c in range(3):
+            out[i, j, c] = (int(image[i, left, c]) * int(image[i, j, 2]) + int(image[i, right, c])) // 257
+
+    host = random.integers(0, 256, (70, width + skipped, 3), np.uint8)
+    image, out = (
+        pk.asarray(host, device=device)[:, skipped:],
+        pk.zeros((70, width, 3), np.uint8, device=device),
+    )
+    smooth.launch((70, width), image, out)
+    padded = np.pad(host[:, skipped:].astype(int), ((0, 0), (1, 1), (0, 0)), "edge")
+    np.testing.assert_array_equal(out.numpy(), (padded[:, :-2] * padded[:, 1:-1, 2:] + padded[:, 2:]) // 257)
+
+
+def test_a_gpu_walks_an_aligned_row_in_wide_loads():
+    @pk.kernel
+    def row_sums(x, out):
+        for element in x[pk.global_id(0)]:
+            out[pk.global_id(0)] += element
+
+    x, out = np.zeros((600, 40), np.float32), np.zeros(600, np.float32)
+    is_wide = [
+        ".v4." in row_sums.explain(rows, out, global_size=600, target="cuda")
+        for rows in (x, x[:, 1:], np.zeros((600, 41), np.float32))
+    ]
+    assert is_wide == [True, False, False]

@@ -10,6 +10,8 @@ import numpy as np
 
 import polykern as pk
 from polykern.compiler import build
+from polykern.compiler.passes import fold_short_rows, halve_integers
+from polykern.compiler.targets import gpu_alignment
 from tests.fuzz.emulation import faults_of
 from tests.fuzz.launches import knobs
 from tests.language import oracle
@@ -150,7 +152,13 @@ def compare(device, case, made=None):
                     raise
                 made.pop()
 
-    with mock.patch.object(build, "build", _builder(case)):
+    with (
+        mock.patch.object(build, "build", _builder(case)),
+        # These are otherwise kept for launches too large for the oracle, and for kernels that they speed up.
+        mock.patch.multiple(fold_short_rows, _SHORTEST_COLUMN=2, _FEWEST_ROWS=2),
+        mock.patch.object(gpu_alignment, "_FEWEST_ITEMS", 2),
+        mock.patch.object(halve_integers, "_SHARE", 0),
+    ):
         attempt(case.launches)
         sound = [launch for launch, faults in zip(made, outcomes, strict=True) if not faults]
         if sound and case.seeks_edges:

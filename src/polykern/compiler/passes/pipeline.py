@@ -11,6 +11,7 @@ from polykern.compiler.passes.distribute_rows import distribute_rows
 from polykern.compiler.passes.flatten_branches import flatten_branches
 from polykern.compiler.passes.fold_short_rows import fold_short_rows
 from polykern.compiler.passes.fuse_products import fuse_products
+from polykern.compiler.passes.halve_integers import halve_integers
 from polykern.compiler.passes.hoist_invariants import hoist_invariants
 from polykern.compiler.passes.hope_small import hope_small
 from polykern.compiler.passes.inline_maths import inline_maths
@@ -58,6 +59,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     inline_maths,
     soften_halves,
     flatten_branches,
+    halve_integers,
     split_exits,
     remove_dead,
     split_regions,

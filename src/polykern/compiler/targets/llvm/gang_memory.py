@@ -187,6 +187,9 @@ class GangMemory:
 
     def _load_bunched(self, at: Addresses, *, is_rare: bool = False) -> Wide:
         f, vectors, width = self._f, self._vectors, self._width
+        are_few_bytes = at.element.bits == 8 and width * 8 == SHUFFLED_BITS  # One instruction shuffles them.
+        if width * max(at.element.bits, 32) > vectors.unit.bits and not are_few_bytes:
+            return self._gather(at, is_rare=is_rare)
         offsets = at.offsets()
         starts = [f.extract(piece, 0) for piece in offsets]
         places = each(lambda piece, start: f.sub(piece, f.splat(start, width)), offsets, starts)
@@ -199,6 +202,8 @@ class GangMemory:
 
         def picked(first: Value, places: Value) -> Value:
             loaded = f.load(vectors.type(at.element), first, extra=at.notes)
+            if are_few_bytes:
+                return permuted(f, loaded, f.resize(places, at.element, signed=False))
             if at.element.bits >= 32:
                 return permuted(f, loaded, places)
             return f.resize(
