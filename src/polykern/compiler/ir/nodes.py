@@ -21,7 +21,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from polykern.compiler.ir.operations import ALL_WRITES
+from polykern.compiler.ir.operations import ALL_WRITES, OPERATIONS
 from polykern.compiler.ir.types import BOOL, I64, Type
 from polykern.compiler.signature import ArrayWords, Options
 
@@ -242,6 +242,11 @@ def walk(block: Sequence[Statement]) -> Iterator[Statement]:
 
 def instructions(block: Sequence[Statement]) -> Iterator[Value]:
     return (statement for statement in walk(block) if type(statement) is Value)
+
+
+def cost(block: Sequence[Statement]) -> int:
+    """Roughly, in simple instructions, if each ran once."""
+    return sum(OPERATIONS[value.op].cost for value in instructions(block))
 
 
 def defined_in(block: Sequence[Statement]) -> set[Value]:

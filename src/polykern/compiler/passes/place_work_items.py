@@ -19,7 +19,7 @@ from polykern.compiler.analysis.speculation import first_few_bounds
 from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import counting, identity, load, store, when
 from polykern.compiler.ir.nodes import blocks_of, has_loops, word
-from polykern.compiler.ir.operations import ACCESSES, COMBINING, NEXT_ITEM, OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES, COMBINING, NEXT_ITEM
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.language.groups import SUBGROUP_SIZE
 from polykern.spec import Word
@@ -40,7 +40,7 @@ def items_per_thread(kernel: ir.Kernel, is_cpu: bool) -> int:
     """Several on a GPU if they are brief: one element a thread cannot keep memory busy."""
     if is_cpu or kernel.rank > 1 or kernel.local_size or kernel.epilogue or has_loops(kernel.body):
         return 1
-    cost = sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body))
+    cost = ir.cost(kernel.body)
     return next((items for items, most in _MOST_COST.items() if cost <= most), 1)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.guards import Assumptions
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
 from polykern.compiler.targets import cpu_streaming
@@ -105,7 +105,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     llvm = toolchain.machine(target.triple, target.processor, target.features)
     optimized = toolchain.optimized(module, llvm, _PASSES)
 
-    cost = sum(OPERATIONS[value.op].cost for value in values) * gang.pieces + len(scattered) * gang.lanes + 4
+    cost = ir.cost(values) * gang.pieces + len(scattered) * gang.lanes + 4
     items = math.prod(unit_shape(kernel, gang))
     names = ", ".join(dict.fromkeys(access.data.name for access in scattered))
     return Compiled(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from polykern.compiler import ir
 from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.ir.nodes import has_loops
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
@@ -181,7 +181,7 @@ class Cpu(Machine):
         found = counted(loop)
         if not found or has_loops(found.rest):
             return None
-        if sum(OPERATIONS[value.op].cost for value in ir.instructions(found.rest)) > _LONGEST_UNBROKEN:
+        if ir.cost(found.rest) > _LONGEST_UNBROKEN:
             return None
         accesses = (s for s in found.rest if isinstance(s, ir.Value) and s.op in ("load", "store"))
         walks = any(a.data in self.kernel.small and found.counts_along(a.args[0]) for a in accesses)

@@ -10,7 +10,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.nodes import has_loops
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.targets.gpu_alignment import promises
 from polykern.compiler.targets.gpu_machine import UNROLL_HINT, Gpu, Register
 from polykern.compiler.targets.gpu_whole import Whole
@@ -84,7 +84,7 @@ def compiled(machine: Gpu, image: Callable[[], bytes], assembly: Callable[[], st
 
 
 def _cost(kernel: ir.Kernel) -> int:
-    return sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body))
+    return ir.cost(kernel.body)
 
 
 def _even_accesses(kernel: ir.Kernel, lanes: Lanes) -> list[ir.Value]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
-from polykern.compiler.ir.operations import OPERATIONS
 from polykern.compiler.ir.tiles import Product, Shape, stated_shape
 from polykern.compiler.plan import Site
 from polykern.compiler.tiling.shapes import Shapes, results_of
@@ -50,7 +49,7 @@ class Keeping:
         self.kept = set(needed)
         costs: dict[ir.Statement | None, int] = {}
         for step in shapes.steps:
-            cost = sum(OPERATIONS[value.op].cost for value in ir.instructions([step]))
+            cost = ir.cost([step])
             if keeps_loads and isinstance(step, ir.Value) and step.op == "tile_load":
                 cost += _MOST_REPEATED * (min(shapes.of(step)) > 1)
             cost += sum(costs.get(shapes.makers.get(value), 0) for value in shapes.inputs[step])

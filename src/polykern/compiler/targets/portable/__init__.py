@@ -66,7 +66,7 @@ def compile_with(
         *write(entry),
         sites,
         items,
-        sum(OPERATIONS[value.op].cost for value in ir.instructions(kernel.body)),
+        ir.cost(kernel.body),
         sum(buffer.bytes + -buffer.bytes % 16 for buffer in entry.buffers if buffer.space == "local"),
         entry=ENTRY,
         parameters=entry.parameters,
@@ -92,6 +92,6 @@ def _vector_width(kernel: ir.Kernel) -> int:
     scattered = sum(
         value.op in ACCESSES and bool(value.data.words) and is_scattered(value, lanes) for value in values
     )
-    if scattered * _WORK_TO_HIDE_A_GATHER > sum(OPERATIONS[value.op].cost for value in values):
+    if scattered * _WORK_TO_HIDE_A_GATHER > ir.cost(values):
         return 1
     return 8 if scattered else 16
