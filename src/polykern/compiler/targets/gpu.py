@@ -79,18 +79,14 @@ def compiled(machine: Gpu, image: Callable[[], bytes], assembly: Callable[[], st
     kernel, items = machine.kernel, machine.gang.lanes
     sites, notes = tuple(machine.sites), (f"work-items per thread: {items}",)
     return Compiled(
-        kernel, image, assembly, sites, items, _cost(kernel) * items, machine.reserved_bytes, notes
+        kernel, image, assembly, sites, items, ir.cost(kernel.body) * items, machine.reserved_bytes, notes
     )
-
-
-def _cost(kernel: ir.Kernel) -> int:
-    return ir.cost(kernel.body)
 
 
 def _even_accesses(kernel: ir.Kernel, lanes: Lanes) -> list[ir.Value]:
     """Those that are evenly spaced, if a thread may run several work-items."""
     accesses = [value for value in ir.instructions(kernel.body) if value.op in ACCESSES]
-    if has_loops(kernel.body) or kernel.local_size or _cost(kernel) > _LONGEST_REPEATED:
+    if has_loops(kernel.body) or kernel.local_size or ir.cost(kernel.body) > _LONGEST_REPEATED:
         return []
     if any(access.data.space == "private" for access in accesses):
         return []

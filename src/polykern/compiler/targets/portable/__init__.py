@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.guards import Assumptions
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS
+from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.ir.verifier import verify
 from polykern.compiler.passes.lower_atomics import lower_atomics
 from polykern.compiler.passes.lower_faults import lower_faults
