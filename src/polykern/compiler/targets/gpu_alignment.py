@@ -29,6 +29,7 @@ class Promise(NamedTuple):
     start: ir.Value
     elements: int
     counter: ir.Value | None = None
+    is_for_first_item: bool = False  # of a thread, and not for its others
 
 
 def promises(
@@ -37,10 +38,11 @@ def promises(
     """`items` is how many work-items' accesses are to be joined."""
     wanted: dict[ir.Buffer, dict[ir.Value, Promise]] = defaultdict(dict)
     multiples: dict[ir.Buffer, list[Condition]] = defaultdict(list)
-    for access, (start, elements, counter) in () if kernel.is_team else _joinable(kernel, lanes, items):
-        elements = min(elements, ALIGNMENT // access.data.type.bytes)
-        if elements > 1 and (words := _factors(start, elements, lanes if items > 1 else None)) is not None:
-            wanted[access.data][access] = Promise(start, elements, counter)
+    for access, promise in () if kernel.is_team else _joinable(kernel, lanes, items):
+        elements = min(promise.elements, ALIGNMENT // access.data.type.bytes)
+        words = _factors(promise.start, elements, lanes if promise.is_for_first_item else None)
+        if elements > 1 and words is not None:
+            wanted[access.data][access] = promise._replace(elements=elements)
             multiples[access.data] += (is_multiple([(1, (word,))], elements) for word in words)
     sizes = tuple(Word.GLOBAL_SIZE + dimension for dimension in range(kernel.rank))
     is_large = [at_least_zero([(1, sizes), (-_FEWEST_ITEMS, ())])]
@@ -72,7 +74,7 @@ def _joinable(kernel: ir.Kernel, lanes: Lanes, items: int) -> Iterator[tuple[ir.
         if len(records[access.op, access.data, start]) > 1:
             yield access, Promise(start, known_factor(start))
         if items > 1 and start in lanes.steps:
-            yield access, Promise(start, items)
+            yield access, Promise(start, items, is_for_first_item=True)
     loops = (counted(statement) for statement in ir.walk(kernel.body) if isinstance(statement, ir.Loop))
     for loop in loops:
         for access, offset in _accesses(loop.rest) if loop and loop.start.op == "constant" else ():

@@ -130,10 +130,16 @@ class Gpu(Machine):
     def address(self, index: int) -> Value:
         return self.function.parameters[index]
 
-    def alignment(self, access: ir.Value, further: int = 0) -> int:
+    def alignment(self, access: ir.Value) -> int:
         promise = self._promises.get(access)
-        if not promise or promise.counter:
-            return super().alignment(access, further)
+        if not promise or promise.counter or promise.is_for_first_item:
+            return super().alignment(access)
+        return self.alignment_after_first(access, 0)
+
+    def alignment_after_first(self, access: ir.Value, further: int) -> int:
+        """Of the element so much `further` on than that of the thread's first work-item."""
+        if not (promise := self._promises.get(access)):
+            return 0
         _, shift = displaced(access.args[0]) or (None, 0)
         return int(math.gcd(promise.elements, shift + further) * access.data.type.bytes)
 

@@ -63,6 +63,7 @@ class _WholeEmitter(GangEmitter):
 
     def __init__(self, machine: Gpu, whole: Whole, vectors: Vectors) -> None:
         super().__init__(machine, whole.lanes, vectors)
+        self._gpu = machine
         self._together = interleaved_stores(whole.kernel, whole.lanes, Aliasing(machine.assumptions))
 
     def instruction(self, value: ir.Value) -> None:
@@ -81,7 +82,8 @@ class _WholeEmitter(GangEmitter):
         address, element = self.element_address(access.data, first), stored_type(access.data.type)
         distances = (lane * step for lane in range(self.vectors.gang.lanes))
         return [
-            (self.f.offset(address, shift + n, element), self.machine.alignment(access, n)) for n in distances
+            (self.f.offset(address, shift + n, element), self._gpu.alignment_after_first(access, n))
+            for n in distances
         ]
 
     def _load(self, load: ir.Value) -> Wide:

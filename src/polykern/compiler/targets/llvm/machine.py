@@ -110,10 +110,10 @@ class Machine(ABC):
         """The metadata of a loop's last branch."""
         return ""
 
-    def alignment(self, access: ir.Value, further: int = 0) -> int:
-        """Of the element so much `further` on; 0 for no more than its own. It is stated, since LLVM may
-        simplify away what shows it before it joins neighbours."""
-        if access.data not in self.kernel.aligned or further:
+    def alignment(self, access: ir.Value) -> int:
+        """0 for no more than the element's own. It is stated, since LLVM may simplify away what shows it
+        before it joins neighbours."""
+        if access.data not in self.kernel.aligned:
             return 0
         return int(min(known_factor(access.args[0]) * access.data.type.bytes, ALIGNMENT))
 
