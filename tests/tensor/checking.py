@@ -78,8 +78,17 @@ def check(device, function, *arguments):
     return results
 
 
+def _explained(device, function, shapes):
+    return pk.fuse(function).explain(*(pk.empty(shape, np.float32, device=device) for shape in shapes))
+
+
+def work_items(device, function, *shapes):
+    """Of the first kernel."""
+    return np.prod(eval(re.findall(r"over (\(.*\))", _explained(device, function, shapes))[0]))
+
+
 def temporaries(device, function, *shapes):
-    text = pk.fuse(function).explain(*(pk.empty(shape, np.float32, device=device) for shape in shapes))
+    text = _explained(device, function, shapes)
     return [eval(shape) for shape in re.findall(r"gives a temporary of (\(.*?\))", text)]
 
 

@@ -108,6 +108,11 @@ FORMS = {
     "many long columns": (lambda x: x.sum(1) + x.max(1) * x.min(1) + (x * x).sum(1), (2, 20, 1100)),
     "many short rows": (lambda x: (x.max(-1), models.softmax(x), x.sum(0)), (9000, 2)),
     "reductions": (lambda x: (x.sum((0, 2)), x.min(), x.std(1, ddof=1), x.sum(())), (3, 5, 7)),
+    "pooling": (lambda x: (x.max((2, 4)), np.tanh(x + x[0, 0]).mean((1, 3)) * 2), (2, 5, 3, 9, 2)),
+    "short inner axes": (
+        lambda x: (models.softmax(x, 1), (np.tril(x) > 0).sum(1), (x @ x.mT).min(1), x[:, :0].sum(1)),
+        (4, 3, 5),
+    ),
     "long sums": (lambda x: (x.mean(), x.reshape(-1, 2).max(0)), 200_002),
     "norms": (lambda x: (np.linalg.norm(x), x / np.linalg.norm(x, axis=1, keepdims=True)), (5, 9)),
     "any and all": (lambda x: ((x > 2).any(1), np.all(x < 2, 0), x[:0].any(), x[:0].all()), (9, 20)),

@@ -9,7 +9,7 @@ import pytest
 import polykern as pk
 from polykern.errors import LocalMemoryError
 from tests.tensor import models
-from tests.tensor.checking import agree, bfloat16, calls_of, check, normal, on, temporaries
+from tests.tensor.checking import agree, bfloat16, calls_of, check, normal, on, temporaries, work_items
 
 ROWS, WEIGHTS, HEADS = (256, 1024), (1024, 1024), (4, 8, 32, 64)
 
@@ -36,6 +36,7 @@ ONE_KERNEL = {
     "distances": (lambda a, b: np.sqrt(((a[:, None] - b) ** 2).sum(-1)), (500, 16), (600, 16)),
     "differences": (lambda x: (y := np.exp(x))[:, 1:] - y[:, :-1], ROWS),
     "pooling": (lambda x: np.maximum(x, 0).reshape(256, -1, 4).max(-1), ROWS),
+    "pooling of squares": (lambda x: np.maximum(x, 0).reshape(4, 8, 8, 4, 16, 4).mean((3, 5)), HEADS),
 }
 
 
@@ -55,6 +56,13 @@ def test_only_what_products_need_is_stored(device):
 )
 def test_reductions_down_the_columns_store_only_their_results(device, function):
     assert max(map(np.prod, temporaries(device, function, ROWS))) <= 1024
+
+
+def test_short_inner_axes_leave_a_work_item_many_results(device):
+    def pooled(x):
+        return x.reshape(8, 16, 2, 16, 2).max((2, 4))
+
+    assert work_items(device, pooled, (8, 32, 32)) <= 8 * 16
 
 
 def test_depth_adds_no_needless_temporary(device):

@@ -1,14 +1,12 @@
 """Deep products and long reductions with few outputs, which are shared out in parts."""
 
-import re
-
 import numpy as np
 import pytest
 
 import polykern as pk
-from polykern.tensor import products, splitting
+from polykern.tensor import splitting
 from tests.tensor import models
-from tests.tensor.checking import FLOATS, agree, bfloat16, calls_of, check, host, normal, on
+from tests.tensor.checking import FLOATS, agree, bfloat16, calls_of, check, host, normal, on, work_items
 
 
 def gradient(x, slope):
@@ -17,12 +15,6 @@ def gradient(x, slope):
 
 def step(x, w, y):
     return w - 0.01 * x.T @ (np.tanh(x @ w) - y)
-
-
-def work_items(device, function, *shapes):
-    """Of the first kernel."""
-    text = pk.fuse(function).explain(*(pk.empty(shape, np.float32, device=device) for shape in shapes))
-    return np.prod(eval(re.findall(r"over (\(.*\))", text)[0]))
 
 
 @pytest.mark.parametrize(
@@ -65,8 +57,7 @@ def test_a_new_depth_compiles_nothing(device, function, first, dtype):
 
 def test_other_deep_products(device, monkeypatch):
     """With more depth than the most parts of the least length hold."""
-    for module in products, splitting:
-        monkeypatch.setattr(module, "LONGEST_DEPTH", 1000)
+    monkeypatch.setattr(splitting, "_LONGEST_DEPTH", 1000)
     monkeypatch.setattr(splitting, "_MOST_PARTS", 2)
     a, b, v = normal((2, 3, 1301), (1301, 5), 1301)
     check(device, lambda a, b, v: (np.maximum(a @ b, 0), a @ v, v @ b[::-1], a @ np.exp(a).mT), a, b, v)

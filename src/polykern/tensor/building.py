@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from polykern.tensor.nodes import ELEMENT_WISE, VIEWS, Node, Op, Role, base_of
+from polykern.tensor.nodes import ELEMENT_WISE, REDUCTIONS, VIEWS, Node, Op, Role, base_of
 from polykern.tensor.profiles import Limits
 from polykern.tensor.terms import COLUMNS, ROWS, Axes, Axis, Span, Stage, Term
 
 _ONE_FOR_ONE = *ELEMENT_WISE, Op.REPEAT, Op.ARRANGE
 _HELD = Span.TILE, Span.WHOLE
-HEAVY = Op.PRODUCT, Op.REDUCE
+HEAVY = Op.PRODUCT, *REDUCTIONS
 
 
 class _Cut(Exception):
@@ -58,6 +58,18 @@ def _givers(root: Node, stored: Collection[Node]) -> Iterator[tuple[Node, Sequen
             seen.add(each)
 
 
+def _folded(givers: Sequence[tuple[Node, Sequence[int | None]]]) -> set[int | None]:
+    """The dimensions that folds have left with one element, unless other givers need a say in the tile."""
+    found = set()
+    for node, dimensions in givers:
+        if node.op is not Op.FOLD:
+            return set()
+        while node.op is Op.FOLD:
+            found.add(dimensions[node.data[1]])
+            (node,) = node.inputs
+    return found
+
+
 def place_to_store(heavy: Node, candidates: Sequence[Node], stored: Collection[Node]) -> Node:
     """The first candidate that ends a product's or reduction's epilogue, which then stays fused with it."""
     for node in candidates:
@@ -94,11 +106,11 @@ class _Builder:
         self.stage = Stage(self._term(root, axes), Term(root, axes, is_stored=True), self._batch, self._sides)
 
     def _root_axes(self, is_whole: bool) -> Axes:
-        """A tile lies in the last two dimensions, unless one of its sides goes to a reduction."""
-        shape, last = self._root.shape, len(self._root.shape) - 1
-        axes: list[Axis | None] = [Axis(Span.ONE, length) for length in shape]
-        sides = {last - 1: ROWS, last: COLUMNS}
-        givers = list(_givers(self._root, self._stored))
+        """A tile lies in the last two dimensions that folds leave, unless a side goes to a reduction."""
+        shape, givers = self._root.shape, list(_givers(self._root, self._stored))
+        folded = _folded(givers)
+        axes = [None if n in folded else Axis(Span.ONE, length) for n, length in enumerate(shape)]
+        sides = dict(zip((n for n in reversed(range(len(shape))) if axes[n]), (COLUMNS, ROWS), strict=False))
         for node, dimensions in reversed(givers):
             if node.op is Op.PRODUCT and dimensions[-2] is not None and dimensions[-1] is not None:
                 sides = {dimensions[-2]: ROWS, dimensions[-1]: COLUMNS}
@@ -109,11 +121,10 @@ class _Builder:
             if (gone := dimensions[own + 1]) is not None and not is_split:
                 axes[gone] = None
         for dimension, side in sides.items():
-            if dimension >= 0:
-                tiled = Axis(Span.TILE, shape[dimension], side)
-                axes[dimension] = self._sides[side] = (
-                    self._whole(tiled.length, side) if is_whole and side else tiled
-                )
+            tiled = Axis(Span.TILE, shape[dimension], side)
+            axes[dimension] = self._sides[side] = (
+                self._whole(tiled.length, side) if is_whole and side else tiled
+            )
         return tuple(axes)
 
     def _whole(self, length: int, side: int, span: Span = Span.WHOLE) -> Axis:
@@ -139,6 +150,10 @@ class _Builder:
     def _new_term(self, node: Node, axes: Axes) -> Term:
         if self._is_stored(node):
             return Term(node, axes, is_stored=True)
+        if node.op is Op.FOLD:
+            return self._fold(node, axes)
+        if node.op in HEAVY and any(each.op is Op.FOLD for each in self._path):
+            raise self._store(node)
         if node.role is Role.TOTAL:
             return self._total(node, axes)
         if node.op is Op.REDUCE:
@@ -183,12 +198,25 @@ class _Builder:
             raise self._store(node)
         if is_whole:
             self._require_whole_rows(self._limits.row, self._store(node))
-        inner = self._whole(length, side) if is_whole else Axis(Span.LOOP, length, side, part)
+        inner = self._whole(length, side) if is_whole else Axis(Span.LOOP, length, side, part, not dimension)
         sides = (kept, inner) if side == COLUMNS else (inner, kept)
         term = self._within(
             sides, lambda: self._term(operand, (*axes[:dimension], inner, *axes[dimension + 1 :]))
         )
         return Term(node, (*axes[:dimension], part, *axes[dimension + 1 :]), (term,), inner=inner)
+
+    def _fold(self, node: Node, axes: Axes) -> Term:
+        fills_the_tile = all(axis in axes for axis in self._sides if axis and axis.length > 1)
+        if not (fills_the_tile and self._is_once_for_each_batch(axes)):
+            raise self._store(node)
+        (operand,), dimension = node.inputs, node.data[1]
+        before, inner, after = (
+            axes[:dimension],
+            Axis(Span.ONE, operand.shape[dimension]),
+            axes[dimension + 1 :],
+        )
+        term = self._term(operand, (*before, inner, *after))
+        return Term(node, (*before, None, *after), (term,), inner=inner)
 
     def _total(self, node: Node, axes: Axes) -> Term:
         """A reduction or a product that sweeps along its operand's rows."""

@@ -17,11 +17,8 @@ from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 
 _ROW_MULTIPLE, _COLUMN_MULTIPLE = 16, 64  # of a CPU's steps, which every micro-kernel fills
 _SHORT_ROWS = range(2, 9)  # too short for a CPU's vectors
-_LONG_ROW, _WIDEST_STEP, _FEW_ROWS = (
-    512,
-    2048,
-    32,
-)  # Few rows take wide steps through a matrix with long ones.
+# Few rows take wide steps through a matrix with long ones.
+_FEW_ROWS, _WIDEST_STEP, _LONG_ROW = 32, 2048, 512
 _WORK_ITEM_COST, _LONG_ROW_COST = 1 << 14, 1 << 12  # in multiplications, to start on one
 _MOST_SWEPT_SUMS = 128 * 128  # of a tile, which must leave registers for the sweep
 
@@ -55,6 +52,11 @@ def _rounded(length: int) -> int:
     if length <= 32:
         return 1 << max(length - 1, 0).bit_length()
     return length + -length % max(1 << length.bit_length() - 3, 32)
+
+
+def _fitted(height: int, axis: Axis) -> int:
+    """No more than the power of two that holds the axis."""
+    return min(height, 1 << max(axis.length - 1, 1).bit_length())
 
 
 class _Chooser:
@@ -92,7 +94,8 @@ class _Chooser:
         if profile.takes_steps and any(term.node.op is Op.PRODUCT and term.node.data for term in self.terms):
             return Choice(lengths | dict.fromkeys(down, 4), {})  # The parts of a split product may be few.
         is_short = bool(down and lengths) and all(axis.length in _SHORT_ROWS for axis in lengths)
-        return Choice(lengths | dict.fromkeys(down, height), {}, profile.takes_steps and reduces and is_short)
+        lengths |= {axis: height if axis.may_be_batch else _fitted(height, axis) for axis in down}
+        return Choice(lengths, {}, profile.takes_steps and reduces and is_short)
 
     def for_sweeps(self) -> list[Choice]:
         """The tallest tile that gives most units some work."""
@@ -111,7 +114,9 @@ class _Chooser:
         loops = [axis for axis in self._axes if axis.span is Span.LOOP]
         lengths = dict.fromkeys(loops, min(profile.limits.product_row, profile.widest))
         lengths |= dict.fromkeys(columns, (profile.packed_product or profile.product)[1])
-        return Choice(self.wholes | lengths | {rows: profile.product_rows}, {})
+        is_per_head = profile.takes_steps and self._stage.batch  # as the one query of a decoder is
+        height = _fitted(profile.product_rows, rows) if is_per_head else profile.product_rows
+        return Choice(self.wholes | lengths | {rows: height}, {})
 
     def _of(self, tile: Tile) -> Choice:
         return Choice(dict(zip(self._tiled, tile, strict=True)), {})

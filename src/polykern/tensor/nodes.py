@@ -35,6 +35,7 @@ class Op(Enum):
     REPEAT = auto()  # broadcasts its operand. It may have the `Input`s of an array that it is to be like
     INDICES = auto()  # the integers from 0
     REDUCE = auto()  # "sum", "max" or "min"; the axis, which keeps 1 for each part; a part's length, or 0
+    FOLD = auto()  # the same, along a short axis that tiles do not hold: it combines a tile for each index
     JOIN = auto()  # the axis along which its operands, which nothing else uses, are stored side by side
     PRODUCT = auto()  # if it is split, the depth of each part. The parts are then along a new first axis
     ARRANGE = auto()  # for each axis the operand's own, or None for a new one. Those left out have length 1
@@ -51,6 +52,7 @@ class Role(Enum):
 
 VIEWS = Op.ARRANGE, Op.RESHAPE, Op.INDEX
 ELEMENT_WISE = Op.MAP, Op.CAST
+REDUCTIONS = Op.REDUCE, Op.FOLD
 
 
 class NoSuchAxisError(Error, AxisError):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from polykern.runtime.kernel import Kernel
 from polykern.runtime.layout import Layout
-from polykern.tensor import inputs, source, splitting, stages, sweeping
+from polykern.tensor import folding, inputs, source, splitting, stages, sweeping
 from polykern.tensor.choosing import Choice, choices
 from polykern.tensor.nodes import Node, arrays_of
 from polykern.tensor.placing import Placed, Places
@@ -46,7 +46,7 @@ class Plan:
         self._profile = profile_of(self.device.info)
         for _ in range(halvings):
             self._profile = self._profile.halved()
-        results = rewritten(splitting.split(sweeping.marked(results, self._profile.limits)))
+        results = rewritten(splitting.split(folding.folded(sweeping.marked(results, self._profile.limits))))
         divided = stages.divide(results, self._profile.limits)
         self._places = Places(results, divided)
         self.steps = [self._step(stage, choose) for stage in divided]

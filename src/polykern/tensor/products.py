@@ -24,7 +24,7 @@ from polykern.tensor.nodes import (
     resolved,
 )
 from polykern.tensor.reductions import summed
-from polykern.tensor.splitting import LONGEST_DEPTH, is_transposed
+from polykern.tensor.splitting import is_transposed
 
 _SUBSCRIPTS = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -47,8 +47,7 @@ def matmul(a: Node, b: Node) -> Node:
             f"(size {right.shape[-2]} is different from {left.shape[-1]}): "
             f"the shapes are {a.shape} and {b.shape}"
         )
-    has_long_rows = left.shape[-1] > LONGEST_DEPTH and not is_transposed(left)
-    if right is not b and (left is not a or has_long_rows):  # A product's tiles would be mostly padding.
+    if right is not b and not is_transposed(a):  # A product's tiles would be mostly padding.
         return _sum_of_products(a, b, [len(a.shape) - 1])
     shape = *broadcast([left.shape[:-2], right.shape[:-2]]), left.shape[-2], right.shape[-1]
     made = Node(Op.PRODUCT, [_factor(left, dtype), _factor(right, dtype)], shape, dtype)

@@ -16,7 +16,7 @@ import numpy as np
 from polykern.compiler.signature import named_dtype
 from polykern.runtime.kernel import Kernel
 from polykern.tensor.choosing import Choice
-from polykern.tensor.nodes import DType, Node, Op, computed, is_float, is_narrow
+from polykern.tensor.nodes import REDUCTIONS, DType, Node, Op, computed, is_float, is_narrow
 from polykern.tensor.splitting import DEPTH_MULTIPLE
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 from polykern.tensor.text import Source, Text
@@ -52,7 +52,7 @@ def _literal(number: float) -> str:
 
 
 def _identity(node: Node) -> str:
-    name, dtype = node.data[0] if node.op is Op.REDUCE else "sum", node.dtype
+    name, dtype = node.data[0] if node.op in REDUCTIONS else "sum", node.dtype
     if name == "sum" or dtype.kind == "b":
         return "0" if name == "sum" else repr(name == "min")
     low, high = (-math.inf, math.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -119,6 +119,8 @@ class _Writer:
                 return self._indices(term.axes[0])
             case Op.REDUCE:
                 return self._reduction(term)
+            case Op.FOLD:
+                return self._fold(term)
         depths = ":"
         if term.inner and term.inner.part:
             steps = self._text.parameter("step", node.data // DEPTH_MULTIPLE)
@@ -211,6 +213,15 @@ class _Writer:
         with self._looping(inner, start, stop) as counter:
             value = self._masked(term, self._value(operand), f"{stop} - {counter}")
             self._text.line(f"{totals} = {_COMBINING[name]}({totals}, {value})")
+        return totals
+
+    def _fold(self, term: Term) -> str:
+        (operand,), inner = term.operands, term.inner
+        assert inner
+        self._hoist(operand, inner)
+        totals = self._empty(term.node, self._text.shape(term))
+        with self._looping(inner, "0", self._text.parameter("length", inner.length)):
+            self._text.line(f"{totals} = {_COMBINING[term.node.data[0]]}({totals}, {self._value(operand)})")
         return totals
 
     def _empty(self, node: Node, shape: tuple[int, ...]) -> str:

@@ -11,8 +11,8 @@ from polykern.tensor import nodes
 from polykern.tensor.nodes import Node, Op, arranged, cast
 
 DEPTH_MULTIPLE = 64  # of a product's parts, so that each starts as aligned as the first
-LONGEST_DEPTH = 1 << 14  # that is not split
 
+_LONGEST_DEPTH = 1 << 14  # that is not split
 _FEW_OUTPUTS, _FEW_COLUMNS = 1 << 17, 128
 _SHORTEST_PART, _MOST_PARTS, _MOST_PARTIAL_SUMS = 512, 256, 1 << 20
 _LONGEST_ROW, _PART_OF_ROW = 1 << 16, 1 << 15
@@ -45,7 +45,7 @@ def _is_deep(product: Node) -> bool:
         return False
     if len(product.shape) == 2 and is_transposed(left) and not is_transposed(right):
         return product.size <= _FEW_OUTPUTS
-    return left.shape[-1] > LONGEST_DEPTH and product.shape[-1] <= _FEW_COLUMNS
+    return left.shape[-1] > _LONGEST_DEPTH and product.shape[-1] <= _FEW_COLUMNS
 
 
 def is_transposed(matrix: Node) -> bool:

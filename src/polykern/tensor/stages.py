@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 
 from polykern.tensor.building import HEAVY, place_to_store, stage_of
-from polykern.tensor.nodes import VIEWS, Node, Op, Role, base_of, in_order
+from polykern.tensor.nodes import REDUCTIONS, VIEWS, Node, Op, Role, base_of, in_order
 from polykern.tensor.profiles import Limits
 from polykern.tensor.terms import Stage
 
@@ -28,7 +28,7 @@ def divide(results: Sequence[Node], limits: Limits) -> list[Stage]:
     required = set(stored)
     _bound_sizes(nodes, stored)
     stages = _rejoined(_settled(nodes, stored, limits), stored, required, limits)
-    bounded = {_source(node.inputs[0]) for node in nodes if node.op is Op.REDUCE and node.data[0] != "sum"}
+    bounded = {_source(node.inputs[0]) for node in nodes if node.op in REDUCTIONS and node.data[0] != "sum"}
     return [replace(stage, bounded=bounded) for stage in stages]
 
 

@@ -31,6 +31,7 @@ class Axis:
     length: int
     side: int | None = None  # of a tile
     part: Axis | None = None  # whose index says which part a loop or a product goes through
+    may_be_batch: bool = True  # so that no tile may follow its length
 
 
 Axes: TypeAlias = tuple[Axis | None, ...]

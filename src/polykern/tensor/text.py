@@ -107,7 +107,7 @@ class Text:
     @contextmanager
     def looping(self, axis: Axis, start: str, stop: str) -> Iterator[str]:
         counter = self.starts[axis] = f"k{self._count}"
-        self.line(f"for {counter} in range({start}, {stop}, {self._choice.lengths[axis]}):")
+        self.line(f"for {counter} in range({start}, {stop}, {self._choice.lengths.get(axis, 1)}):")
         self._indent += 1
         yield counter
         self._indent -= 1
