@@ -25,7 +25,7 @@ from polykern.compiler.tiling.team import Multiplication
 from polykern.native.builder import FALSE, I32, I64, PTR, VOID, Function, Value, constant
 
 _BLOCK_WORDS = 256  # of depth
-_PACKED_WORDS = 1024  # the same, where the right operand comes packed, and the left one has few rows
+_PACKED_WORDS = 512  # the same, where the right operand comes packed
 _SHALLOW_WORDS = 8  # the same, where few rows go through a matrix that is not packed
 _FEW_ROWS = 12
 _WIDE_WORDS, _WIDE_ROWS, _WIDE_COLUMNS = 32, 32, 256  # the same, to pack more columns for no more rows
@@ -52,7 +52,7 @@ class BlockProduct:
         columns = b.length + -b.length % strip
         self.stride = (columns // self._form.line | 1) * self._form.line
         is_packed = b.is_in_panels and (in_pairs or b.buffer.type is product.type)
-        self._words = _PACKED_WORDS // self._form.pair if is_packed else _BLOCK_WORDS
+        self._words = _PACKED_WORDS if is_packed else _BLOCK_WORDS
         if product.depth.op == "constant":
             words = -(-product.depth.data // self._form.pair)
             self._words = min(self._words, max(words + -words % self._form.line, self._form.line))

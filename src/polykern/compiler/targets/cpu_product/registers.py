@@ -38,17 +38,25 @@ class RegisterKernel:
             self._rows(f, blocks, blocks.strip(f, panel, self.most_panels), panel, constant(I64, 0), 1)
 
     def _all_rows(self, f: Function, blocks: Blocks) -> None:
-        heights = [self.rows, *(height for height in (4, 2, 1) if height < self.rows)]
-        with f.for_range(0, blocks.panels, self.panels) as panel:
-            strip, row = blocks.strip(f, panel, self.panels), f.variable(I64, 0)
-            for height in heights:
-                with f.loop() as loop:
-                    left = f.sub(blocks.rows, row.get())
-                    f.jump_if(f.compare("slt", left, height), loop.exit)
-                    if height == 6:  # Two rows alone would wait for their own sums, so 8 are 4 and 4.
-                        f.jump_if(f.compare("eq", left, 8), loop.exit)
-                    self._rows(f, blocks, strip, panel, row.get(), height)
-                    row.set(f.add(row.get(), height))
+        """The panels that are left make a narrower strip, which has fewer heights to keep the code short."""
+        whole = f.sub(blocks.panels, rest := f.binary("urem", blocks.panels, self.panels))
+        with f.for_range(0, whole, self.panels) as panel:
+            self._strip(f, blocks, panel, self.panels, (4, 2, 1))
+        for count in range(1, self.panels):
+            with f.if_(f.compare("eq", rest, count)):
+                self._strip(f, blocks, whole, count, (2, 1))
+
+    def _strip(self, f: Function, blocks: Blocks, panel: Value, count: int, lower: Sequence[int]) -> None:
+        """The last rows go in these `lower` heights."""
+        strip, row = blocks.strip(f, panel, count), f.variable(I64, 0)
+        for height in self.rows, *(height for height in lower if height < self.rows):
+            with f.loop() as loop:
+                left = f.sub(blocks.rows, row.get())
+                f.jump_if(f.compare("slt", left, height), loop.exit)
+                if height == 6 and 4 in lower:  # Two rows alone would wait for their sums: 8 are 4 and 4.
+                    f.jump_if(f.compare("eq", left, 8), loop.exit)
+                self._rows(f, blocks, strip, panel, row.get(), height)
+                row.set(f.add(row.get(), height))
 
     def _rows(
         self, f: Function, blocks: Blocks, strip: Sequence[Value], panel: Value, row: Value, height: int
@@ -76,8 +84,9 @@ class RegisterKernel:
         corner = f.offset(blocks.sums, f.add(f.mul(row, blocks.stride), f.mul(panel, form.line)), form.sum)
         for r, p in itertools.product(range(height), range(len(strip))):
             prefetch(f, f.offset(corner, r * blocks.stride + p * form.line, form.sum), first_cache=True)
-        unrolled = f.and_(blocks.words, -_UNROLLED) if height > 2 else constant(I64, 0)
-        if height > 2:
+        unrolled = constant(I64, 0)
+        if height > 2 and len(strip) == self.panels:
+            unrolled = f.and_(blocks.words, -_UNROLLED)
             coming, stride, between = self._coming(f, blocks, panel, row)
             with f.for_range(0, unrolled, _UNROLLED):
                 for n in range(self.panels):
