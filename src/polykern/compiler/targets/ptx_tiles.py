@@ -105,7 +105,8 @@ class Warps(VectorThreads):
         if product.shape in self._grouped and (fetches := ptx_tma.fetches(product, self.tiling, self._maps)):
             sums = self.registers(product.type, product.shape, layout)
             may_repeat = ir.nodes.has_loops(self.tiling.kernel.body)
-            depth = ptx_wgmma.most_depth(product, self.tiling) if may_repeat else None
+            is_fixed = may_repeat or product.a.depth_stride is ONE  # Else the depth may be a batch.
+            depth = ptx_wgmma.most_depth(product, self.tiling) if is_fixed else None
             code = ptx_wgmma.GroupProduct(
                 product, fetches, sums.buffer, self._workspace, self._maps, may_repeat, depth
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from polykern.compiler import ir
@@ -67,9 +68,10 @@ def grid(
     """
     rows, columns = shape
     run = min(longest_run, power_of_two(columns), power_of_two(rows * columns // threads // 2 + 1))
-    runs = -(-columns // run)
-    height = min(power_of_two(rows), threads // min(width, power_of_two(runs), threads))
+    height = min(power_of_two(rows), threads // min(width, power_of_two(-(-columns // run)), threads))
     width = threads // height
+    if not (in_pairs or columns % width):  # Runs that pass the tile's end would each need tests.
+        run = math.gcd(run, columns // width)
     down, across = divided(builder, thread, width)
     if in_pairs and height > 1 and width < SUBGROUP_SIZE:
         pair, lower = divided(builder, thread, 2)
@@ -80,7 +82,7 @@ def grid(
         Spread(
             builder.binary("mul", across, run),
             width * run,
-            -(-runs // width),
+            -(-columns // (run * width)),
             across,
             width,
             run,

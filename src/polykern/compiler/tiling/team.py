@@ -94,8 +94,13 @@ class Team(ABC):
 
     def row_stride(self, type: ir.Type, columns: int) -> int:
         """Whole runs, and not so many that rows meet in one bank of memory."""
-        stride = columns + -columns % LONGEST_RUN
-        return stride + LONGEST_RUN * (stride * type.bytes % _CONFLICTING_ROW == 0)
+        run = self.run_of(type)
+        stride = columns + -columns % run
+        return stride + run * (stride * type.bytes % _CONFLICTING_ROW == 0)
+
+    def run_of(self, type: ir.Type) -> int:
+        """The most elements of shared memory that a thread moves at once."""
+        return LONGEST_RUN
 
     def shared(self, type: ir.Type, shape: Shape, buffer: ir.Buffer | None = None) -> Window:
         """Memory for a tile. A buffer that is given grows to hold it."""

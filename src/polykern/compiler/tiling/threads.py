@@ -217,6 +217,9 @@ class VectorThreads(Threads):
             ir.nodes.ALIGNMENT // min((v.data.type.bytes for v in accesses), default=4), LONGEST_RUN
         )
 
+    def run_of(self, type: ir.Type) -> int:
+        return min(max(self.longest_run, ir.nodes.ALIGNMENT // type.bytes), LONGEST_RUN)
+
     def is_aligned(self, buffer: ir.Buffer) -> bool:
         if buffer.words and self.tiling.assumptions.wish(
             is_multiple([(1, (buffer.words.address,))], ir.nodes.ALIGNMENT)
