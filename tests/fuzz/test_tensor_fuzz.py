@@ -20,7 +20,7 @@ def test_random_functions_agree_with_numpy(device):
 
 
 def count_the_padding(patch):
-    patch.setattr(source, "_identity", lambda name, dtype: "1")
+    patch.setattr(source, "_identity", lambda node: "1")
 
 
 def round_to_float16(patch):

@@ -96,6 +96,7 @@ def test_mixed_products(device):
 
 FORMS = {
     "vectors": (lambda a, v: (a @ v, v @ a.T, v @ v, np.dot(a, v), np.outer(v, v[:3])), (7, 40), 40),
+    "a vector through layers": (lambda v, w: (np.tanh(h := v @ w) @ w, h.sum()), 64, (64, 64)),
     "broadcast products": (lambda a, b: a @ b, (2, 1, 5, 9), (3, 9, 4)),
     "one row for a batch": (lambda v, x: v @ np.ones_like(x), 1, (17, 1, 2)),
     "a sum as one row": (lambda x, w: x[:, None].sum(-1, keepdims=True) @ w, (3, 6), (1, 6)),
@@ -150,6 +151,13 @@ def test_forms(device, form):
 )
 def test_einsum(device, subscripts, shapes):
     check(device, lambda *arrays: np.einsum(subscripts, *arrays), *normal(*shapes))
+
+
+def test_narrow_floats_in_shallow_products_and_rows_of_any_length(device):
+    def function(v, w, x):
+        return np.tanh(v @ w) @ w.T, x[:, :64] @ w, models.softmax(x), models.rms_norm(x[:, :320], 2)
+
+    check(device, function, *(each / 4 for each in normal(64, (64, 128), (70, 768), dtype=bfloat16)))
 
 
 def test_any_strides(device):

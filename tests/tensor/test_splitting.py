@@ -75,6 +75,13 @@ def test_parts_are_summed_in_float32_and_in_one_order(device):
     assert len({host(pk.fuse(gradient)(*given)).tobytes() for _ in range(3)}) == 1
 
 
+def test_long_rows_in_parts(device, monkeypatch):
+    """With more than the most parts of the least length hold."""
+    monkeypatch.setattr(splitting, "_MOST_PARTS_OF_ROW", 2)
+    assert work_items(device, models.softmax, (1, 70_001)) == 2
+    check(device, models.log_softmax, *normal((3, 70_001)))
+
+
 def test_reductions_of_short_rows(device):
     """A CPU holds their tiles transposed."""
     x, w = normal((300, 5), 5)

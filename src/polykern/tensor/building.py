@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 
 from polykern.tensor.nodes import ELEMENT_WISE, REDUCTIONS, VIEWS, Node, Op, Role, base_of
 from polykern.tensor.profiles import Limits
@@ -253,7 +254,10 @@ class _Builder:
                 self._require_fusable(operand, side, depth, is_small)
                 own = sides[1 - side] = self._whole(depth, 1 - side)
             along = (*batches[side], *((own, columns) if side else (rows, own)))
-            operands.append(self._within(sides, lambda: self._term(operand, along)))  # noqa: B023
+            if operand.op is Op.ARRANGE and operand.data == (None, 0) and own.span is Span.DEPTH and not side:
+                operands.append(Term(operand, along, is_stored=True))  # A GPU fetches matrices, not vectors.
+            else:
+                operands.append(self._within(sides, partial(self._term, operand, along)))
         return Term(
             node, axes, tuple(operands), inner=Axis(Span.DEPTH, depth, part=axes[0] if node.data else None)
         )

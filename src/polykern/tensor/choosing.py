@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from polykern.compiler.tiling.layouts import power_of_two
 from polykern.tensor.nodes import Node, Op, is_narrow
 from polykern.tensor.profiles import Profile, Tile
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
@@ -50,13 +51,13 @@ def choices(stage: Stage, profile: Profile, units: int) -> list[Choice]:
 def _rounded(length: int) -> int:
     """Up to one of a few lengths, so that similar ones share a kernel."""
     if length <= 32:
-        return 1 << max(length - 1, 0).bit_length()
+        return power_of_two(max(length, 1))
     return length + -length % max(1 << length.bit_length() - 3, 32)
 
 
 def _fitted(height: int, axis: Axis) -> int:
     """No more than the power of two that holds the axis."""
-    return min(height, 1 << max(axis.length - 1, 1).bit_length())
+    return min(height, power_of_two(max(axis.length, 2)))
 
 
 class _Chooser:

@@ -14,7 +14,7 @@ from polykern.tensor.placing import Placed, Places
 from polykern.tensor.profiles import profile_of
 from polykern.tensor.rewriting import rewritten
 from polykern.tensor.terms import Stage, Term
-from polykern.tensor.text import Source
+from polykern.tensor.text import Source, kernel_of
 
 _MOST_HALVINGS = 4
 
@@ -46,8 +46,9 @@ class Plan:
         self._profile = profile_of(self.device.info)
         for _ in range(halvings):
             self._profile = self._profile.halved()
-        results = rewritten(splitting.split(folding.folded(sweeping.marked(results, self._profile.limits))))
-        divided = stages.divide(results, self._profile.limits)
+        limits = self._profile.limits
+        results = rewritten(splitting.split(folding.folded(sweeping.marked(results, limits)), limits))
+        divided = stages.divide(results, limits)
         self._places = Places(results, divided)
         self.steps = [self._step(stage, choose) for stage in divided]
         self.results = [self._places.of(node) for node in results]
@@ -73,7 +74,7 @@ class Plan:
             else each
             for each in written.arguments
         ]
-        return Launch(written, source.kernel_of(written.name, written.text), arguments)
+        return Launch(written, kernel_of(written.name, written.text), arguments)
 
     def explain(self) -> str:
         names = {step.node: f"the result of kernel {n}" for n, step in enumerate(self.steps)}

@@ -24,6 +24,7 @@ class Limits(NamedTuple):
     unswept_row: int  # the longest that is better held whole
     swept_width: int  # the depth of a product that is swept, and the columns of one that takes it
     swept_rows: int  # in all, that keep the device busy
+    row_part: int = 1 << 15  # the shortest, where a long row is reduced in parts
     stored_row: int = 0  # the longest for which a product of over half that width is sooner stored
 
 
@@ -59,18 +60,44 @@ class Profile(NamedTuple):
 
 
 _CPU = Profile(
-    Limits(1 << 15, 4096, 4096, 1 << 17, 1024, 512, 512),
+    Limits(
+        row=1 << 15,
+        product_row=4096,
+        producer_depth=4096,
+        small_matrix=1 << 17,
+        unswept_row=1024,
+        swept_width=512,
+        swept_rows=512,
+    ),
     elements=4096,
     widest=1024,
     product_rows=32,
     sweeps=((96, 256),),
     product=(256, 256),
-    packed_product=(64, 512),
+    packed_product=(128, 256),
     takes_steps=True,
 )
-_GPU = Profile(Limits(8192, 64, 64, 1 << 14, 64, 256, 2048), 2048, 1024, 16, ((32, 64),), (64, 64))
+_GPU = Profile(
+    Limits(
+        row=8192,
+        product_row=64,
+        producer_depth=64,
+        small_matrix=1 << 14,
+        unswept_row=64,
+        swept_width=256,
+        swept_rows=2048,
+        row_part=2048,
+    ),
+    elements=2048,
+    widest=1024,
+    product_rows=16,
+    sweeps=((32, 64),),
+    product=(64, 64),
+)
 _LARGE_GPU = _GPU._replace(
-    limits=Limits(8192, 256, 256, 1 << 16, 256, 256, 2048, 4096),
+    limits=_GPU.limits._replace(
+        product_row=256, producer_depth=256, small_matrix=1 << 16, unswept_row=256, stored_row=4096
+    ),
     product_rows=32,
     sweeps=((128, 64), (16, 128)),
     product=(32, 64),
@@ -79,8 +106,29 @@ _LARGE_GPU = _GPU._replace(
     narrow_sweeps=((64, 128), (16, 128)),
 )
 _HOPPER = _LARGE_GPU._replace(narrow_products=((128, 128), (128, 64), (64, 64), (64, 32)))
-_ONE_THREAD = Profile(Limits(1024, 64, 64, 1 << 14, 64, 256, 512), 1024, 256, 16, ((16, 64),), (32, 64))
-_INTERPRETED = Profile(Limits(64, 16, 16, 256, 16, 32, 64), 32, 8, 4, ((4, 8),), (4, 8))
+_ONE_THREAD = _GPU._replace(
+    limits=_GPU.limits._replace(row=1024, swept_rows=512, row_part=_CPU.limits.row_part),
+    elements=1024,
+    widest=256,
+    sweeps=((16, 64),),
+    product=(32, 64),
+)
+_INTERPRETED = Profile(
+    Limits(
+        row=64,
+        product_row=16,
+        producer_depth=16,
+        small_matrix=256,
+        unswept_row=16,
+        swept_width=32,
+        swept_rows=64,
+    ),
+    elements=32,
+    widest=8,
+    product_rows=4,
+    sweeps=((4, 8),),
+    product=(4, 8),
+)
 
 
 def profile_of(info: DeviceInfo) -> Profile:

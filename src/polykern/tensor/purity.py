@@ -21,8 +21,10 @@ Watch = tuple[Any, str, object]
 """A namespace, or else an object; a name in it; and the value that it had."""
 
 _ABSENT = object()
-_BUILTINS = abs, all, any, bool, dict, divmod, enumerate, float, int, isinstance, len, list, max, min, pow
-_MORE_BUILTINS = range, reversed, round, slice, sum, tuple, zip
+_KNOWN = (
+    *(np, math, abs, all, any, bool, dict, divmod, enumerate, float, int, isinstance, len, list, max, min),
+    *(pow, range, reversed, round, slice, sum, tuple, zip),
+)
 _ATTRIBUTES = {
     *(name for name, value in vars(np).items() if isinstance(value, np.ufunc | float)),
     *(function.__name__ for function in functions.HANDLERS),
@@ -58,7 +60,7 @@ def hold(watches: list[Watch]) -> bool:
 
 def _watches(value: Any, seen: set[int]) -> Iterator[Watch]:
     is_type = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
-    is_known = value is np or value is math or any(value is each for each in _BUILTINS + _MORE_BUILTINS)
+    is_known = any(value is each for each in _KNOWN)
     is_number = type(value) in CONSTANTS or isinstance(value, np.number)
     if (
         is_type

@@ -2,41 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
-import linecache
 import math
 from collections import ChainMap
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
-from polykern.compiler.signature import named_dtype
-from polykern.runtime.kernel import Kernel
 from polykern.tensor.choosing import Choice
 from polykern.tensor.nodes import REDUCTIONS, DType, Node, Op, computed, is_float, is_narrow
-from polykern.tensor.splitting import DEPTH_MULTIPLE
+from polykern.tensor.splitting import PART_MULTIPLE
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 from polykern.tensor.text import Source, Text
 from polykern.tensor.totals import Total, peak_of, together
 
 _COMBINING = {"sum": "np.add", "max": "np.maximum", "min": "np.minimum"}
-_MOST_KERNELS = 256
-
-
-@lru_cache(maxsize=_MOST_KERNELS)
-def kernel_of(name: str, text: str) -> Kernel:
-    import polykern
-
-    file = f"<polykern {name} {hashlib.sha256(text.encode()).hexdigest()[:12]}>"
-    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    namespace = {"__name__": "fused", "math": math, "np": np, "pk": polykern}
-    if "bfloat16" in text:
-        namespace["bfloat16"] = named_dtype("bfloat16").type
-    exec(compile(text, file, "exec"), namespace)
-    return Kernel(namespace[name])  # type: ignore[arg-type]
 
 
 def write(stage: Stage, choice: Choice) -> Source:
@@ -120,14 +101,16 @@ class _Writer:
             case Op.REDUCE:
                 return self._reduction(term)
             case Op.FOLD:
-                return self._fold(term)
-        depths = ":"
-        if term.inner and term.inner.part:
-            steps = self._text.parameter("step", node.data // DEPTH_MULTIPLE)
-            each = self._text.assign(f"{steps} * {DEPTH_MULTIPLE}", "i")
-            start = self._text.assign(f"{self._text.starts[term.inner.part]} * {each}", "i")
-            depths = f"{start}:{start} + {each}"
-        return self._product(term, depths)
+                return self._loop(term, self._text.shape(term))
+        part = term.inner and term.inner.part
+        return self._product(term, ":".join(self._part(part, node.data)) if part else ":")
+
+    def _part(self, parts: Axis, length: int) -> tuple[str, str]:
+        """Where the work-item's starts and ends."""
+        multiples = self._text.parameter("step", length // PART_MULTIPLE)
+        each = self._text.assign(f"{multiples} * {PART_MULTIPLE}", "i")
+        start = self._text.assign(f"{self._text.starts[parts]} * {each}", "i")
+        return start, f"{start} + {each}"
 
     def _mapped(self, term: Term) -> str:
         node, (name, dtypes) = term.node, term.node.data
@@ -182,7 +165,7 @@ class _Writer:
         (operand,), inner = term.operands, term.inner
         assert inner
         if inner.span is Span.LOOP:
-            return self._reduced(term, self._loop(term, inner))
+            return self._reduced(term, self._loop(term, self._text.unreduced(term)))
         value = self._filled(operand, self._value(operand), self._text.unreduced(term))
         if self._choice.lengths[inner] != inner.length:
             value = self._masked(term, value, self._text.parameter("length", inner.length))
@@ -201,27 +184,21 @@ class _Writer:
         total = f"{tile}.{node.data[0]}(axis={self._text.side(reduction.inner)}, keepdims=True)"
         return self._text.assign(total if is_float(node.dtype) else f"{_type(node.dtype)}({total})")
 
-    def _loop(self, term: Term, inner: Axis) -> str:
-        """Gives a tile of partial results."""
-        (operand,), (name, _, each) = term.operands, term.node.data
+    def _loop(self, term: Term, shape: tuple[int, ...]) -> str:
+        """Combines the tiles along a term's inner axis, element by element."""
+        (operand,), (name, _, each), inner = term.operands, term.node.data, term.inner
+        assert inner
         self._hoist(operand, inner)
         start, stop = "0", self._text.parameter("length", inner.length)
         if inner.part:
-            start = self._text.assign(f"{self._text.starts[inner.part]} * {each}", "i")
-            stop = self._text.assign(f"min({start} + {each}, {stop})", "end")
-        totals = self._empty(term.node, self._text.unreduced(term))
+            start, end = self._part(inner.part, each)
+            stop = self._text.assign(f"min({end}, {stop})", "end")
+        totals = self._empty(term.node, shape)
         with self._looping(inner, start, stop) as counter:
-            value = self._masked(term, self._value(operand), f"{stop} - {counter}")
+            value = self._value(operand)
+            if inner.span is Span.LOOP:
+                value = self._masked(term, value, f"{stop} - {counter}")
             self._text.line(f"{totals} = {_COMBINING[name]}({totals}, {value})")
-        return totals
-
-    def _fold(self, term: Term) -> str:
-        (operand,), inner = term.operands, term.inner
-        assert inner
-        self._hoist(operand, inner)
-        totals = self._empty(term.node, self._text.shape(term))
-        with self._looping(inner, "0", self._text.parameter("length", inner.length)):
-            self._text.line(f"{totals} = {_COMBINING[term.node.data[0]]}({totals}, {self._value(operand)})")
         return totals
 
     def _empty(self, node: Node, shape: tuple[int, ...]) -> str:

@@ -9,31 +9,34 @@ from collections.abc import Sequence
 
 from polykern.tensor import nodes
 from polykern.tensor.nodes import Node, Op, arranged, cast
+from polykern.tensor.profiles import Limits
 
-DEPTH_MULTIPLE = 64  # of a product's parts, so that each starts as aligned as the first
+PART_MULTIPLE = 64  # of the length of parts, so that each starts as aligned as the first
 
 _LONGEST_DEPTH = 1 << 14  # that is not split
 _FEW_OUTPUTS, _FEW_COLUMNS = 1 << 17, 128
 _SHORTEST_PART, _MOST_PARTS, _MOST_PARTIAL_SUMS = 512, 256, 1 << 20
-_LONGEST_ROW, _PART_OF_ROW = 1 << 16, 1 << 15
+_MOST_PARTS_OF_ROW = 2048
 _LONGEST_COLUMN, _PART_OF_COLUMN = 1 << 11, 256
 
 
-def split(results: Sequence[Node]) -> list[Node]:
+def split(results: Sequence[Node], limits: Limits) -> list[Node]:
     def in_parts(_: Node, node: Node) -> Node:
         if node.op is Op.REDUCE and not node.role:
-            return _reduction_in_parts(node)
+            return _reduction_in_parts(node, limits)
         return _product_in_parts(node) if node.op is Op.PRODUCT and _is_deep(node) else node
 
     return nodes.rebuilt(results, in_parts)
 
 
-def _reduction_in_parts(node: Node) -> Node:
+def _reduction_in_parts(node: Node, limits: Limits) -> Node:
     """The first axis goes in parts however short it is, since it may be a batch."""
     (operand,), (name, axis, _) = node.inputs, node.data
-    is_row = axis == len(node.shape) - 1
-    longest, part = (_LONGEST_ROW, _PART_OF_ROW) if is_row else (_LONGEST_COLUMN, _PART_OF_COLUMN)
-    if axis and operand.shape[axis] <= longest:
+    length, longest, part = operand.shape[axis], _LONGEST_COLUMN, _PART_OF_COLUMN
+    if axis == len(node.shape) - 1:
+        longest = max(limits.row, 2 * limits.row_part)
+        part = limits.row_part * max(-(-length // (limits.row_part * _MOST_PARTS_OF_ROW)), 1)
+    if axis and length <= longest:
         return node
     return nodes.reduced(name, nodes.reduced(name, operand, axis, part), axis)
 
@@ -69,7 +72,7 @@ def _product_in_parts(product: Node) -> Node:
     depth = left.shape[-1]
     most = max(min(_MOST_PARTS, _MOST_PARTIAL_SUMS // max(product.size, 1)), 1)
     each = max(-(-depth // most), _SHORTEST_PART)
-    each += -each % DEPTH_MULTIPLE
+    each += -each % PART_MULTIPLE
     parts = Node(Op.PRODUCT, [left, right], (max(-(-depth // each), 1), *product.shape), wide, each)
     total = nodes.reduced("sum", parts, 0)
     return cast(arranged(total, range(1, len(total.shape))), product.dtype, rounds=False)

@@ -49,9 +49,8 @@ def _settled(nodes: Sequence[Node], stored: set[Node], limits: Limits) -> list[S
 
 def _rejoined(stages: Sequence[Stage], stored: set[Node], required: set[Node], limits: Limits) -> list[Stage]:
     """Puts a stage into its only reader, where later cuts have made an earlier one needless."""
-    readers = Counter(
-        node for stage in stages for node in {term.node for term in stage.value.walk()} - {stage.node}
-    )
+    read = ({base_of(term.node) for term in stage.value.walk()} - {stage.node} for stage in stages)
+    readers = Counter(chain.from_iterable(read))
     kept: dict[Node, Stage] = {}
     for stage in stages:
         for term in list(stage.value.walk()):

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
+import linecache
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
+from polykern.compiler.signature import named_dtype
+from polykern.runtime.kernel import Kernel
 from polykern.tensor.choosing import Choice
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
+
+_MOST_KERNELS = 256
 
 
 class Source(NamedTuple):
@@ -20,6 +29,19 @@ class Source(NamedTuple):
     parameters: Sequence[str]
     arguments: Sequence[Term | float]
     global_size: tuple[int, ...]
+
+
+@lru_cache(maxsize=_MOST_KERNELS)
+def kernel_of(name: str, text: str) -> Kernel:
+    import polykern
+
+    file = f"<polykern {name} {hashlib.sha256(text.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    namespace = {"__name__": "fused", "math": math, "np": np, "pk": polykern}
+    if "bfloat16" in text:
+        namespace["bfloat16"] = named_dtype("bfloat16").type
+    exec(compile(text, file, "exec"), namespace)
+    return Kernel(namespace[name])  # type: ignore[arg-type]
 
 
 class Text:
@@ -51,8 +73,7 @@ class Text:
         return name
 
     def _place(self, stage: Stage) -> tuple[int, ...]:
-        """Find the work-item's indices, and give the global size. Work-items in a row go to one thread of a
-        CPU, which keeps a strip of the right operand in its cache if they go down the columns."""
+        """Find the work-item's indices, and give the global size."""
         choice, size = self._choice, []
         if stage.batch:
             rest = "pk.global_id(0)"
@@ -64,14 +85,24 @@ class Text:
                 )
             self.starts[stage.batch[0]] = self.assign(rest, "i")
             size.append(math.prod(axis.length for axis in stage.batch))
-        for axis in filter(None, stage.sides[:: -1 if choice.steps else 1]):
-            if axis.span is Span.TILE:
-                step = self.parameter("step", choice.steps[axis]) if choice.steps else choice.lengths[axis]
-                self.starts[axis] = self.assign(f"pk.global_id({len(size)}) * {step}", "i")
-                if choice.steps:
-                    self._ends[axis] = self.assign(f"{self.starts[axis]} + {step}", "end")
-                size.append(choice.count(axis))
-        return tuple(size) or (1,)
+        tiled = [axis for axis in stage.sides if axis and axis.span is Span.TILE]
+        if choice.steps:
+            return *size, *self._place_in_steps(tiled, len(size))
+        for number, axis in enumerate(tiled, len(size)):
+            self.starts[axis] = self.assign(f"pk.global_id({number}) * {choice.lengths[axis]}", "i")
+        return (*size, *map(choice.count, tiled)) or (1,)
+
+    def _place_in_steps(self, sides: Sequence[Axis], first: int) -> list[int]:
+        """Work-items in a row go to one thread of a CPU. With the longer side outermost, each thread reads
+        only its own part of the larger operand."""
+        order = 1 if sides[ROWS].length >= sides[COLUMNS].length else -1
+        is_tall = self.parameter("is_tall", order > 0)
+        for axis, tall, wide in zip(sides, (first, first + 1), (first + 1, first), strict=True):
+            step = self.parameter("step", self._choice.steps[axis])
+            index = f"pk.global_id({tall}) if {is_tall} else pk.global_id({wide})"
+            self.starts[axis] = self.assign(f"({index}) * {step}", "i")
+            self._ends[axis] = self.assign(f"{self.starts[axis]} + {step}", "end")
+        return [self._choice.count(axis) for axis in sides[::order]]
 
     def array(self, term: Term, name: str = "", *, is_cut: bool = True, depths: str = ":") -> str:
         """A stored term as a matrix. It comes with the axes that `Term.dimensions` gives."""
