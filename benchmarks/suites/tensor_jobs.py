@@ -36,6 +36,37 @@ def normalized(x, bias, gain, shift):
     return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * gain + shift
 
 
+def rms_norm(x, gain):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * gain
+
+
+def cross_entropy(logits, weights):
+    logits = logits - logits.max(-1, keepdims=True)
+    return -((logits - np.log(np.exp(logits).sum(-1, keepdims=True))) * weights).sum(-1)
+
+
+def distances(a, b):
+    return np.sqrt(((a[:, None] - b) ** 2).sum(-1))
+
+
+def pooled(x):
+    batch, channels, height, width = x.shape
+    return x.reshape(batch, channels, height // 2, 2, width // 2, 2).max((3, 5))
+
+
+def linear(x, w):
+    return x @ w.T
+
+
+def block(x, gain, weights, norm=rms_norm, attend=attention):
+    """A transformer's, with heads of 64. It takes NumPy's arrays or PyTorch's."""
+    *projections, out, up, down = weights
+    y = norm(x, gain)
+    q, k, v = ((y @ w).reshape(*x.shape[:2], -1, 64).swapaxes(1, 2) for w in projections)
+    x = x + attend(q, k, v).swapaxes(1, 2).reshape(x.shape) @ out
+    return x + (norm(x, gain) @ up).clip(min=0) @ down
+
+
 def _mlp_in_place(x, layers):
     for w, b in layers:
         x = x @ w
@@ -70,8 +101,27 @@ def _torch_normalized(torch, x, bias, gain, shift):
     return functions.layer_norm(functions.gelu(x + bias, approximate="tanh"), gain.shape, gain, shift)
 
 
+def _torch_rms_norm(torch, x, gain):
+    return torch.nn.functional.rms_norm(x, gain.shape, gain, 1e-6)
+
+
+_IN_TORCH = {
+    mlp: _torch_mlp,
+    attention: _torch_attention,
+    normalized: _torch_normalized,
+    rms_norm: _torch_rms_norm,
+    cross_entropy: lambda torch, *given: torch.nn.functional.cross_entropy(*given, reduction="none"),
+    distances: lambda torch, a, b: torch.cdist(a, b),
+    pooled: lambda torch, x: torch.nn.functional.max_pool2d(x, 2),
+    linear: lambda torch, x, w: x @ w.T,
+    block: lambda torch, *given: block(
+        *given, partial(_torch_rms_norm, torch), partial(torch_own_attention, torch)
+    ),
+}
+
+
 class Job(NamedTuple):
-    """`shapes` are nested as the arguments are. In an MLP, the matrices within a list are weights."""
+    """`shapes` are nested as the arguments are. The matrices within a list are weights."""
 
     function: Callable[..., Any]
     shapes: tuple[Any, ...]
@@ -103,7 +153,8 @@ class Job(NamedTuple):
             rows = np.s_[:, :, :: -(-result.shape[2] // 9)]
         else:
             rows = np.linspace(0, len(result) - 1, 9).astype(int)
-        given = [arguments[0][rows], *arguments[1:]]
+        count = 2 if self.function is cross_entropy else 1
+        given = [*(each[rows] for each in arguments[:count]), *arguments[count:]]
         expected = self.function(*nested(lambda a: a.astype(np.float64), given))
         error = np.abs(result[rows].astype(np.float64) - expected).max() / np.abs(expected).max()
         if not error < (1e-5 if self.dtype is np.float32 else 2e-2):
@@ -140,9 +191,8 @@ def with_numpy(library, job, arguments) -> Run:
 
 
 def with_torch(library, job, arguments, function=None) -> Run:
-    own = {mlp: _torch_mlp, attention: _torch_attention, normalized: _torch_normalized}
     library.torch.set_grad_enabled(False)
-    return partial(function or own[job.function], library.torch, *arguments)
+    return partial(function or _IN_TORCH[job.function], library.torch, *arguments)
 
 
 def with_prepacked(library, job, arguments, is_mkl=False) -> Run:
@@ -171,8 +221,8 @@ def with_compiled(library, job, arguments) -> Run:
         return partial(torch.compile(partial(call.func, torch)), *arguments)
     model = torch.nn.Sequential()
     for w, b in arguments[1]:
-        model.extend([linear := torch.nn.Linear(*w.shape, dtype=w.dtype), torch.nn.ReLU()])
-        linear.load_state_dict({"weight": w.T, "bias": b})
+        model.extend([layer := torch.nn.Linear(*w.shape, dtype=w.dtype), torch.nn.ReLU()])
+        layer.load_state_dict({"weight": w.T, "bias": b})
     return partial(torch.compile(model.eval(), options={"freezing": True}), arguments[0])
 
 

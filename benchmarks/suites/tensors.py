@@ -19,10 +19,16 @@ from benchmarks.suites.tensor_jobs import (
     IN_A_GRAPH,
     Job,
     attention,
+    block,
+    cross_entropy,
+    distances,
     in_cuda_graph,
     in_polykerns_graph,
+    linear,
     nested,
     normalized,
+    pooled,
+    rms_norm,
     torch_own_attention,
     with_compiled,
     with_numpy,
@@ -70,12 +76,12 @@ def _temporary_bytes(job: Job, way, library: Library) -> Measure:
     return lambda: float(max(peak_bytes(library, run) - result.size * np.dtype(job.dtype).itemsize, 0))
 
 
-def _memory_row(shape: tuple[int, ...], dtype: Any, ways) -> Row:
+def _memory_row(job: Job, ways) -> Row:
     """The most that a call holds beyond its result."""
-    job, small = Job(attention, (shape,) * 3, dtype), math.prod(shape) * np.dtype(dtype).itemsize
+    shape = job.shapes[0]
     contenders = [Contender(label, peer, partial(_temporary_bytes, job, way)) for label, peer, way in ways]
-    target = Target("less than an argument", "", slack=small)
-    return Row("temporaries", f"attention, {_written(shape)}", contenders, [target], "bytes", 1)
+    target = Target("less than an argument", "", slack=math.prod(shape) * np.dtype(job.dtype).itemsize)
+    return Row("temporaries", f"{job.function.__name__}, {_written(shape)}", contenders, [target], "bytes", 1)
 
 
 def _written(shape: Sequence[int]) -> str:
@@ -106,137 +112,105 @@ def _layer_rows(ways, dtype: Any, targets: Sequence[Target], *, peak: bool) -> l
     return [
         _row("layers", f"mean of {len(LAYERS)}", [jobs[shape] for shape in LAYERS], ways, targets, peak=peak),
         *(
-            _row(
-                "layer" if shape in LAYERS else "other_layer",
-                _written(shape),
-                [job],
-                ways,
-                peak=peak,
-            )
+            _row("layer" if shape in LAYERS else "other_layer", _written(shape), [job], ways, peak=peak)
             for shape, job in jobs.items()
         ),
     ]
 
 
+def _model_rows(ways, dtype: Any) -> list[Row]:
+    """Other functions of models, each beside PyTorch's own operator for it."""
+    weights = [*[(256, 256)] * 4, (256, 1024), (1024, 256)]
+    jobs = [
+        Job(block, ((8, 128, 256), (256,), weights), dtype),
+        Job(rms_norm, ((8192, 768), (768,)), dtype),
+        Job(cross_entropy, ((256, 50257),) * 2, dtype),
+        Job(distances, ((1000, 64), (1200, 64))),
+        Job(pooled, ((32, 64, 56, 56),), dtype),
+        Job(attention, ((4, 16, 1, 64), *[(4, 16, 2048, 64)] * 2), dtype),
+        Job(linear, ((256, 1024), (1024, 1024))),
+    ]
+    return [
+        _row("models", f"{job.function.__name__}, {_written(job.shapes[0])}", [job], ways) for job in jobs
+    ]
+
+
+def _attention(*shape: int, dtype: Any = np.float32) -> Job:
+    return Job(attention, (shape,) * 3, dtype)
+
+
+def _normalized(rows: int, width: int) -> Job:
+    return Job(normalized, ((rows, width), *[(width,)] * 3))
+
+
+def _shaped_row(case: str, job: Job, ways, targets: Sequence[Target] = ()) -> Row:
+    return _row(case, _written(job.shapes[0]), [job], ways, targets)
+
+
 def _cpu_rows(width: int, is_quick: bool) -> list[Row]:
     own, numpy = ("polykern", "polykern", with_polykern), ("numpy", "numpy", with_numpy)
-    eager, compiled = ("torch", "torch:cpu", with_torch), ("torch.compile", "inductor", with_compiled)
-    others = (
-        ("polykern, unpacked", "polykern", partial(with_polykern, packs=False)),
-        ("polykern, tensors", "polykern:tensors", with_polykern),
-    )
-    dnn = "torch, oneDNN prepacked", "torch:cpu", with_prepacked
-    layers = (
-        own,
-        others[0],
-        numpy,
-        eager,
-        dnn,
-        ("torch, MKL prepacked", "torch:cpu", partial(with_prepacked, is_mkl=True)),
-    )
+    unpacked = "polykern, unpacked", "polykern", partial(with_polykern, packs=False)
+    tensors = "polykern, tensors", "polykern:tensors", with_polykern
+    eager, dnn = ("torch", "torch:cpu", with_torch), ("torch, oneDNN prepacked", "torch:cpu", with_prepacked)
+    mkl = "torch, MKL prepacked", "torch:cpu", partial(with_prepacked, is_mkl=True)
+    its_own = "torch, its own attention", "torch:cpu", partial(with_torch, function=torch_own_attention)
+    slow = () if is_quick else (("torch.compile", "inductor", with_compiled),)
+    layers, attends = (own, unpacked, numpy, eager, dnn, mkl), (own, tensors, numpy, eager, its_own)
     at_peak = Target("90% of peak", "FMA peak", 0.9), faster(1, "[nt]*")
     twice = faster(2, "torch"), faster(1, "torch.compile")
-    heads, rows = [(width // 16, 8, 32, 64)] * 3, [(4 * width, width), *[(width,)] * 3]
-    attends = (
-        own,
-        others[1],
-        numpy,
-        eager,
-        ("torch, its own attention", "torch:cpu", partial(with_torch, function=torch_own_attention)),
+    large, small, narrow = (
+        [Job.of_layers(batch, [width] * 4, dtype)]
+        for batch, dtype in ((256, np.float32), (16, np.float32), (256, BFLOAT16))
     )
-    slow = () if is_quick else (compiled,)
+    chain, plain = _normalized(4 * width, width), (own, numpy, eager)
+    rows = [
+        _row("mlp", "batch 256", large, (*layers, tensors, *slow), at_peak, peak=True),
+        _row("mlp", "batch 16", small, (*layers, *slow), twice),
+        _row("mlp_bfloat16", "batch 256", narrow, (own, unpacked, eager, dnn), [faster(1.2, "torch*")]),
+        _shaped_row("attention", _attention(width // 16, 8, 32, 64), (*attends, *slow), twice),
+        _shaped_row("normalized", chain, (*plain, *slow), [faster(5, "numpy"), twice[1]]),
+        _memory_row(_attention(1, 2, 4 * width, 64), (*plain, its_own)),
+        _memory_row(chain, plain),
+    ]
+    if is_quick:
+        return rows
     return [
-        _row(
-            "mlp",
-            "batch 256",
-            [Job.of_layers(256, [width] * 4, np.float32)],
-            (*layers, others[1], *slow),
-            at_peak,
-            peak=True,
-        ),
-        _row("mlp", "batch 16", [Job.of_layers(16, [width] * 4, np.float32)], (*layers, *slow), twice),
-        _row(
-            "mlp_bfloat16",
-            "batch 256",
-            [Job.of_layers(256, [width] * 4, BFLOAT16)],
-            (own, others[0], eager, dnn)[: 2 if is_quick else 4],
-            [faster(1.2, "torch*")],
-        ),
-        _row("attention", "64 x 8 x 32 x 64", [Job(attention, tuple(heads))], (*attends, *slow), twice),
-        _row(
-            "normalized",
-            f"{4 * width} x {width}",
-            [Job(normalized, tuple(rows))],
-            (own, numpy, eager, *slow),
-            [faster(5, "numpy"), twice[1]],
-        ),
-        _memory_row((1, 2, 4 * width, 64), np.float32, (own, *attends[2:])),
-        *([] if is_quick else _layer_rows(layers, np.float32, at_peak, peak=True)),
-        *(
-            []
-            if is_quick
-            else [
-                _row(
-                    "other_attention", "2 x 8 x 1000 x 80", [Job(attention, ((2, 8, 1000, 80),) * 3)], attends
-                ),
-                _row(
-                    "other_attention", "1 x 2 x 4096 x 64", [Job(attention, ((1, 2, 4096, 64),) * 3)], attends
-                ),
-                _row(
-                    "other_normalized",
-                    "10000 x 10",
-                    [Job(normalized, ((10000, 10), *[(10,)] * 3))],
-                    (own, numpy, eager),
-                ),
-                _row(
-                    "other_mlp",
-                    "8 x 32, 64, 10",
-                    [Job.of_layers(8, (32, 64, 10), np.float32)],
-                    (own, others[1], numpy, eager),
-                ),
-            ]
-        ),
+        *rows,
+        *_layer_rows(layers, np.float32, at_peak, peak=True),
+        _shaped_row("other_attention", _attention(2, 8, 1000, 80), attends),
+        _shaped_row("other_attention", _attention(1, 2, 4096, 64), attends),
+        _shaped_row("other_normalized", _normalized(10000, 10), plain),
+        _row("other_mlp", "8 x 32, 64, 10", [Job.of_layers(8, (32, 64, 10), np.float32)], (*plain, tensors)),
+        *_model_rows(plain, np.float32),
     ]
 
 
 def _cuda_rows(width: int, is_quick: bool) -> list[Row]:
-    called = (
-        ("polykern", "polykern:cuda", with_polykern),
-        ("polykern, tensors", "polykern:cuda-tensors", with_polykern),
-    )
-    eager = "torch", "torch", with_torch
+    own, eager = ("polykern", "polykern:cuda", with_polykern), ("torch", "torch", with_torch)
+    tensors = "polykern, tensors", "polykern:cuda-tensors", with_polykern
     in_graphs = ("polykern", "polykern:cuda", in_polykerns_graph), ("cuBLASLt", "torch", in_cuda_graph)
+    plain = in_graphs[0], ("torch", "torch", partial(in_cuda_graph, function=None))
+    its_own = "torch, its own attention", "torch"
+    attends = *plain, (*its_own, partial(in_cuda_graph, function=torch_own_attention))
     small, large = (Job.of_layers(batch, [width] * 4, BFLOAT16) for batch in (256, 8 * width))
+    long, chain = _attention(1, 16, 4 * width, 64, dtype=BFLOAT16), _normalized(8 * width, width)
     near = [Target("90%", "cuBLASLt", 0.9)]
     thrice = [faster(3, "torch"), faster(3, "torch")._replace(subject="polykern, tensors")]
-    long = 1, 16, 4 * width, 64
-    rest = [
-        ("other_float32", _written((2 * width,) * 3), Job.of_layers(2 * width, (2 * width,) * 2, np.float32)),
-        (
-            "other_float32",
-            _written((1, 4 * width, 4 * width)),
-            Job.of_layers(1, (4 * width,) * 2, np.float32),
-        ),
-        ("other_normalized", _written(wide := (8 * width, width)), Job(normalized, (wide, *[(width,)] * 3))),
-    ]
-    plain = in_graphs[0], ("torch", "torch", partial(in_cuda_graph, function=None))
-    own_attention = "torch, its own attention", "torch"
-    attends = *plain, (*own_attention, partial(in_cuda_graph, function=torch_own_attention))
     return [
-        _row("mlp", "batch 256, called", [small], (*called, eager), thrice),
+        _row("mlp", "batch 256, called", [small], (own, tensors, eager), thrice),
         _row("mlp", "batch 256, in a graph", [small], in_graphs, [faster(1.2, "cuBLASLt")]),
         _row("mlp", f"batch {8 * width}, in a graph", [large], in_graphs, near),
+        _memory_row(long, (own, eager, (*its_own, partial(with_torch, function=torch_own_attention)))),
+        _memory_row(chain, (own, eager)),
         *([] if is_quick else _layer_rows(in_graphs, BFLOAT16, near, peak=False)),
-        *(_row(case, size, [job], plain) for case, size, job in rest),
         *(
-            _row("other_attention", _written(shape), [Job(attention, (shape,) * 3, BFLOAT16)], attends)
-            for shape in ((64, 8, 32, 64), long)
+            _row("other_float32", _written((m, n, n)), [Job.of_layers(m, (n, n), np.float32)], plain)
+            for m, n in ((2 * width, 2 * width), (1, 4 * width))
         ),
-        _memory_row(
-            long,
-            BFLOAT16,
-            (called[0], eager, (*own_attention, partial(with_torch, function=torch_own_attention))),
-        ),
+        _shaped_row("other_normalized", chain, plain),
+        _shaped_row("other_attention", _attention(64, 8, 32, 64, dtype=BFLOAT16), attends),
+        _shaped_row("other_attention", long, attends),
+        *([] if is_quick else _model_rows(plain, BFLOAT16)),
     ]
 
 
