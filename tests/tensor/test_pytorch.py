@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import polykern as pk
+from polykern.tensor import shortcuts
 from tests.tensor import models
 from tests.tensor.checking import agree, calls_of, host, normal
 
@@ -80,6 +81,34 @@ def test_one_address_with_other_shapes_and_aliases(place):
             check(fused, a, b)
 
 
+def test_tensors_that_only_look_like_the_usual(place, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_REPEATS_OF_THE_USUAL", 2)
+    fused, (x,) = pk.fuse(lambda a: a * 2), tensors(place, (4, 4))
+    for other in x.T, x[:3], x[None], x.double(), x.cpu(), torch.nn.Parameter(x + 1, False):
+        for given in x, x, x, other:
+            assert check(fused, given).device == given.device
+    with pytest.raises(ValueError, match="negated"):
+        [fused(given) for given in (x, x, x, x._neg_view())]
+    with torch.no_grad():
+        for _ in range(4):
+            fused(x.requires_grad_())
+        monkeypatch.setattr(shortcuts, "_describe", None)
+        fused(x)
+    monkeypatch.undo()
+    with pytest.raises(ValueError, match="no gradients"):
+        fused(x)
+
+
+def test_temporaries_of_several_dtypes_and_sizes(place):
+    def function(x, w):
+        y = (x @ w).reshape(30, 70)
+        return (y - y.mean(0)) * (y > 9).sum(0) + np.concatenate([y[:7], y[7:] * 2]) + y[:0].T @ y[:0, 0]
+
+    fused = pk.fuse(function)
+    for seed in range(8):
+        check(fused, *tensors(place, (70, 300), (300, 30), seed=seed))
+
+
 def test_packed_weights_that_are_replaced(place):
     fused, (x, b) = pk.fuse(models.layer), tensors(place, (20, 48), 72)
     for seed in range(12):
@@ -91,7 +120,7 @@ def test_packed_weights_that_are_replaced(place):
 
 def test_no_argument_or_result_is_kept_alive(place):
     fused, given = pk.fuse(models.mlp), tensors(place, *SHAPES)
-    references = [*map(weakref.ref, given), *(weakref.ref(fused(*given)) for _ in range(20))]
+    references = [*map(weakref.ref, given), *(weakref.ref(fused(*given)) for _ in range(40))]
     del given
     for each in pk.devices("cpu" if place.type == "cpu" else f"cuda:{place.index}"):
         each.wait()

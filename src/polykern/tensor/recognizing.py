@@ -9,8 +9,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from polykern.language.tiles import Packed
 from polykern.runtime.array import Array
 from polykern.tensor import inputs, purity
@@ -18,19 +16,18 @@ from polykern.tensor import inputs, purity
 Recognizer = Callable[[tuple[Any, ...]], list[Any] | None]
 """Gives the arrays, each once, or None if the arguments are of another form."""
 
-_OF_NUMPYS, _OF_AN_ARRAY = (
-    [f"{{}}.{name}" for name in inputs.ATTRIBUTES[kind]] for kind in (np.ndarray, Array)
-)
-_OF_A_TENSOR = (
-    *("{}.layout", "{}.is_nested", "{}.is_neg()", "{}.dtype", "{}.shape", "{}.stride()", "{}.device"),
-    "({0}.requires_grad and torch.is_grad_enabled())",
-)
+_MEASURES = {kind: [f"{{}}.{name}" for name in names] for kind, names in inputs.ATTRIBUTES.items()}
+_MEASURES[Packed] = [
+    "{}.rows",
+    "{}.columns",
+    *(measure.format("{}.blocks") for measure in ("type({})", *_MEASURES[Array])),
+]
 
 
 def recognizer(args: tuple[Any, ...]) -> Recognizer | None:
     """For arguments that have a shortcut. None if an array among them must be converted."""
     writer = _Writer()
-    lines = list(writer.lines("v", args))
+    lines = [*writer.lines("v", args), *writer.tensor_lines()]
     if None in lines:
         return None
     names = ", ".join(writer.arrays.values())
@@ -42,8 +39,9 @@ def recognizer(args: tuple[Any, ...]) -> Recognizer | None:
 
 class _Writer:
     def __init__(self) -> None:
-        self.known: dict[str, Any] = {"torch": sys.modules.get("torch")}
+        self.known: dict[str, Any] = {}
         self.arrays: dict[int, str] = {}
+        self._tensors: dict[str, Any] = {}
 
     def _name(self, value: object) -> str:
         self.known[name := f"k{len(self.known)}"] = value
@@ -74,14 +72,27 @@ class _Writer:
             yield f"if {name} is not {self.arrays[id(value)]}: return"
         else:
             self.arrays[id(value)] = name
-            yield self._require(name, value, measures) if (measures := _measures(value)) else None
+            if kind in _MEASURES and (kind is not Packed or type(value.blocks) is Array):
+                yield self._require(name, value, _MEASURES[kind])
+            elif kind is not Packed and (traits := inputs.traits_of(kind)) and traits(value):
+                self._tensors[name] = value
+            else:
+                yield None
 
-
-def _measures(array: Any) -> Sequence[str]:
-    """What `inputs.traits_of` finds, without its calls; nothing if the array must be converted."""
-    if not ((traits := inputs.traits_of(type(array))) and traits(array)):
-        return ()
-    if type(array) is Packed:
-        blocks = [measure.format("{}.blocks") for measure in ("type({})", *_OF_AN_ARRAY)]
-        return ("{}.rows", "{}.columns", *blocks) if type(array.blocks) is Array else ()
-    return {np.ndarray: _OF_NUMPYS, Array: _OF_AN_ARRAY}.get(type(array), _OF_A_TENSOR)
+    def tensor_lines(self) -> Iterator[str | None]:
+        """The guard that `torch.compile` uses compares classes, kinds, devices and layouts in one call."""
+        if not (tensors := self._tensors.values()):
+            return
+        torch = sys.modules["torch"]
+        try:
+            guards = torch._C._dynamo.guards.TensorGuards(
+                *tensors,
+                dynamic_dims_sizes=[list(each.shape) for each in tensors],
+                dynamic_dims_strides=[list(each.stride()) for each in tensors],
+            )
+        except (AttributeError, TypeError):  # It is not part of PyTorch's public interface.
+            yield None
+            return
+        yield f"if not {self._name(guards.check)}({', '.join(self._tensors)}): return"
+        if any(each.requires_grad for each in tensors):
+            yield f"if {self._name(torch.is_grad_enabled)}(): return"

@@ -19,22 +19,22 @@ from polykern.tensor.nodes import Node, Op
 
 if TYPE_CHECKING:
     from polykern.compiler.trace import Trace
-    from polykern.runtime.layout import Layout
     from polykern.runtime.pool import Block
     from polykern.runtime.streams import Stream
     from polykern.tensor.plan import Plan
+    from polykern.tensor.slots import Slot
 
 _SIGHTINGS = 3  # of the same addresses, before a graph is made for them
 _MOST_REMEMBERED = 32
 
 
 class Replays(Guarded):
-    def __init__(self, plan: Plan, slots: Mapping[Node, tuple[int, Layout, inputs.Library]]) -> None:
+    def __init__(self, plan: Plan, slots: Mapping[Node, Slot]) -> None:
         super().__init__()
         self._opened = plan.device.open()
         self._tensors: list[int] = []
         self._arrays: list[tuple[int, bool, bool]] = []  # with whether each is packed, and only read
-        found = {slot: (node, library) for node, (slot, _, library) in slots.items()}
+        found = {slot.number: (node, slot.library) for node, slot in slots.items()}
         for slot, (node, library) in found.items():
             if node.is_packed or library is inputs.POLYKERN:
                 self._arrays.append((slot, node.is_packed, node.op is Op.ARRAY))
@@ -46,7 +46,7 @@ class Replays(Guarded):
         self._seen: OrderedDict[Hashable, int | tuple[Stretch, bool]] = OrderedDict()
 
     @staticmethod
-    def of(plan: Plan, slots: Mapping[Node, tuple[int, Layout, inputs.Library]]) -> Replays | None:
+    def of(plan: Plan, slots: Mapping[Node, Slot]) -> Replays | None:
         """None where launches are as fast, or where an address does not identify memory."""
         info, replays = plan.device.info, Replays(plan, slots)
         homes = (node.data[1].device for node in slots if node.op is Op.ARRAY)

@@ -7,64 +7,44 @@ from typing import Any
 
 from polykern.interop import pytorch
 from polykern.runtime import capturing
-from polykern.runtime.layout import Layout
 from polykern.tensor import inputs
-from polykern.tensor.nodes import Node, Op
+from polykern.tensor.nodes import Node
 from polykern.tensor.placing import Placed
 from polykern.tensor.plan import Launch, Plan
 from polykern.tensor.replays import Replays
+from polykern.tensor.slots import Slot, slots_of
 
 _SMALL_BYTES = 4 << 20  # Larger temporaries take their memory from the pool that the user's arrays do.
 
 
 class Runner:
-    """A call's *values* are its inputs and then the arrays that it makes. Temporaries take turns in those."""
+    """A call's *values* are its inputs and then the arrays that it makes."""
 
     def __init__(self, plan: Plan, count: int, *, is_for_capture: bool = False) -> None:
         """`count` is that of the inputs."""
         self.plan = plan
         self._count = count
-        self._makers: list[Any] = []
-        self._slots: dict[Node, tuple[int, Layout, inputs.Library]] = {}
         # Polykern's pool is the quicker, but only PyTorch's own temporaries are safe in its graphs.
         is_torchs = plan.library is inputs.PYTORCH and not plan.device.info.is_host
         is_small = all(layout.high <= _SMALL_BYTES for _, layout, _, _ in plan.steps)
-        uses_both = is_torchs and is_small and len(plan.steps) > 1 and not is_for_capture
-        self._in_capture = Runner(plan, count, is_for_capture=True) if uses_both else None
-        self._allocate(inputs.PYTORCH if is_torchs and not uses_both else inputs.POLYKERN)
+        is_brief = plan.library is inputs.PYTORCH and is_small and len(plan.steps) > 1 and not is_for_capture
+        self._in_capture = Runner(plan, count, is_for_capture=True) if is_torchs and is_brief else None
+        own = inputs.PYTORCH if is_torchs and not is_brief else inputs.POLYKERN
+        self._slots, made = slots_of(plan, count, own, in_one_array=is_brief)
+        self._makers = [slot.library.maker(slot.layout, plan.device) for slot in made]
         self._launches = [self._prepared(step.launch) for step in plan.steps]
         self._results = list(map(self._getter, plan.results))
         self._gives_scalars = plan.library is inputs.NUMPY and not all(p.layout.shape for p in plan.results)
         self._replays = Replays.of(plan, self._slots)
         self._is_new = not is_for_capture
 
-    def _allocate(self, own: inputs.Library) -> None:
-        plan = self.plan
-        results = {placed.base for placed in plan.results}
-        used = [
-            [each.base for each in step.launch.arguments if isinstance(each, Placed)] for step in plan.steps
-        ]
-        last_uses = {node: number for number, nodes in enumerate(used) for node in nodes}
-        idle: dict[Layout, list[int]] = {}
-        for number, (node, layout, _, _) in enumerate(plan.steps):
-            library = plan.library if node in results else own
-            if node not in self._slots and (node in results or not idle.get(layout)):
-                self._slots[node] = self._count + len(self._makers), layout, library
-                self._makers.append(library.maker(layout, plan.device))
-            elif node not in self._slots:
-                self._slots[node] = idle[layout].pop(), layout, library
-            for each in dict.fromkeys(used[number]):
-                if each.op is Op.ARRAY:
-                    self._slots[each] = _slot_of_input(each)
-                elif last_uses[each] == number and each not in results:
-                    idle.setdefault(self._slots[each][1], []).append(self._slots[each][0])
-
     def _getter(self, argument: Placed | Node | float) -> tuple[int | None, Any]:
         """A value's number, and how to take a view of it if that is needed; or None and a constant."""
         if not isinstance(argument, Placed):
             return (argument.data[0], None) if isinstance(argument, Node) else (None, argument)
         base, layout, offset = argument
-        slot, whole, library = self._slots.get(base) or _slot_of_input(base)
+        slot, whole, library, start = self._slots.get(base) or Slot.of_input(base)
+        offset += start
         return slot, None if not offset and layout == whole else (library.view, layout, offset)
 
     def _prepared(self, launch: Launch) -> tuple[Launch, list[tuple[int | None, Any]]]:
@@ -95,11 +75,6 @@ class Runner:
             for launch, getters in map(self._prepared, step.others if step.node.size else ()):
                 launch.kernel.launch((1,) * len(launch.source.global_size), *_taken(getters, values))
         self._is_new = False
-
-
-def _slot_of_input(array: Node) -> tuple[int, Layout, inputs.Library]:
-    number, described = array.data
-    return number, described.layout, described.library
 
 
 def _taken(getters: Sequence[tuple[int | None, Any]], values: Sequence[Any]) -> list[Any]:
