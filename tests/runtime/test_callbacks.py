@@ -51,6 +51,8 @@ def test_a_callback_runs_between_its_neighbours(any_device):
 
 
 def test_a_callbacks_arrays_are_ordered_with_other_queues(any_device):
+    if not any_device.info.reaches_host_memory:
+        pytest.skip("a launch stages the array, and so waits for it")
     first, second = any_device.queue(), any_device.queue()
     x = full(any_device, 0, "host")
     with held_up(first):

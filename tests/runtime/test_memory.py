@@ -7,10 +7,17 @@ import pytest
 from runtime.kernels import increment
 
 import polykern as pk
+from polykern.adapters.interface import Feature
+
+
+def needs(device, memory):
+    if memory == "shared" and Feature.SHARED_MEMORY not in device.info.features:
+        pytest.skip("the device has no shared memory")
 
 
 @pytest.mark.parametrize("memory", ["device", "host", "shared"])
 def test_statistics(any_device, memory):
+    needs(any_device, memory)
     gc.collect()
     any_device.release_memory()
     before = any_device.memory_stats(memory)
@@ -65,6 +72,7 @@ def test_repeated_copies_stay_in_order(async_device):
 
 
 def test_prefetching_changes_no_value(any_device):
+    needs(any_device, "shared")
     queue, x = any_device.queue(), pk.zeros(4096, np.int32, device=any_device, memory="shared")
     x.prefetch(queue=queue)
     increment.launch(x.size, x, queue=queue)
