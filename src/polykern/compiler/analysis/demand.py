@@ -46,7 +46,7 @@ def demanded_bits(
             demand[value] = bits
             bits = min(bits, enough(value))
             if value.op == "merge":
-                pending += ((input, bits) for input in inputs[value])
+                pending += ((input, bits) for input in inputs.get(value, ()))
             else:
                 pending += zip(value.args, _of_operands(kernel, value, bits, past_checks), strict=False)
     return demand

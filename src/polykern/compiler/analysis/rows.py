@@ -6,13 +6,16 @@ rows one at a time.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
+from itertools import takewhile
 from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
+from polykern.compiler.analysis.totals import totals_of
+from polykern.compiler.ir.idioms import distance
 from polykern.compiler.ir.nodes import defined_in, has_loops
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, WRITES, Effect
 
@@ -23,6 +26,7 @@ class RowWalk(NamedTuple):
     counted: Counted
     along: list[ir.Value]  # accesses, made in every trip, that go on along the work-item's row
     is_independent: bool  # no trip needs anything from another, and every access goes along a row or stays
+    totals: Mapping[ir.Value, str]  # if it would be independent but for these, how each is combined
     # The loads of rows that never change, and that are walked again straight away:
     in_next_trip: Set[ir.Value] = frozenset()  # of the loop around this one
     in_next_row: Set[ir.Value] = frozenset()  # of the launch
@@ -68,14 +72,12 @@ def _row_walk(loop: Counted, lanes: Lanes, aliasing: Aliasing) -> RowWalk | None
         return None
     accesses = [value for value in values if value.op in ACCESSES]
     along = [access for access in accesses if access in loop.rest and _goes_along_a_row(access, loop, lanes)]
-    written = {access.data: access.args[0] for access in along if access.op == "store"}
+    written = {access.data: access for access in along if access.op == "store"}
     buffers = {access.data for access in accesses}
     stored = {access.data for access in accesses if access.op == "store"}
     for buffer in dict.fromkeys(access.data for access in along):
         own = [access for access in accesses if access.data is buffer]
-        if buffer in stored and not all(
-            access in along and access.args[0] is written.get(buffer) for access in own
-        ):
+        if buffer in stored and not (buffer in written and _keep_order(own, written[buffer], along)):
             return None
         if not aliasing.apart(buffer, (buffers if buffer in stored else stored) - {buffer}):
             return None
@@ -88,8 +90,22 @@ def _row_walk(loop: Counted, lanes: Lanes, aliasing: Aliasing) -> RowWalk | None
         )
         for access in accesses
     )
-    is_independent = is_simple and len(loop.loop.parameters) == 1 and not has_loops(loop.rest)
-    return RowWalk(loop, along, is_independent) if along else None
+    is_simple = is_simple and not has_loops(loop.rest)
+    totals = totals_of(loop) if is_simple and sum(map(lanes.is_scalar, loop.loop.parameters)) == 1 else {}
+    return RowWalk(loop, along, is_simple and len(loop.loop.parameters) == 1, totals) if along else None
+
+
+def _keep_order(accesses: list[ir.Value], store: ir.Value, along: list[ir.Value]) -> bool:
+    """Whether each is to the store's element, or loads one further on before a trip has stored anything."""
+    first_loads = list(takewhile(lambda access: access.op == "load", accesses))
+    return all(
+        access in along
+        and (
+            access.args[0] is store.args[0]
+            or (access in first_loads and (distance(store.args[0], access.args[0]) or 0) > 0)
+        )
+        for access in accesses
+    )
 
 
 def _goes_along_a_row(access: ir.Value, loop: Counted, lanes: Lanes) -> bool:

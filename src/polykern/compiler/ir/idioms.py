@@ -63,6 +63,13 @@ def without_constants(builder: Builder, value: Value, depth: int = 4) -> tuple[V
     return builder.binary(value.op, first, second), total + sign * more
 
 
+def distance(start: Value, end: Value) -> int | None:
+    """`end - start`, if they are sums that differ only in their constant terms."""
+    builder = Builder()
+    (first, low), (second, high) = (without_constants(builder, value) for value in (start, end))
+    return high - low if first is second else None
+
+
 def known_factor(value: Value, depth: int = 8) -> int:
     """A power of two that an integer is a multiple of, as its low bits show."""
     factors = (known_factor(arg, depth - 1) for arg in value.args)

@@ -57,7 +57,8 @@ def _team(target: Target, converts_halves: bool, tiling: Tiling) -> Team:
 def vector_unit(target: Target) -> VectorUnit:
     features = set(target.features.split(","))
     if {"+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"} <= features:
-        return VectorUnit(512, 32, "v", mask_registers=True)
+        # On AMD's cores, gathers that walk through memory took up to four times as long as single loads.
+        return VectorUnit(512, 32, "v", mask_registers=True, gathers=not target.processor.startswith("znver"))
     if "+avx2" in features:
         return VectorUnit(256, 16, "x", masked_words=True, converts_64_bits=False)
     is_x86 = target.triple.startswith("x86")

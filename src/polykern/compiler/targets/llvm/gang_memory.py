@@ -271,7 +271,7 @@ class GangMemory:
 
     def _gather(self, at: Addresses, *, is_rare: bool = False) -> Wide:
         f, vectors, offsets = self._f, self._vectors, at.offsets()
-        if vectors.unit.is_simulated or (vectors.unit.mask_registers and at.element.bits >= 32):
+        if vectors.unit.is_simulated or (vectors.unit.gathers and at.element.bits >= 32):
             type = vectors.type(at.element)
 
             def gather(offsets: Value, running: Value) -> Value:

@@ -1,9 +1,9 @@
 """Emits the loops in which each lane of a gang walks along a row of its own.
 
-Where trips depend on each other, as in a sum, they must keep their order. The rows are then transposed into
-tiles, a block at a time, in which each trip's elements lie side by side; those of rows that are walked
-again are kept. Otherwise the rows run one after the
-other, with the trips in the lanes. Rows of a few elements are stored whole.
+Where trips depend on each other, as in a sum of floats, they must keep their order. The rows are then
+transposed into tiles, a block at a time, in which each trip's elements lie side by side; those of rows that
+are walked again are kept. Otherwise, and for integer totals of long rows, the rows run one after the other,
+with the trips in the lanes. Rows of a few elements are stored whole.
 """
 
 from __future__ import annotations
@@ -14,17 +14,17 @@ from typing import NamedTuple
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk
-from polykern.compiler.ir import places
-from polykern.compiler.ir.nodes import operands_of
-from polykern.compiler.ir.rewriter import InPlace
+from polykern.compiler.targets.gang_width import choose_gang
+from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
-from polykern.compiler.targets.llvm.vectors import Vectors, each
-from polykern.native.builder import I64, Value, constant
+from polykern.compiler.targets.llvm.vectors import Gang, Vectors, each
+from polykern.compiler.targets.row_kernels import LONGEST_RUN, RowKernel
+from polykern.native.builder import FALSE, I64, TRUE, Value, constant
 
-_LONGEST_RUN = 3 << 12  # trips between two polls; a multiple of the lanes of any gang
+_LONGEST_COPIED = 24  # in cost
 _MOST_KEPT_BYTES = 256 << 10
 
 
@@ -68,7 +68,10 @@ class RowEmitter(GangEmitter):
             return super().loop(loop)
         self.declare(loop.parameters)
         self.give(loop.parameters, loop.initial)
-        (self._row_by_row if walk.is_independent else self._block_by_block)(walk)
+        self.receive(loop.parameters)
+        is_long = self.f.compare("uge", self._left(walk), COLUMNS) if walk.totals else FALSE
+        for is_by_row in self.f.if_else(TRUE if walk.is_independent else is_long):
+            (self._row_by_row if is_by_row else self._block_by_block)(walk)
         self.receive(loop.parameters)
         return self.block(walk.counted.exit.then)
 
@@ -154,37 +157,65 @@ class RowEmitter(GangEmitter):
             self.instruction(offset)
 
     def _row_by_row(self, walk: RowWalk) -> None:
-        """The body is emitted as a kernel of its own, in which the counter is the id and all else uniform."""
         f, machine, vectors, counted = self.f, self.machine, self.vectors, walk.counted
         self.receive(counted.loop.parameters)
         start, trips = self.widened(self.scalar(counted.counter), counted.counter.type), self._left(walk)
-        used = (value for statement in ir.walk(counted.rest) for value in operands_of(statement))
-        outside = dict.fromkeys(
-            value for value in used if value not in counted.inside and value.op != "constant"
-        )
-        copy = InPlace(ir.Builder())
-        copy.replacements = {value: ir.Value("merge", value.type) for value in outside}
-        copy.replacements[counted.counter] = copy.builder.cast(places.global_id(0), counted.counter.type)
-        copy.block(counted.rest)
-        body = machine.kernel._replace(rank=1, order=(), body=copy.builder.block)
-        ids, kernel = machine.ids, machine.kernel
+        row, ids, kernel = RowKernel.of(walk, machine.kernel), machine.ids, machine.kernel
+        memories = {total: vectors.allocate(stored_type(total.type)) for total in row.totals}
+        for total, memory in memories.items():
+            vectors.store(self.wide(total), memory)
         with vectors.each_running_lane() as lane:
-            known = {copy.replacements[value]: self.in_lane(value, lane) for value in outside}
-            done = f.variable(I64, 0)
-            with f.loop() as gangs:
+            known = {own: self.in_lane(value, lane) for value, own in row.given.items()}
+            machine.kernel, done = kernel._replace(order=()), f.variable(I64, 0)
+            with f.loop() as runs:
                 machine.before_trips()
-                stop = f.add(done.get(), f.intrinsic("umin", f.sub(trips, done.get()), _LONGEST_RUN))
-                f.jump_if(f.compare("eq", done.get(), stop), gangs.exit)
-                with f.for_range(done.get(), stop, vectors.gang.lanes) as first:
-                    machine.ids, machine.kernel = [f.add(start, first)], kernel._replace(order=())
-                    own = Vectors(f, vectors.unit, vectors.gang)
-                    own.run_first(f.sub(stop, first))
-                    emitter = GangEmitter(machine, Lanes(body), own)
-                    emitter.values |= known
-                    emitter.is_aligned = False
-                    emitter.block(body.body)
+                stop = f.add(done.get(), f.intrinsic("umin", f.sub(trips, done.get()), LONGEST_RUN))
+                f.jump_if(f.compare("eq", done.get(), stop), runs.exit)
+                parts = self._run_trips(row, walk, known, f.add(start, done.get()), f.add(start, stop))
+                for total, part in parts.items():
+                    place = f.offset(memories[total], lane, element := stored_type(total.type))
+                    part = f.resize(part, element, signed=True)
+                    f.store(
+                        atomics.combine(f, walk.totals[total], total.type, f.load(element, place), part),
+                        place,
+                    )
                 machine.after_trip(COLUMNS)
                 done.set(stop)
             machine.ids, machine.kernel = ids, kernel
+        for total, memory in memories.items():
+            self._merges[total].set(vectors.load(memory, stored_type(total.type)))
         counter = self.variables[counted.counter]
         counter.set(f.resize(f.add(start, trips), counter.type, signed=True))
+
+    def _run_trips(
+        self, row: RowKernel, walk: RowWalk, known: Mapping[ir.Value, Value], start: Value, stop: Value
+    ) -> dict[ir.Value, Value]:
+        """Gives their part of each total. A short body gets a loop without masks for its whole gangs."""
+        f, machine, lanes, unit = self.f, self.machine, Lanes(row.kernel), self.vectors.unit
+        own = choose_gang(row.kernel, lanes, unit, ()) if row.totals else None
+        gang = own if own and own.lanes > 1 else self.vectors.gang
+        for total, buffer in row.totals.items():
+            nothing = atomics.neutral(walk.totals[total], buffer.type, gang.width)
+            machine.totals[buffer] = [f.variable(nothing.type, nothing) for _ in range(gang.pieces)]
+
+        def run(gang: Gang, start: Value, end: Value, *, are_whole: bool) -> None:
+            with f.for_range(start, end, gang.lanes) as first:
+                machine.ids, vectors = [first], Vectors(f, unit, gang)
+                vectors.run_first(None if are_whole else f.sub(end, first))
+                emitter = GangEmitter(machine, lanes, vectors)
+                emitter.values |= known
+                emitter.is_aligned = False
+                emitter.block(row.kernel.body)
+
+        if ir.cost(row.kernel.body) <= _LONGEST_COPIED:
+            middle = f.sub(stop, f.binary("urem", f.sub(stop, start), gang.lanes))
+            run(gang, start, middle, are_whole=True)
+            run(gang._replace(pieces=1), middle, stop, are_whole=False)
+        else:
+            run(gang, start, stop, are_whole=False)
+        return {
+            total: atomics.combine_lanes(
+                f, walk.totals[total], buffer.type, [piece.get() for piece in machine.totals.pop(buffer)]
+            )
+            for total, buffer in row.totals.items()
+        }

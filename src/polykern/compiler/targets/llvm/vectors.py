@@ -72,7 +72,8 @@ class VectorUnit(NamedTuple):
     bits: int
     registers: int
     register_class: str  # as inline assembly names it
-    mask_registers: bool = False  # with them come masked accesses of every width, and gathers
+    mask_registers: bool = False  # with them come masked accesses of every width
+    gathers: bool = False  # 32- and 64-bit elements, sooner than by a load for each
     masked_words: bool = False  # masked accesses of 32- and 64-bit elements
     converts_64_bits: bool = True  # between floats and 64-bit integers
     is_simulated: bool = False  # as on a GPU: lanes are separate registers, which only aligned accesses join

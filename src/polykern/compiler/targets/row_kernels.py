@@ -1,0 +1,55 @@
+"""Turns the trips of a loop along one row into the work-items of a kernel, which a gang can run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from polykern.compiler import ir
+from polykern.compiler.analysis.demand import demanded_bits
+from polykern.compiler.analysis.ranges import Ranges
+from polykern.compiler.analysis.rows import RowWalk
+from polykern.compiler.ir import places
+from polykern.compiler.ir.idioms import identity
+from polykern.compiler.ir.nodes import operands_of
+from polykern.compiler.ir.rewriter import InPlace
+from polykern.compiler.ir.types import SIGNED
+
+LONGEST_RUN = 3 << 12  # trips between two polls; a multiple of the lanes of any gang
+
+
+class RowKernel(NamedTuple):
+    """The counter is its id. `given` has a uniform stand-in for each value from outside the loop, and
+    `totals` an accumulator for each other parameter, which is only as wide as a run of trips needs."""
+
+    kernel: ir.Kernel
+    given: dict[ir.Value, ir.Value]
+    totals: dict[ir.Value, ir.Buffer]
+
+    @staticmethod
+    def of(walk: RowWalk, outer: ir.Kernel) -> RowKernel:
+        counted, copy = walk.counted, InPlace(builder := ir.Builder())
+        used = (value for statement in ir.walk(counted.rest) for value in operands_of(statement))
+        outside = (value for value in used if value not in counted.inside and value.op != "constant")
+        given = {value: ir.Value("merge", value.type) for value in outside}
+        copy.replacements = given | {total: identity(op, total.type) for total, op in walk.totals.items()}
+        copy.replacements[counted.counter] = builder.cast(places.global_id(0), counted.counter.type)
+        copy.block(counted.rest)
+        kernel, totals = outer._replace(rank=1, order=(), body=builder.block), {}
+        for total, following in zip(counted.loop.parameters, counted.loop.following, strict=True):
+            if op := walk.totals.get(total):
+                part = copy.value(following)
+                if op == "add":
+                    low, high = (end * LONGEST_RUN for end in Ranges(kernel).of(part))
+                    narrower = (SIGNED[bits] for bits in (16, 32) if bits < part.type.bits)
+                    part = _cast(builder, part, next((t for t in narrower if t.holds(low, high)), part.type))
+                totals[total] = ir.Buffer("total", part.type, space="accumulator")
+                builder.emit("accumulate", ir.VOID, (part,), (totals[total], op))
+        live = demanded_bits(kernel)
+        body = [s for s in kernel.body if not isinstance(s, ir.Value) or s in live]
+        return RowKernel(kernel._replace(body=body), given, totals)
+
+
+def _cast(builder: ir.Builder, value: ir.Value, type: ir.Type) -> ir.Value:
+    if value.op == "select":
+        return builder.select(value.args[0], *(_cast(builder, arm, type) for arm in value.args[1:]))
+    return builder.cast(value, type)

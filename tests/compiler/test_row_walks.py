@@ -1,0 +1,94 @@
+"""Loops along a work-item's own row whose trips are reordered, or pass an element on, against CPython."""
+
+import numpy as np
+import pytest
+from groups.grouping import run
+from language.oracle import check, define
+
+import polykern as pk
+
+random = np.random.default_rng(8)
+
+UPDATES = {
+    "a sum and a count": "total += int(v) * int(w[t]) - i; other += v == 7",
+    "on a condition": "total = total - int(v) if v > 3 else total + 1",
+    "extremes": "total = max(total, int(v)); other = int(v) if int(v) < other else other",
+    "bits": "total ^= int(v) << t % 9; other |= int(v) & t",
+    "with a store": "total += int(v); y[i, t] = v // 2",
+    "one that is read": "total += int(v); y[i, t] = total % 100",
+    "one from the other": "total += int(v); other += total",
+    "two ways": "total = max(total + int(v), 0)",
+    "taken away": "total = int(v) - total",
+    "set anew": "total = total + 1 if v else 0",
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_totals(device, name):
+    kernel = define(f"""
+        def kernel(x, w, y, out):
+            i = pk.global_id(0)
+            total, other = i - 5, 3
+            if i % 7 != 2:
+                for t in range(1, x.shape[1]):
+                    v = x[i, t]
+                    {UPDATES[name]}
+            out[i, 0], out[i, 1] = total, other
+    """)
+    for columns in 9, 128, 129, 211:
+        x, w = (random.integers(-128, 128, shape, np.int8) for shape in ((19, columns), columns))
+        check(device, kernel, 19, x, w, 0 * x, np.zeros((19, 2), np.int64))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32])
+def test_totals_of_long_rows_of_the_largest_numbers(device, dtype):
+    @pk.kernel
+    def totals(x, out):
+        i, count, total, highest = pk.global_id(0), 0, 0, x.dtype.type(0)
+        for v in x[i]:
+            count += v != 0
+            total -= int(v)
+            highest = max(highest, v)
+        out[i, 0], out[i, 1], out[i, 2] = count, total, highest
+
+    top = np.iinfo(dtype).max
+    out = run(device, totals, 11, np.full((11, 70_001), top, dtype), np.zeros((11, 3), np.int64))[-1]
+    assert (out == (70_001, -70_001 * top, top)).all()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "x[i, t] = 3 * x[i, t + 1] + x[i, t] - x[i, t + 2]",
+        "x[i, t] = x[i, t + 1] + total; total += x[i, t]",
+        "x[i, t] = t; y[i, t] = x[i, t + 1]",
+        "x[i, t] = 3 * x[i, t - 1] + y[i, t]",
+        "x[i, t] = x[i, t - 1] + x[i, t - 2] + x[i, t + 1]",
+        "x[i, t] = y[i, t]; y[i, t] = x[i, t - 1] + y[i, t - 1]",
+        "x[i, t] = x[i, t - 1] + 1; x[i, t] += y[i, t]",
+        "x[i, t + 1] = x[i, t] + y[i, x[i, t] % 4]",
+    ],
+)
+def test_a_trip_that_reads_beside_what_it_stores(device, step):
+    kernel = define(f"""
+        def kernel(x, y, stop):
+            i, total = pk.global_id(0), np.int32(0)
+            for t in range(2, stop):
+                {step}
+    """)
+    x, y = random.integers(0, 99, (2, 19, 150), np.int32)
+    for stop in 2, 3, 148:
+        check(device, kernel, 19, x, y, stop)
+
+
+def test_the_element_before_is_changed_under_another_name(device):
+    @pk.kernel
+    def scan(x, same):
+        i = pk.global_id(0)
+        for t in range(1, x.shape[1]):
+            x[i, t] = x[i, t - 1] + 1
+            same[i, t] *= 2
+
+    x = pk.zeros((9, 5), np.int32, device=device)
+    scan.launch(9, x, x)
+    assert (x.numpy() == [0, 2, 6, 14, 30]).all()
