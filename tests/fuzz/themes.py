@@ -1,5 +1,7 @@
 """Kernels that dwell on one part of the compiler, and so meet its rare cases far sooner."""
 
+from contextlib import ExitStack
+
 from tests.fuzz import forms
 from tests.fuzz.cooperation import Atomics, Groups
 from tests.fuzz.expressions import SMALL, STORED, Name
@@ -230,7 +232,7 @@ class Rows(Writer):
         if self.loops or self.results:
             return self.one_of(self.assign, self.store, self.leave)
         self.budget -= 1
-        return self.one_of(*[self.walk] * 4, *[self.branch, self.leave] * (self.budget >= 0))
+        return self.one_of(*[self.walk] * 4, self.total, *[self.branch, self.leave] * (self.budget >= 0))
 
     def cell(self, name, column):
         index = f"i * columns + {column}" if self.is_flat else self.pick(["i, {}", "i][{}"]).format(column)
@@ -253,6 +255,19 @@ class Rows(Writer):
                 )
             if self.chance(6):
                 self.one_of(self.leave, self.assign)
+
+    def total(self):
+        """Of integers, which may be taken in any order."""
+        j, name, type = self.fresh("j"), self.fresh("v"), self.pick(["int32", "int64", "uint8", "int16"])
+        element = self.cell("grid", j)
+        term = f"np.{type}({element.text}{' > 2' * (element.type[0] not in 'iu' or self.chance(3))})"
+        form = self.pick(
+            ["{0} + {1}", "{0} - {1}", "max({0}, {1})", "{0} & {1}", "{0} + {1} if {1} & 2 else {0}"]
+        )
+        self.say(f"{name} = {self.leaf(type)}")
+        with self.nested(f"for {j} in range({self.pick('0a')}, columns):", is_loop=True):
+            self.say(f"{name} = {form.format(name, term)}")
+        self.use(Name(name, type))
 
     def put_and_add(self, column):
         """As softmax does, which the compiler splits into two loops."""
@@ -281,6 +296,44 @@ class Rows(Writer):
             with self.nested(f"if {self.condition(0)}:"):
                 return self.say(line)
         return self.say(line)
+
+
+class Records(Rows):
+    """Each work-item has a record or a small matrix, whose fields the compiler moves together."""
+
+    most_statements = 12
+
+    def begin(self):
+        self.shape = self.pick([(3,), (4,), (5,), (6,), (9,), (2, 2), (3, 3), (2, 4)])
+        self.own, self.is_flat = self.pick(["i", "i", "order[i]", "n - 1 - i"]), False
+        for names in ["grid"], ["plane", "plane_twin"]:
+            self.arrays |= dict.fromkeys(names, (self.pick(STORED), ("ids", *self.shape)))
+        self.declare()
+
+    def total(self):
+        self.use(self.cell("grid", self.field()))
+
+    def cell(self, name, column):
+        return Name(f"{name}[{self.own}, {column}]", self.arrays[name][0])
+
+    def field(self):
+        return ", ".join(str(self.number(0, length - 1)) for length in self.shape)
+
+    def walk(self):
+        def source(field):
+            return self.cell(self.pick(["grid", "grid", "plane", "plane_twin"]), field)
+
+        if self.chance(2):
+            for _ in range(self.number(1, 4)):
+                self.put(source(self.field()), self.field())
+            return
+        counters = [self.fresh("j") for _ in self.shape]
+        with ExitStack() as loops:
+            for axis, j in enumerate(counters):
+                length = self.pick([self.shape[axis], f"grid.shape[{axis + 1}]"])
+                loops.enter_context(self.nested(f"for {j} in range({length}):", is_loop=True))
+            field = ", ".join(counters)
+            self.put(source(self.pick([field, field, self.field()])), field)
 
 
 class Sparse(Writer):
@@ -319,4 +372,4 @@ class Sparse(Writer):
 
 
 WRITERS = (Paths, Writer, Bounds, Groups, Edges, Rows, Atomics, Sparse, Exits, Groups, Writer)
-WRITERS += RareTypes, RareTypesInGroups
+WRITERS += RareTypes, RareTypesInGroups, Records

@@ -22,6 +22,15 @@ class Aliasing:
         )
 
 
+def unchanging(buffers: Iterable[ir.Buffer], kernel: ir.Kernel, aliasing: Aliasing) -> set[ir.Buffer]:
+    """The arguments among them that nothing changes while the kernel runs. Behind a fence, anything may."""
+    values = list(ir.instructions(kernel.body))
+    if any(value.op in ("fence", "machine") for value in values):
+        return set()
+    written = {value.data for value in values if value.op in WRITES}
+    return {buffer for buffer in dict.fromkeys(buffers) if buffer.words and aliasing.apart(buffer, written)}
+
+
 def unaliased_buffers(values: Sequence[ir.Value], assumptions: Assumptions) -> set[ir.Buffer]:
     """The arguments that share no written memory, and so may be accessed out of order with the others.
 

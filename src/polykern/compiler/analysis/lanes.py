@@ -10,6 +10,7 @@ from polykern.compiler.ir.nodes import inputs_of_merges, operands_of
 from polykern.compiler.ir.operations import WRAPPING
 
 LONGEST_SHUFFLED_STEP = 4  # up to here, a gang loads whole vectors and picks its elements out
+LONGEST_RECORD = 32  # elements of an array's last dimensions that count as one work-item's fields
 _LONGEST_STEP = 1 << 12
 _USUALLY_KEEP_STEP = ("merge", "select", "min", "max", "abs", "and", "modulo", "cast")
 _ROUND, _SCALE = {"shift_right", "quotient"}, {"mul", "fma", "divide", "floor", "ceil", "trunc", "rint"}

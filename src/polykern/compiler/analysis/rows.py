@@ -11,13 +11,13 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.analysis.aliasing import Aliasing, unchanging
 from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.analysis.totals import totals_of
 from polykern.compiler.ir.idioms import distance
 from polykern.compiler.ir.nodes import defined_in, has_loops
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, WRITES, Effect
+from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
 
 
 class RowWalk(NamedTuple):
@@ -49,18 +49,17 @@ def _with_rereads(
 ) -> RowWalk:
     around = [loop for loop in loops if walk.counted.loop in ir.walk(loop.body)]
     changing = defined_in(around[-1:]) - {walk.counted.counter}
-    written = {value.data for value in ir.instructions(kernel.body) if value.op in WRITES}
 
     def changes(value: ir.Value) -> bool:
         return value in changing and (value.op not in ("add", "sub", "cast") or any(map(changes, value.args)))
 
-    def unchanging(loads: Iterable[ir.Value]) -> set[ir.Value]:
-        return {load for load in loads if load.data.words and aliasing.apart(load.data, written)}
+    def of_inputs(loads: Iterable[ir.Value]) -> set[ir.Value]:
+        return {load for load in loads if unchanging([load.data], kernel, aliasing)}
 
-    in_next_trip = unchanging(load for load in walk.along if around and not changes(load.args[0]))
+    in_next_trip = of_inputs(load for load in walk.along if around and not changes(load.args[0]))
     outer = () if kernel.local_size else kernel.dimensions[-2:-1]
     alike = (load for load in walk.along for d in outer if not lanes.varies_along(load.args[0], d))
-    in_next_row = unchanging(load for load in alike if not around or load in in_next_trip)
+    in_next_row = of_inputs(load for load in alike if not around or load in in_next_trip)
     return walk._replace(in_next_trip=in_next_trip, in_next_row=in_next_row)
 
 

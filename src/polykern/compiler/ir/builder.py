@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -28,9 +28,10 @@ Operand: TypeAlias = Value | int | float
 
 
 class Builder:
-    """Appends statements to `block`."""
+    """Appends statements to `block`. Equal loads from the `unchanging` buffers are always shared."""
 
-    def __init__(self) -> None:
+    def __init__(self, unchanging: Container[object] = ()) -> None:
+        self._unchanging = unchanging
         self.block: Block = []
         self.count = 0  # instructions built so far
         self._visible: dict[Hashable, Value] = {}
@@ -49,7 +50,7 @@ class Builder:
                 return simpler
         key: Hashable
         if op in ("load", "tile_load", "tile_product"):
-            key = op, args, data, self._memory_state
+            key = op, args, data, None if data in self._unchanging else self._memory_state
         elif op == "check":
             key = op, args[0]
         elif OPERATIONS[op].effect is Effect.REQUIRED:

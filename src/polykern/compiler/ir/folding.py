@@ -178,8 +178,6 @@ def _select(builder: Builder, condition: Value, chosen: Value, otherwise: Value)
         return otherwise
     if condition.op == "not":
         return builder.select(condition.args[0], otherwise, chosen)
-    if condition.op in ("lt", "le") and chosen.type.is_integer and set(condition.args) == {chosen, otherwise}:
-        return builder.binary("min" if chosen is condition.args[0] else "max", chosen, otherwise)
     if chosen.type is BOOL and "constant" in (chosen.op, otherwise.op):
         if chosen.op != "constant":
             condition, chosen, otherwise = builder.not_(condition), otherwise, chosen

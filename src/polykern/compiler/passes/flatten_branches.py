@@ -41,8 +41,17 @@ class _Flattening(Rewriter):
         self._run_all(old.body[start:], ir.TRUE, exits)
         values = exits[-1][1]
         for taken, given in reversed(exits[:-1]):
-            values = [self.builder.select(taken, *pair) for pair in zip(given, values, strict=True)]
+            values = [self._either(taken, *pair) for pair in zip(given, values, strict=True)]
         return self.replacements.update(zip(old.results, values, strict=True))
+
+    def _either(self, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+        if (
+            condition.op in ("lt", "le")
+            and chosen.type.is_integer
+            and {*condition.args} == {chosen, otherwise}
+        ):
+            return self.builder.binary("min" if chosen is condition.args[0] else "max", chosen, otherwise)
+        return self.builder.select(condition, chosen, otherwise)
 
     def _run_all(
         self, block: ir.Block, reached: ir.Value, exits: list[tuple[ir.Value, Sequence[ir.Value]]]

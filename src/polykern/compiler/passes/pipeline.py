@@ -26,6 +26,7 @@ from polykern.compiler.passes.promote_elements import promote_elements
 from polykern.compiler.passes.prove_checks import prove_checks
 from polykern.compiler.passes.relax_overflow import relax_overflow
 from polykern.compiler.passes.remove_dead import remove_dead
+from polykern.compiler.passes.reuse_loads import reuse_loads
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.passes.soften_halves import soften_halves
 from polykern.compiler.passes.specialize_layout import specialize_layout
@@ -49,6 +50,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     lower_checks,
     merge_stores,
     zero_arrays,
+    reuse_loads,
     hoist_invariants,
     promote_elements,
     version_loops,

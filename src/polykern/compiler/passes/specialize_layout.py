@@ -5,13 +5,15 @@ Later passes then find that most arithmetic cannot overflow and fits in 32 bits.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
+from polykern.compiler.analysis.lanes import LONGEST_RECORD, LONGEST_SHUFFLED_STEP
 from polykern.compiler.guards import Assumptions, Condition, all_of, at_least_zero, between
 from polykern.compiler.ir.nodes import operands_of, word
-from polykern.compiler.ir.operations import ACCESSES, SMALL, TILE_OPERATIONS
+from polykern.compiler.ir.operations import SMALL, TILE_OPERATIONS
 from polykern.compiler.ir.places import global_id, global_size, group_id, local_id
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
@@ -27,7 +29,7 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         v for s in ir.walk(kernel.body) for v in operands_of(s) if v.op == "word" and v.type.is_integer
     )
     words = {leaf.data.number: leaf for leaf in leaves}
-    accesses = [value for value in ir.instructions(kernel.body) if value.op in ACCESSES]
+    highest = _highest_factors(kernel)
     buffers = list(
         dict.fromkeys(v.data for v in ir.instructions(kernel.body) if isinstance(v.data, ir.Buffer))
     )
@@ -40,18 +42,9 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         ends = [stride for stride in dict.fromkeys(likely) if stride in words]
         if unit := next((stride for stride in ends if assumptions.wish(_is_unit(stride, layout))), None):
             new[words[unit]] = ir.constant(ir.I64, 1)
-        fields = (
-            _fields(layout, accesses) if unit and layout.strides[1:] and unit == layout.strides[-1] else ()
-        )
-        if record := next(
-            (
-                n
-                for n in fields
-                if layout.strides[-2] in words and assumptions.wish(between(layout.strides[-2], n, n))
-            ),
-            None,
-        ):
-            new[words[layout.strides[-2]]] = ir.constant(ir.I64, record)
+        if unit and unit == layout.strides[-1]:
+            records = _records(layout, highest, assumptions)
+            new |= {words[stride]: ir.constant(ir.I64, size) for stride, size in records}
         for stride in layout.strides:
             words.pop(stride, None)
 
@@ -74,19 +67,32 @@ def specialize_layout(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     return _Substitution(new, kernel.local_size).rewrite(kernel._replace(small=frozenset(small)))
 
 
-def _fields(layout: ArrayWords, accesses: Sequence[ir.Value]) -> range:
-    """The likely lengths of a last dimension that only small constants index, as in `position[i, 2]`."""
-    highest = 0
-    for access in accesses:
-        if access.data.words == layout:
-            last = access.args[0].args[-1] if access.args[0].op == "add" else access.args[0]
-            if _is_word(last, layout.strides[-1]):
-                highest = max(highest, 1)
-            elif last.op == "mul" and any(_is_word(arg, layout.strides[-1]) for arg in last.args):
-                highest = max(
-                    highest, last.args[1].data if last.args[1].op == "constant" else LONGEST_SHUFFLED_STEP
-                )
-    return range(highest + 1, LONGEST_SHUFFLED_STEP + 1) if highest else range(0)
+def _highest_factors(kernel: ir.Kernel) -> dict[int, float]:
+    """The highest constant by which each word is multiplied; infinity if any factor is not one."""
+    highest: dict[int, float] = {}
+    for value in ir.instructions(kernel.body):
+        for number, arg in enumerate(value.args):
+            if arg.op == "word":
+                other = value.args[1 - number] if value.op == "mul" else None
+                factor = 1 if not other else other.data if other.op == "constant" else math.inf
+                highest[arg.data.number] = max(highest.get(arg.data.number, 0), factor)
+    return highest
+
+
+def _records(
+    layout: ArrayWords, highest: Mapping[int, float], assumptions: Assumptions
+) -> Iterator[tuple[int, int]]:
+    """The strides, with their values, around last dimensions that only constants index: `position[i, 2]`."""
+    size = 1
+    for inner, outer in pairwise(layout.strides[::-1]):
+        least = highest.get(inner, 0) + 1
+        if outer not in highest or not 1 < least <= LONGEST_RECORD // size:
+            return
+        lengths = range(int(least), int(least + -least % LONGEST_SHUFFLED_STEP) + 1)
+        size *= next((n for n in lengths if assumptions.wish(between(outer, size * n, size * n))), 0)
+        if not size:
+            return
+        yield outer, size
 
 
 def _is_unit(stride: int, layout: ArrayWords) -> Condition:
@@ -94,10 +100,6 @@ def _is_unit(stride: int, layout: ArrayWords) -> Condition:
     if layout.strides[2:] and stride == layout.strides[0]:
         return all_of([between(stride, 1, 1), at_least_zero([(-2, ()), (1, (layout.shape[0],))])])
     return between(stride, 1, 1)
-
-
-def _is_word(value: ir.Value, index: int) -> bool:
-    return value.op == "word" and bool(value.data.number == index)
 
 
 def _span_is_small(buffer: ir.Buffer) -> Condition:

@@ -6,10 +6,11 @@ goes along a row of a few elements, such as a point's coordinates: neighbours ca
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import count
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
+from polykern.compiler.analysis.lanes import LONGEST_RECORD, LONGEST_SHUFFLED_STEP
 from polykern.compiler.guards import Assumptions, between
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
@@ -23,32 +24,45 @@ _MOST_ALONG_A_ROW = 1200  # most of which are checks that will be proved
 def unroll_loops(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
     if not has_loops(kernel.body):
         return kernel
-    if lengths := _short_rows(kernel, settings.assumptions):
+    if lengths := _short_rows(kernel, -1, settings.assumptions):
         kernel = _Fixing(lengths).rewrite(kernel)
-    if lengths or _counts_along_a_row(kernel):
-        return _Unrolling(along_rows=True).rewrite(kernel)
-    return _Unrolling(along_rows=False).rewrite_if(kernel, "barrier")
+    along = _along_rows(kernel)
+    if not (lengths or along):
+        return _Unrolling({}, 0).rewrite_if(kernel, "barrier")
+    kernel = _Unrolling(along, LONGEST_SHUFFLED_STEP).rewrite(kernel)
+    if lengths := _short_rows(kernel, -2, settings.assumptions):  # of small matrices
+        kernel = _Unrolling({}, LONGEST_SHUFFLED_STEP).rewrite(_Fixing(lengths).rewrite(kernel))
+    return kernel
 
 
-def _counts_along_a_row(kernel: ir.Kernel) -> bool:
-    """Whether the counter of a loop with a few trips is the last of an array's indices, as in `range(3)`."""
+def _along_rows(kernel: ir.Kernel) -> dict[ir.Loop, int]:
+    """The loops over an array's last index that have few enough trips, as `range(3)` has, and how few.
+
+    A longer row of narrow elements is better transposed.
+    """
     values = list(ir.instructions(kernel.body))
-    arrays = (value.data.words for value in values if value.op in ACCESSES)
-    strides = {words.strides[-1] for words in arrays if words and words.strides[1:]}
-    products = (value.args for value in values if value.op == "mul")
-    indices = {index for index, stride in products if stride.op == "word" and stride.data.number in strides}
-    return any(
-        isinstance(loop, ir.Loop)
-        and not indices.isdisjoint(loop.parameters)
-        and _ends_within(loop, list(loop.initial), LONGEST_SHUFFLED_STEP + 1)
+    most = {
+        buffer.words.strides[-1]: LONGEST_RECORD if buffer.type.bits >= 32 else LONGEST_SHUFFLED_STEP
+        for buffer in (value.data for value in values if value.op in ACCESSES)
+        if buffer.words and buffer.words.strides[1:]
+    }
+    limits: dict[ir.Value, int] = {}
+    for index, stride in (value.args for value in values if value.op == "mul"):
+        if stride.op == "word" and stride.data.number in most:
+            limits[index] = min(most[stride.data.number], limits.get(index, LONGEST_RECORD))
+    return {
+        loop: limits[counter]
         for loop in ir.walk(kernel.body)
-    )
+        if isinstance(loop, ir.Loop)
+        for counter in loop.parameters
+        if counter in limits and _ends_within(loop, list(loop.initial), limits[counter] + 1)
+    }
 
 
-def _short_rows(kernel: ir.Kernel, assumptions: Assumptions) -> dict[int, int]:
-    """The words that are the lengths of such rows, with their values."""
+def _short_rows(kernel: ir.Kernel, axis: int, assumptions: Assumptions) -> dict[int, int]:
+    """The words that are such lengths along an axis, other than the first, with their values."""
     arrays = (value.data.words for value in ir.instructions(kernel.body) if value.op in ACCESSES)
-    rows = {words.shape[-1] for words in arrays if words and words.shape[1:]}
+    rows = {words.shape[axis] for words in arrays if words and words.shape[-axis:]}
     loops = (s for s in ir.walk(kernel.body) if isinstance(s, ir.Loop) and not has_loops(s.body))
     tests = (
         next((s.condition for s in loop.body if isinstance(s, ir.If)), ir.TRUE)
@@ -95,9 +109,11 @@ def _ends_within(loop: ir.Loop, initial: list[ir.Value], trips: int) -> bool:
 
 
 class _Unrolling(Rewriter):
-    def __init__(self, *, along_rows: bool) -> None:
+    """Takes the most trips of some loops without a barrier, and of all the others."""
+
+    def __init__(self, most: Mapping[ir.Loop, int], otherwise: int) -> None:
         super().__init__()
-        self._along_rows = along_rows
+        self._most, self._otherwise = most, otherwise
 
     def loop(self, old: ir.Loop) -> None:
         statements = list(ir.walk([old]))
@@ -110,7 +126,8 @@ class _Unrolling(Rewriter):
             isinstance(statement, ir.Value) and statement.op == "allocate" for statement in statements
         )
         if not has_barrier:
-            trips = min(_MOST_ALONG_A_ROW // len(statements), LONGEST_SHUFFLED_STEP + 1) * self._along_rows
+            most = self._most.get(old, self._otherwise)
+            trips = most and min(_MOST_ALONG_A_ROW // len(statements), most + 1)
         if makes_array or not _ends_within(old, values, trips):
             return super().loop(old)
         while True:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.analysis.interleaving import leave_no_gap, rows_of
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.passes.settings import Settings
@@ -68,13 +69,15 @@ def vector_unit(target: Target) -> VectorUnit:
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
     unit, bodies, module = vector_unit(target), Bodies.of(kernel, Aliasing(assumptions)), Module()
     usual = bodies.usual or bodies.general
-    in_blocks = {access for walk in usual.walks.values() for access in walk.along} | usual.interleaved.keys()
+    in_blocks = {access for walk in usual.walks.values() for access in walk.along}
+    in_blocks |= {store for store, all in usual.interleaved.items() if leave_no_gap(all, usual.lanes)}
     values = list(ir.instructions(usual.kernel.body))
     in_blocks |= {v for v in values if is_butterfly(v, usual.lanes, kernel, unit)}
     in_blocks |= {
         v for v in values if v.op == "load" and unit.permutes and usual.lanes.rises_slowly(v.args[0])
     }
-    gang = choose_gang(usual.kernel, usual.lanes, unit, in_blocks)
+    rows = [*usual.gathered.values(), *(row for all in usual.interleaved.values() for row in rows_of(all))]
+    gang = choose_gang(usual.kernel, usual.lanes, unit, in_blocks, {v: len(row) for row in rows for v in row})
     if any(walk.in_next_row for walk in usual.walks.values()) and gang.lanes > 1 and not kernel.block:
         kernel = kernel._replace(block=(_ROWS_SHARING_A_WALK, 1))
     accesses = (

@@ -47,10 +47,10 @@ class Body(NamedTuple):
     def of(kernel: ir.Kernel, aliasing: Aliasing) -> Body:
         lanes = Lanes(kernel)
         shared, rest = split_shared(kernel.body, partial(lanes.is_same_everywhere, in_group=False))
-        walks, interleaved = row_walks(kernel, lanes, aliasing), interleaved_stores(kernel, lanes, aliasing)
-        return Body(
-            kernel._replace(body=rest), shared, lanes, walks, interleaved, gathered_rows(kernel, lanes)
-        )
+        walks = row_walks(kernel, lanes, aliasing)
+        walking = {access for walk in walks.values() for access in walk.along}
+        records = (find(kernel, lanes, aliasing, walking) for find in (interleaved_stores, gathered_rows))
+        return Body(kernel._replace(body=rest), shared, lanes, walks, *records)
 
 
 class Bodies(NamedTuple):

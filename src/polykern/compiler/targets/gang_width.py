@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -62,7 +62,14 @@ def element_bits(kernel: ir.Kernel) -> int:
     return 64 if any(value.type is ir.F64 for value in ir.instructions(kernel.body)) else 32
 
 
-def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, in_blocks: Collection[ir.Value]) -> Gang:
+def choose_gang(
+    kernel: ir.Kernel,
+    lanes: Lanes,
+    unit: VectorUnit,
+    in_blocks: Collection[ir.Value],
+    sharing: Mapping[ir.Value, int],
+) -> Gang:
+    """`sharing` says how many accesses a lane makes with one instruction."""
     if kernel.is_team and kernel.local_size:  # The gang is the team.
         bits, size = element_bits(kernel), kernel.local_size[-1]
         return Gang(width := min(unit.bits // bits, size), size // width, bits)
@@ -86,7 +93,7 @@ def choose_gang(kernel: ir.Kernel, lanes: Lanes, unit: VectorUnit, in_blocks: Co
         one_by_one += runs * cost
         is_wide = value.op == "mulhi" or (value.op == "quotient" and not is_usually_small(value))
         if value in scattered or (is_wide and value.type.bits == 64 and lanes.varies(value)):
-            together += runs / use * (cost + 1.5)
+            together += runs / use * (cost + 1.5) / sharing.get(value, 1)
         else:
             width = _DIVISION_BITS if value.op == "quotient" else value.type.bits
             together += runs / use * cost * (1 if lanes.is_scalar(value) else max(width / bits, 1)) / native

@@ -75,23 +75,16 @@ class GangMemory:
             self._store_even(at, values)
         else:
             for is_even in self._f.if_else(at.is_even, likely=True):
-                (self._store_even if is_even else self._store_each_running)(at, values)
+                (self._store_even if is_even else self.store_each_running)(at, values)
 
-    def store_interleaved(self, places: Sequence[Addresses], fields: Sequence[Wide]) -> None:
-        """Stores to neighbouring elements, which between them leave no gap."""
-        f, width, count = self._f, self._width, len(fields)
-        for is_full in f.if_else(self._vectors.is_full, likely=True):
-            for at, values in () if is_full else zip(places, fields, strict=True):
-                self._store_each_running(at, values)
-            rows = []
-            for pieces in zip(*fields, strict=True) if is_full else ():
-                pieces += (undefined(pieces[0].type),) * (4 - count)
-                low, high = (f.shuffle(a, range(2 * width), b) for a, b in (pieces[:2], pieces[2:]))
-                rows.append(
-                    f.shuffle(low, [n % count * width + n // count for n in range(count * width)], high)
-                )
-            if is_full:
-                self._store_vectors(places[0]._replace(notes=""), rows)
+    def store_interleaved(self, first: Addresses, fields: Sequence[Wide]) -> None:
+        """A whole gang's stores to neighbouring elements, which between them leave no gap."""
+        f, width, count, rows = self._f, self._width, len(fields), []
+        for pieces in zip(*fields, strict=True):
+            pieces += (undefined(pieces[0].type),) * (4 - count)
+            low, high = (f.shuffle(a, range(2 * width), b) for a, b in (pieces[:2], pieces[2:]))
+            rows.append(f.shuffle(low, [n % count * width + n // count for n in range(count * width)], high))
+        self._store_vectors(first._replace(notes=""), rows)
 
     def _store_vectors(self, at: Addresses, values: Wide) -> None:
         """One after the other."""
@@ -311,7 +304,7 @@ class GangMemory:
                 pieces = values, addresses, vectors.to_bools(vectors.mask)
                 each(partial(f.call, masked_access("store", vectors, at), VOID), *pieces)
             else:
-                self._store_each_running(at, values)
+                self.store_each_running(at, values)
         return None
 
     def _store_all(self, at: Addresses, values: Wide) -> None:
@@ -331,7 +324,7 @@ class GangMemory:
 
     def _scatter(self, at: Addresses, values: Wide) -> None:
         if self._vectors.unit.is_simulated:
-            return self._store_each_running(at, values)
+            return self.store_each_running(at, values)
         for is_full in self._f.if_else(self._vectors.is_full):
             if is_full:
                 offsets = self._vectors.scalars(at.offsets())
@@ -339,9 +332,9 @@ class GangMemory:
                     at, values, [self._f.offset(at.base, offset, at.element) for offset in offsets]
                 )
             else:
-                self._store_each_running(at, values)
+                self.store_each_running(at, values)
 
-    def _store_each_running(self, at: Addresses, values: Wide) -> None:
+    def store_each_running(self, at: Addresses, values: Wide) -> None:
         f, vectors = self._f, self._vectors
         if vectors.unit.is_simulated:  # a GPU predicates each store, and has no fast stack
             for running, offset, value in zip(

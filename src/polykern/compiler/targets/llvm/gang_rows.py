@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.interleaving import leave_no_gap, rows_of
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk
 from polykern.compiler.targets.gang_width import choose_gang
@@ -78,11 +79,8 @@ class RowEmitter(GangEmitter):
     def instruction(self, value: ir.Value) -> None:
         if stores := self._stored_together.get(value):
             if value.serial == max(store.serial for store in stores):
-                fields = [each(self.to_memory, self.operand(store.args[1])) for store in stores]
-                self.memory.store_interleaved(list(map(self.addresses, stores)), fields)
-        elif (
-            loads := self._gathered_together.get(value)
-        ) and self.vectors.gang.width * value.type.bits >= SHUFFLED_BITS:
+                self._store_together(stores)
+        elif (loads := self._gathered_together.get(value)) and self._can_transpose(value):
             if value.serial == min(load.serial for load in loads):
                 at, skipped = self.addresses(value), loads.index(value)
                 fields = Transposer(self.vectors).gather(at, skipped, len(loads))
@@ -95,6 +93,24 @@ class RowEmitter(GangEmitter):
             self.define(value, [self.from_memory(piece, value.type) for piece in loaded])
         else:
             self.vectors.store(each(self.to_memory, self.operand(value.args[1])), self._columns[value])
+
+    def _can_transpose(self, access: ir.Value) -> bool:
+        return bool(self.vectors.gang.width * access.data.type.bits >= SHUFFLED_BITS)
+
+    def _store_together(self, stores: Sequence[ir.Value]) -> None:
+        is_contiguous = leave_no_gap(stores, self.lanes)
+        for row in [stores] if is_contiguous else rows_of(stores):
+            places = list(map(self.addresses, row))
+            fields = [each(self.to_memory, self.operand(store.args[1])) for store in row]
+            is_whole = is_contiguous or (len(row) > 1 and self._can_transpose(row[0]))
+            for is_full in self.f.if_else(self.vectors.is_full if is_whole else FALSE, likely=True):
+                if not is_full:
+                    for at, values in zip(places, fields, strict=True):
+                        (self.memory.store_each_running if is_whole else self.memory.store)(at, values)
+                elif is_contiguous:
+                    self.memory.store_interleaved(places[0], fields)
+                else:
+                    Transposer(self.vectors).scatter(places[0], fields)
 
     def _left(self, walk: RowWalk) -> Value:
         """The trips still to run, which may not fit in the counter's own type."""
@@ -192,7 +208,7 @@ class RowEmitter(GangEmitter):
     ) -> dict[ir.Value, Value]:
         """Gives their part of each total. A short body gets a loop without masks for its whole gangs."""
         f, machine, lanes, unit = self.f, self.machine, Lanes(row.kernel), self.vectors.unit
-        own = choose_gang(row.kernel, lanes, unit, ()) if row.totals else None
+        own = choose_gang(row.kernel, lanes, unit, (), {}) if row.totals else None
         gang = own if own and own.lanes > 1 else self.vectors.gang
         for total, buffer in row.totals.items():
             nothing = atomics.neutral(walk.totals[total], buffer.type, gang.width)

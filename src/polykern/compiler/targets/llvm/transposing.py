@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
 from polykern.compiler.targets.llvm.vectors import Vectors, Wide, joined
-from polykern.native.builder import I32, I64, Function, Value, constant, vector
+from polykern.native.builder import I64, TRUE, Function, Value, constant, undefined, vector
 
 COLUMNS = 128
 
@@ -56,9 +56,7 @@ class Transposer:
         The lanes that are off read the array's first ones.
         """
         f, vectors, side = self._f, self._vectors, SHUFFLED_BITS // at.element.bits
-        offsets = [f.sub(piece, skipped) for piece in at.offsets()]
-        offsets = list(vectors.select(vectors.mask, offsets, vectors.splat(constant(I32, 0))))
-        starts = (f.offset(at.base, offset, at.element) for offset in vectors.scalars(offsets))
+        starts = self._starts(at, skipped, is_full=vectors.is_full is TRUE)
         loaded = (f.load(vector(at.element, count), start, extra=at.notes) for start in starts)
         rows, width = (
             [f.shuffle(row, [min(n, count) for n in range(side)]) for row in loaded],
@@ -69,6 +67,28 @@ class Transposer:
             for start in range(0, len(rows), width)
         ]
         return [[piece[n] for piece in pieces] for n in range(count)]
+
+    def scatter(self, at: Addresses, fields: Sequence[Wide]) -> None:
+        """Stores neighbouring elements for every lane, from `at` on."""
+        f, width, side = self._f, self._vectors.gang.width, SHUFFLED_BITS // at.element.bits
+        starts = self._starts(at, 0, is_full=True)
+        for pieces in zip(*fields, strict=True):
+            turned = transposed(f, [*pieces, *[undefined(pieces[0].type)] * (side - len(pieces))])
+            for lane, start in zip(range(width), starts, strict=False):
+                part = lane - lane % side
+                f.store(f.shuffle(turned[lane % side], range(part, part + len(fields))), start)
+
+    def _starts(self, at: Addresses, skipped: int, *, is_full: bool) -> Iterator[Value]:
+        f, vectors = self._f, self._vectors
+        if is_full and at.first and not at.is_even:
+            rows = (self._row(at, constant(I64, lane)) for lane in range(vectors.gang.lanes))
+            return (f.offset(row, -skipped, at.element) for row in rows)
+        offsets: Wide = [f.sub(piece, skipped) for piece in at.offsets()]
+        if not is_full:
+            offsets = vectors.select(
+                vectors.mask, offsets, vectors.splat(constant(offsets[0].type.element, 0))
+            )
+        return (f.offset(at.base, offset, at.element) for offset in vectors.scalars(offsets))
 
     def _row(self, rows: Addresses, lane: Value) -> Value:
         assert rows.first

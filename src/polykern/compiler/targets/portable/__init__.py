@@ -87,7 +87,7 @@ def _vector_width(kernel: ir.Kernel) -> int:
     loads = {v for branch in branches for v in ir.instructions([branch]) if v.op == "load" and v.data.words}
     if sum(not lanes.varies(load) for load in loads) > 1:
         return 1
-    if choose_gang(kernel, lanes, VectorUnit(256, 16, ""), ()).lanes == 1:
+    if choose_gang(kernel, lanes, VectorUnit(256, 16, ""), (), {}).lanes == 1:
         return 1
     scattered = sum(
         value.op in ACCESSES and bool(value.data.words) and is_scattered(value, lanes) for value in values
