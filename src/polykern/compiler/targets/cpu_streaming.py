@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
 from polykern.compiler import ir
+from polykern.compiler.ir.folding import evaluate
 from polykern.compiler.ir.idioms import without_constants
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.plan import Target
@@ -21,12 +22,14 @@ from polykern.spec import Word
 
 READ_AHEAD = 4096  # bytes
 _LEAST_READ_BYTES, _LEAST_BYTES = 8 << 20, 24 << 20
-_MOST_STREAMS = 2  # through one array. More are a stencil's, and mostly find their lines in the cache.
+_MOST_STREAMS = 2  # through one array. Those behind them are a stencil's, and find their lines in the cache.
+_LARGE, _SOME_ID = 1 << 20, 10
+_GUESSED = ("add", "sub", "mul", "min", "max", "modulo", "cast")
 _LEAST_ROW_BYTES = 1024  # The ends of a row go through the cache.
 
 
 def leaders(kernel: ir.Kernel) -> list[ir.Value]:
-    """Of the loads whose places follow from the ids alone and differ only by a constant, the first."""
+    """Of the loads whose places follow from the ids alone and differ by more than a constant, the foremost."""
     loaded: set[ir.Value] = set()
     first: dict[object, ir.Value] = {}
     builder = ir.Builder()
@@ -36,8 +39,22 @@ def leaders(kernel: ir.Kernel) -> list[ir.Value]:
             first.setdefault((value.data, without_constants(builder, value.args[0])[0]), value)
         if is_loaded or value.op == "load":
             loaded.add(value)
-    streams = Counter(load.data for load in first.values())
-    return [load for load in first.values() if streams[load.data] <= _MOST_STREAMS]
+    streams: dict[ir.Buffer, list[ir.Value]] = {}
+    for load in sorted(first.values(), key=lambda load: -_guess(load.args[0])):
+        streams.setdefault(load.data, []).append(load)
+    return [load for own in streams.values() for load in own[:_MOST_STREAMS]]
+
+
+def _guess(value: ir.Value, depth: int = 8) -> int:
+    """An offset inside some large launch. Earlier words, and so outer strides, are taken to be larger."""
+    if value.op == "constant":
+        return int(value.data)
+    if value.op == "word":
+        return int(_LARGE // (value.data.number + 1))
+    if not (depth and value.op in _GUESSED and value.args[0].type.is_integer):
+        return _SOME_ID
+    args = tuple(ir.constant(ir.I64, _guess(arg, depth - 1)) for arg in value.args)
+    return int(evaluate(value.op, ir.I64, args) or 0)
 
 
 def lead(machine: Machine, loads: Sequence[ir.Value]) -> Value:
