@@ -92,3 +92,19 @@ def test_the_element_before_is_changed_under_another_name(device):
     x = pk.zeros((9, 5), np.int32, device=device)
     scan.launch(9, x, x)
     assert (x.numpy() == [0, 2, 6, 14, 30]).all()
+
+
+@pytest.mark.parametrize("stop", ["(i + 1) * n", "min(first + n, length)", "min(length, first + n - 2)"])
+def test_pieces_of_one_array(device, stop):
+    kernel = define(f"""
+        def kernel(x, n, length, sums, out):
+            i = pk.global_id(0)
+            first, total, t = i * n, 0, -1
+            for t in range(first, {stop}):
+                total += int(x[t])
+                sums[t] = total
+            out[i] = total * 7 + t
+    """)
+    x = random.integers(0, 99, 2700, np.int32)
+    for n, length in (9, 2700), (9, 2605), (1, 100), (0, 9):
+        check(device, kernel, 300, x, n, length, 0 * x, np.zeros(300, np.int64))

@@ -242,12 +242,20 @@ class Rows(Writer):
         j = self.fresh("j")
         spans = [("columns", j)] * 3 + [("a, columns", j), ("1, columns", j, f"{j} - 1")]
         span, *columns = self.pick([*spans, ("columns - 1", j, f"{j} + 1"), ("min(columns, 64 + b)", j)])
-        with self.nested(f"for {j} in range({span}):", is_loop=True):
+        stop = self.pick(
+            ["(i + 1) * columns", "min(i * columns + columns, len(grid) - a)", "i * columns + a"]
+        )
+        is_piece = self.is_flat and self.chance(2)
+        head = f"for at{j} in range(i * columns, {stop}):" if is_piece else f"for {j} in range({span}):"
+        with self.nested(head, is_loop=True):
+            if is_piece:
+                self.say(f"{j} = at{j} - i * columns")
+                columns = [j]
             self.names.append(Name(j, "int", 2**12))
             self.elements.append(self.cell("grid", j))
             if self.chance(3):
                 self.put_and_add(j)
-            for _ in range(self.number(0, 2) + self.lines[-1].endswith(":")):
+            for _ in range(self.number(0, 2) + self.lines[-1].endswith((":", "columns"))):
                 source = self.cell(self.pick(["grid", "grid", "plane", "plane_twin"]), self.pick(columns))
                 self.one_of(
                     lambda source=source: self.put(source, self.pick(columns)),

@@ -68,7 +68,10 @@ def counted(loop: ir.Loop) -> Counted | None:
     if counter not in loop.parameters or stop in inside or not ir.terminates(exit.then) or escapes(rest):
         return None
     following = loop.following[loop.parameters.index(counter)]
-    goes_up = following.op == "add" and following.args == (counter, ir.constant(counter.type, 1))
+    goes_up = following.op in ("add", "exact_add") and following.args == (
+        counter,
+        ir.constant(counter.type, 1),
+    )
     is_plain = counter.type.is_signed and not any(
         test in operands_of(s) for s in ir.walk([*exit.then, *rest])
     )

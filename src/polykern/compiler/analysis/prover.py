@@ -121,6 +121,10 @@ class Prover:
         result = ARITHMETIC[op](*map(self.polynomial, value.args))
         return result if all(len(atoms) <= 4 for atoms in result.terms) else None
 
+    def in_values(self, polynomial: Polynomial) -> list[tuple[int, list[ir.Value]]]:
+        """Each term's coefficient and factors."""
+        return [(number, [self._atoms[atom] for atom in atoms]) for number, atoms in polynomial.listed()]
+
     def _atom(self, value: ir.Value) -> Polynomial:
         if value.op == "word" and value.type is not ir.U64:  # a condition reads words as signed
             atom = value.data.number

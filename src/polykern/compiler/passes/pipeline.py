@@ -7,6 +7,7 @@ from collections.abc import Callable
 from polykern.compiler import ir
 from polykern.compiler.ir.verifier import verify
 from polykern.compiler.passes.combine_atomics import combine_atomics
+from polykern.compiler.passes.count_from_zero import count_from_zero
 from polykern.compiler.passes.distribute_rows import distribute_rows
 from polykern.compiler.passes.flatten_branches import flatten_branches
 from polykern.compiler.passes.fold_short_rows import fold_short_rows
@@ -46,6 +47,7 @@ PIPELINE: tuple[Callable[[ir.Kernel, Settings], ir.Kernel], ...] = (
     lower_tiles,
     lower_collectives,
     order_dimensions,
+    count_from_zero,
     narrow_integers,
     lower_checks,
     merge_stores,

@@ -29,7 +29,7 @@ _LEAST_ROW_BYTES = 1024  # The ends of a row go through the cache.
 
 
 def leaders(kernel: ir.Kernel) -> list[ir.Value]:
-    """Of the loads whose places follow from the ids alone and differ by more than a constant, the foremost."""
+    """Of the loads whose places follow from the ids and differ by more than a constant, the foremost."""
     loaded: set[ir.Value] = set()
     first: dict[object, ir.Value] = {}
     builder = ir.Builder()

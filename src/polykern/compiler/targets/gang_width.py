@@ -17,6 +17,7 @@ from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 _TRIPS = 16  # what a loop is taken to run
 _RARE = 0.001
 _WRONG_GUESS = 4  # instructions, on average for each branch
+_LATENCY = 6  # instructions, for each load that the next trip waits for
 _DIVISION_BITS = 128  # It takes as long as on elements this wide.
 _FEW_GATHERS = 2
 _LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
@@ -102,14 +103,15 @@ def choose_gang(
         for s, runs, _ in weighted
         if _is_unforeseeable(s, lanes)
     )
-    one_by_one += _WRONG_GUESS * sum(guesses)
+    waits = sum(runs * _TRIPS * _chased(s, lanes) for s, runs, _ in weighted if isinstance(s, ir.Loop))
+    one_by_one += _WRONG_GUESS * sum(guesses) + _LATENCY * waits
     if one_by_one < together:
         return Gang(1)
     pieces = min(_pieces(weighted, lanes, unit), _MOST_LANES // native)
     if gathers := {access for access in scattered if access.op not in ATOMICS}:
         # Other vectors fill the time that a loop waits. Without one, they would only lengthen the code.
         is_brief = len(gathers) > _FEW_GATHERS and not has_loops(kernel.body)
-        pieces = 1 if is_brief else min(pieces, max(_MOST_GATHERING_LANES // native, 1))
+        pieces = 1 if is_brief else pieces if waits else min(pieces, max(_MOST_GATHERING_LANES // native, 1))
     if kernel.local_size:  # a gang lies within one row of its group
         row = kernel.local_size[-1]
         native = min(native, 1 << (row - 1).bit_length())
@@ -146,6 +148,18 @@ def _has_regions(loop: ir.Loop) -> bool:
 def _ways_apart(loop: ir.Loop, lanes: Lanes) -> list[ir.If]:
     """The ways out that only some lanes may take."""
     return [s for s in loop.body if isinstance(s, ir.If) and lanes.varies(s.condition) and escapes([s])]
+
+
+def _chased(loop: ir.Loop, lanes: Lanes) -> int:
+    """The most loads in a row that lead from a parameter to its next value, as down a tree."""
+    most = 0
+    for parameter, following in zip(loop.parameters, loop.following, strict=True):
+        loads = {parameter: 0} if not lanes.is_scalar(parameter) else {}
+        for value in loop.body if loads else ():
+            if isinstance(value, ir.Value) and (before := [loads[arg] for arg in value.args if arg in loads]):
+                loads[value] = max(before) + (value.op == "load")
+        most = max(most, loads.get(following, 0))
+    return most
 
 
 def _is_unforeseeable(statement: ir.Statement, lanes: Lanes) -> bool:

@@ -103,6 +103,11 @@ class GangMemory:
         unit = self._vectors.unit
         return at.step == 1 and (unit.mask_registers or (unit.masked_words and at.element.bits >= 32))
 
+    def _masks_for_free(self) -> bool:
+        """Then it does not pay to ask whether all lanes happen to be on."""
+        unit = self._vectors.unit
+        return unit.mask_registers and not unit.is_simulated and self._vectors.is_full is not TRUE
+
     def _alignment(self, at: Addresses) -> int:
         """What a whole vector's address must be a multiple of; 0 for no more than an element's."""
         unit = self._vectors.unit
@@ -145,11 +150,12 @@ class GangMemory:
                     constant(type, 0),
                 )
 
-            return vectors.either(
-                self._moves_whole(at),
-                lambda: self._load_all(at),
-                lambda: each(masked, self._spaced(at, self._width), vectors.to_bools(vectors.mask)),
-            )
+            def load_masked() -> Wide:
+                return each(masked, self._spaced(at, self._width), vectors.to_bools(vectors.mask))
+
+            if self._masks_for_free():
+                return load_masked()
+            return vectors.either(self._moves_whole(at), lambda: self._load_all(at), load_masked)
         can_load_all = vectors.is_full
         if (
             isinstance(at.step, int)
