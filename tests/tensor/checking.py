@@ -35,7 +35,7 @@ def on(device, array):
 
 
 def host(array):
-    if type(array).__module__ == "torch":
+    if type(array).__module__.startswith("torch"):
         return array.cpu().double().numpy().astype(str(array.dtype).removeprefix("torch."))
     return array.numpy() if isinstance(array, pk.Array) else np.asarray(array)
 
