@@ -21,6 +21,8 @@ _SHORT_ROWS = range(2, 9)  # too short for a CPU's vectors
 # Few rows take wide steps through a matrix with long ones.
 _FEW_ROWS, _WIDEST_STEP, _LONG_ROW = 32, 2048, 512
 _WORK_ITEM_COST, _LONG_ROW_COST = 1 << 14, 1 << 12  # in multiplications, to start on one
+# Cores differ in speed, so a launch waits this part of a work-item longer for each doubling of them.
+_WAIT = 0.3
 _MOST_SWEPT_SUMS = 128 * 128  # of a tile, which must leave registers for the sweep
 
 
@@ -145,6 +147,9 @@ class _Chooser:
         tile = self._of((tallest, _WIDEST_STEP if has_long_rows else widest))
         widest = tile.lengths[columns] if rows.length <= _FEW_ROWS else widest
 
+        # For 16-bit floats, which multiply faster, smaller steps lose more in reading than they gain.
+        wait = 0.1 + (0 if self._is_narrow else _WAIT * max(math.log2(self._units) - 1, 0))
+
         def steps(axis: Axis, longest: int, multiple: int) -> set[int]:
             fewest = max(-(-axis.length // longest), 1)
             evenly = (max(-(-axis.length // count), 1) for count in range(fewest, fewest + 2 * self._units))
@@ -154,7 +159,7 @@ class _Chooser:
             """In multiplications. To read and pack an operand costs as much as more rows or columns."""
             height, width = (min(choice.steps[axis], axis.length) for axis in (rows, columns))
             reading = 8 * height + (4 if is_packed else 12) * width + _LONG_ROW_COST * has_long_rows
-            return ((height * width + reading) * self._depth + _WORK_ITEM_COST) * (self._turns(choice) + 0.1)
+            return ((height * width + reading) * self._depth + _WORK_ITEM_COST) * (self._turns(choice) + wait)
 
         pairs = itertools.product(
             steps(rows, tallest, _ROW_MULTIPLE), steps(columns, widest, _COLUMN_MULTIPLE)
