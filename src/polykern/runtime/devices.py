@@ -295,7 +295,7 @@ def device_holding(address: int, type: int) -> Device | None:
 def dlpack_device(type: int, index: int) -> Device:
     """The device that DLPack knows by these numbers."""
     known = (d for backend in list(_backends.values()) for d in backend.devices)
-    for candidate in chain([opened.device for opened in _opened], known, _matches(None, {})):
+    for candidate in chain(known, _matches(None, {})):
         if candidate.info.dlpack_type == type and candidate.index == index:
             return candidate
     raise DeviceNotFoundError(f"no available device is DLPack's device {index} of type {type}")
