@@ -201,8 +201,9 @@ def sparse(starts, columns, x, out):
     out[i] = total
 
 
-def test_loops_whose_checks_are_made_ahead_or_put_off(device):
-    starts = np.array([0, 3, 3, 1, 20, 40], np.int32)
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_loops_whose_checks_are_made_ahead_or_put_off(device, dtype):
+    starts, ends = np.array([0, 3, 3, 1, 20, 40], dtype), np.iinfo(dtype)
     columns, x = random.integers(0, 9, 40, np.int32), random.integers(0, 99, 9)
     out = run(device, sparse, 5, starts, columns, x, np.zeros(5, np.int64))[3]
     assert out.tolist() == [x[columns[starts[i] : starts[i + 1]]].sum() for i in range(5)]
@@ -212,10 +213,33 @@ def test_loops_whose_checks_are_made_ahead_or_put_off(device):
         ((starts - 1, columns, x), r"index -1 .* columns .* work-item 0"),
         ((starts, stray, x), r"index 1073741824 .* x .* work-item 4"),
         ((starts, columns, x[:0]), r"array x with shape \(0,\)"),
-        ((np.array([-(2**31), 2**31 - 1] + [0] * 4, np.int32), columns, x), r"index -2147483648 .* columns"),
+        ((np.array([ends.min, ends.max] + [0] * 4, dtype), columns, x), rf"index {ends.min} .* columns"),
+        ((np.array([0] * 5 + [ends.max // 2 + 4], dtype), columns, x), r"index 40 .* columns"),
     ]:
         with pytest.raises(IndexError, match=message):
             run(device, sparse, 5, *arguments, np.zeros(5, np.int64))
+
+
+def test_a_loop_that_steps_away_from_its_end_or_past_it_meets_a_check(device):
+    @pk.kernel
+    def strides(ends, x, out):
+        i, total = pk.global_id(0), 0
+        k, stop, step = ends[0], ends[1], ends[2]
+        while k < stop:
+            total += x[k]
+            k += step
+        k, stop, step = ends[3], ends[4], ends[5]
+        while k > stop:
+            total += 100 * x[k]
+            k += step
+        out[i] = total
+
+    x, out, top = random.integers(0, 99, 30), np.zeros(3, np.int64), 2**31 - 1
+    got = run(device, strides, 3, np.array([1, 29, 3, 28, 2, -5], np.int32), x, out)[2]
+    assert (got == x[1:29:3].sum() + 100 * x[28:2:-5].sum()).all()
+    for ends in [4, 9, -2, 0, 0, 0], [0, top, 2, 0, 0, 0], [0, 0, 0, 4, 1, 2], [0, 0, 0, 1, -top - 1, -2]:
+        with pytest.raises(IndexError, match="array x"):
+            run(device, strides, 3, np.array(ends, np.int32), x, out)
 
 
 def test_loops_along_short_rows(device):
@@ -445,3 +469,17 @@ def test_a_gpu_walks_an_aligned_row_in_wide_loads():
         for rows in (x, x[:, 1:], np.zeros((600, 41), np.float32))
     ]
     assert is_wide == [True, False, False]
+
+
+def test_a_gpu_starts_several_loads_of_a_grid_stride_loop_at_once():
+    @pk.kernel
+    def totals(x, out):
+        total = 0.0
+        for k in range(pk.global_id(0), x.size, pk.global_size(0)):
+            total += x[k]
+        out[pk.global_id(0)] = total
+
+    text = totals.explain(
+        np.zeros(9000, np.float32), np.zeros(600, np.float32), global_size=600, target="cuda"
+    )
+    assert max(run.count("ld.global") for run in text.split("bra")) >= 4

@@ -1,4 +1,4 @@
-"""Recognizes loops that count up by one to a fixed end, and values that count with them."""
+"""Recognizes loops that step to a fixed end, most of them up by one, and values that count with them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,12 @@ class Counted(NamedTuple):
     exit: ir.If
     rest: ir.Block
     inside: set[ir.Value]  # the values that the loop defines
+    step: ir.Value
+    goes_up: bool  # as the test expects: the step may have the other sign
+
+    @property
+    def is_by_one(self) -> bool:
+        return self.goes_up and self.step is ir.constant(self.counter.type, 1)
 
     @property
     def start(self) -> ir.Value:
@@ -41,7 +47,7 @@ class Counted(NamedTuple):
         return first - second if value.op == "sub" else first + second
 
     def counts_along(self, value: ir.Value) -> bool:
-        return self.slope(value) == 1
+        return self.is_by_one and self.slope(value) == 1
 
 
 def is_worth_unrolling(loop: ir.Loop) -> bool:
@@ -54,29 +60,31 @@ def is_worth_unrolling(loop: ir.Loop) -> bool:
         len(ops) <= LONGEST_UNROLLED
         and "barrier" not in ops
         and not has_loops(loop.body)
-        and bool(counted(loop))
+        and bool(stepping(loop))
     )
 
 
 def counted(loop: ir.Loop) -> Counted | None:
+    found = stepping(loop)
+    return found if found and found.is_by_one else None
+
+
+def stepping(loop: ir.Loop) -> Counted | None:
+    """Up or down, by any fixed step."""
     match loop.body:
         case [ir.Value(op="le") as test, ir.If(otherwise=[]) as exit, *rest] if exit.condition is test:
-            stop, counter = test.args
+            stop, counter = test.args if test.args[1] in loop.parameters else test.args[::-1]
         case _:
             return None
     inside = defined_in([loop])
     if counter not in loop.parameters or stop in inside or not ir.terminates(exit.then) or escapes(rest):
         return None
     following = loop.following[loop.parameters.index(counter)]
-    goes_up = following.op in ("add", "exact_add") and following.args == (
-        counter,
-        ir.constant(counter.type, 1),
-    )
+    if following.op not in ("add", "exact_add") or following.args[0] is not counter:
+        return None
     is_plain = counter.type.is_signed and not any(
         test in operands_of(s) for s in ir.walk([*exit.then, *rest])
     )
-    return (
-        Counted(loop, counter, stop, exit, rest, inside)
-        if goes_up and is_plain and test not in loop.following
-        else None
-    )
+    if following.args[1] in inside or not is_plain or test in loop.following:
+        return None
+    return Counted(loop, counter, stop, exit, rest, inside, following.args[1], test.args[1] is counter)

@@ -61,6 +61,7 @@ class _Narrowing(Rewriter):
         self._ranges = Ranges(kernel)
         self._lanes = Lanes(kernel) if settings.runs_gangs else None
         self._steps: set[ir.Value] = set()
+        self._wide_steps: set[ir.Value] = set()  # If they were narrowed, their loops would not look counted.
         self._counters: set[ir.Value] = set()
         self._demand = demanded_bits(kernel, enough=self._enough)
         if narrow := set(self._products_that_fit(kernel, settings)):
@@ -141,6 +142,8 @@ class _Narrowing(Rewriter):
     def loop(self, old: ir.Loop) -> None:
         """Told that a counter's sums do not wrap, LLVM can count the trips and fold steps into addresses."""
         for parameter, following in zip(old.parameters, old.following, strict=True):
+            if self._ranges.steps.get(parameter) and _is_wide(self.merge_type(parameter)):
+                self._wide_steps.add(following)
             if self._ranges.steps.get(parameter) and following in self._ranges.faithful and not self._lanes:
                 bounds = self._ranges.of(following), *self._ranges.operands[following]
                 if _narrow_type(*bounds) is ir.I32:
@@ -151,7 +154,8 @@ class _Narrowing(Rewriter):
 
     def _computing_type(self, old: ir.Value, bounds: list[Interval]) -> ir.Type | None:
         """The 32-bit type in which an instruction can work instead of a 64-bit one."""
-        if self._stays_wide(old) or not (_is_wide(old.type) or (old.args and _is_wide(old.args[0].type))):
+        has_wide = _is_wide(old.type) or (old.args and _is_wide(old.args[0].type))
+        if self._stays_wide(old) or old in self._wide_steps or not has_wide:
             return None
         if _is_wide(old.type) and self._works_on_low_bits(old):
             return narrow if (narrow := self.merge_type(old)).bits == 32 else None

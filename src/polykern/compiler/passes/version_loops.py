@@ -10,10 +10,10 @@ from __future__ import annotations
 from functools import reduce
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.counted_loops import Counted, counted
+from polykern.compiler.analysis.counted_loops import Counted, stepping
 from polykern.compiler.ir.idioms import when
 from polykern.compiler.ir.nodes import exits, has_loops, word
-from polykern.compiler.ir.operations import COLLECTIVES, OPERATIONS, Effect
+from polykern.compiler.ir.operations import COLLECTIVES, NO_WRAP, OPERATIONS, Effect
 from polykern.compiler.ir.rewriter import InPlace, Rewriter
 from polykern.compiler.passes.settings import Settings
 
@@ -35,7 +35,7 @@ class _Versioning(Rewriter):
         super().scope(old)
         scope = self.builder.block[-1] if self.builder.block else None
         loop = scope.body[-1] if isinstance(scope, ir.Scope) and scope is self.scopes[old] else None
-        if isinstance(scope, ir.Scope) and isinstance(loop, ir.Loop) and (found := counted(loop)):
+        if isinstance(scope, ir.Scope) and isinstance(loop, ir.Loop) and (found := stepping(loop)):
             leaving = found.exit.then[-1]
             suits = not has_loops(loop.body) and not (
                 self._needs_one_exit and set(exits(loop.body)) - {scope}
@@ -66,6 +66,7 @@ class _Versioning(Rewriter):
         builder = ir.Builder()
         tests = [_passes_throughout(builder, check.args[0], loop) for check in foreseen]
         if puts_off:
+            tests.append(_reaches_its_end(builder, loop))
             tests += (
                 builder.compare("ne", word(ir.I64, b.words.low), word(ir.I64, b.words.high)) for b in buffers
             )
@@ -82,6 +83,16 @@ def _is_foreseeable(condition: ir.Value, loop: Counted) -> bool:
         and condition.args[1] not in loop.inside
         and loop.counts_along(condition.args[0])
     )
+
+
+def _reaches_its_end(builder: ir.Builder, loop: Counted) -> ir.Value:
+    """Otherwise only a check could stop it: its step leads away from the end, or wraps around past it."""
+    if loop.is_by_one:
+        return ir.TRUE
+    type, order = loop.counter.type, 1 if loop.goes_up else -1
+    last = builder.binary("sub", ir.constant(type, type.high if loop.goes_up else type.low), loop.step)
+    leads_on = builder.compare("lt", *(ir.constant(type, 0), loop.step)[::order])
+    return builder.and_(leads_on, builder.compare("le", *(loop.stop, last)[::order]))
 
 
 def _passes_throughout(builder: ir.Builder, condition: ir.Value, loop: Counted) -> ir.Value:
@@ -118,24 +129,39 @@ class _Unchecked(InPlace):
             args = (self.builder.select(self._passed, args[0], 0),)
         return super().instruction(old, args)
 
+    def _receive(self, loop: ir.Loop, parameters: list[ir.Value]) -> None:
+        for old, new in zip(loop.parameters, parameters, strict=True):
+            self.replacements[old] = self.builder.cast(new, old.type)
+
     def build(self, counted: Counted, scope: ir.Scope) -> None:
         builder, loop, end = self.builder, counted.loop, ir.Scope()
-        parameters = [ir.Value("merge", value.type) for value in loop.parameters]
-        all_passed = ir.Value("merge", ir.BOOL)
-        self.replacements.update(zip(loop.parameters, parameters, strict=True))
+        # A counter within a small array needs only 32 bits, whatever its ends were read as.
+        limits = (
+            check.args[0].args[1] for check in self._foreseen if check.args[0].args[0] is counted.counter
+        )
+        is_small = any(limit.op == "word" and limit.data.high <= ir.I32.high for limit in limits)
+        type = ir.I32 if is_small else counted.counter.type
+        parameters = [ir.Value("merge", type if p is counted.counter else p.type) for p in loop.parameters]
+        all_passed, counter = ir.Value("merge", ir.BOOL), parameters[loop.parameters.index(counted.counter)]
+        initial = [builder.cast(first, p.type) for first, p in zip(loop.initial, parameters, strict=True)]
+        stop = builder.cast(counted.stop, type)
         *before_leaving, leaving = counted.exit.then
         assert isinstance(leaving, ir.Jump)
         with builder.nested() as around:
             with builder.nested(repeats=True) as body:
-                self.block(loop.body[:1])
-                with when(builder, self.value(counted.exit.condition)):
+                ends = (counter if end is counted.counter else stop for end in counted.exit.condition.args)
+                with when(builder, builder.compare("le", *ends)):
+                    self._receive(loop, parameters)
                     self.block(before_leaving)
                     builder.jump(
                         end, [*map(self.value, leaving.values), all_passed if self._puts_off else ir.TRUE]
                     )
+                self._receive(loop, parameters)
                 self.block(counted.rest)
                 following = [*map(self.value, loop.following), builder.and_(all_passed, self._passed)]
-            builder.loop([*parameters, all_passed], [*loop.initial, ir.TRUE], body, following)
+                if type is not counted.counter.type:
+                    following[parameters.index(counter)] = builder.binary("add", counter, 1, NO_WRAP)
+            builder.loop([*parameters, all_passed], [*initial, ir.TRUE], body, following)
         *results, passed = builder.close(
             end, around, [ir.Value("merge", v.type) for v in (*scope.results, all_passed)]
         )

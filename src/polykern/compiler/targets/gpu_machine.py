@@ -10,8 +10,9 @@ from typing import Literal
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import unaliased_buffers
-from polykern.compiler.analysis.counted_loops import LONGEST_UNROLLED, counted, is_worth_unrolling
+from polykern.compiler.analysis.counted_loops import LONGEST_UNROLLED, counted, is_worth_unrolling, stepping
 from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.idioms import displaced
 from polykern.compiler.ir.nodes import ALIGNMENT
@@ -233,14 +234,30 @@ class Gpu(Machine):
         if not (count := self._unrolling(loop)):
             return ""
         further = ', !{!"llvm.loop.unroll.followup_unrolled"}' * self._waits_for_memory(loop)
+        further += ', !{!"llvm.loop.mustprogress"}' * self._surely_ends(loop)
         hint = f'distinct !{{{{self}}, !{{!"{UNROLL_HINT}", i32 {count}}}{further}}}'
         return f", !llvm.loop {self.function.module.metadata(hint)}"
 
+    def _surely_ends(self, loop: ir.Loop) -> bool:
+        """Told so, LLVM counts the trips of a step that is no constant, and leaves no test between loads."""
+        found = stepping(loop)
+        if not found or found.step.op == "constant":
+            return False
+        if self._ranges.following.get(found.counter) not in self._ranges.faithful:
+            return False
+        low, high = self._ranges.of(found.step)
+        return low > 0 if found.goes_up else high < 0
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        return Ranges(self.kernel)
+
     def _waits_for_memory(self, loop: ir.Loop) -> bool:
         """Such a loop is not marked as fully unrolled, so that NVIDIA's assembler starts more loads at once.
-        One inside another is often too short to repay the tests that this adds."""
+        One inside another, or with an end for each thread, is often too short to repay the added tests."""
         loads = any(value.op == "load" and self.lanes.varies(value) for value in ir.instructions(loop.body))
-        return loads and not self.kernel.is_team and loop not in self._inner_loops
+        is_ragged = (found := stepping(loop)) and self.lanes.varies(found.stop)
+        return loads and not (is_ragged or self.kernel.is_team or loop in self._inner_loops)
 
     @cached_property
     def _inner_loops(self) -> set[ir.Statement]:
