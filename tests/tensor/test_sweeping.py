@@ -63,6 +63,13 @@ def test_other_floats(device, dtype, width):
     check(device, causal, *(each / 2 for each in normal(*[(length_for(device), width)] * 3, dtype=dtype)))
 
 
+def test_totals_that_are_narrower_than_their_scores(device):
+    def function(q, k, v, temperature):
+        return models.softmax(q @ k.T / temperature).astype(np.float32) @ v
+
+    check(device, function, *normal(*[(length_for(device), 4)] * 3), np.full(1, 2, np.float64))
+
+
 def test_rows_that_are_masked_or_not_finite(device):
     length = length_for(device)
     q, k, v, bias = normal(*[(length, 4)] * 3, (length, length))

@@ -40,6 +40,12 @@ def _identity(node: Node) -> str:
     return _literal(low if name == "max" else high)
 
 
+def _converted(value: str, peak: Term, total: Term) -> str:
+    """What follows from a maximum, for a total that may be of a narrower float."""
+    dtype = computed(total.node.dtype)
+    return value if computed(peak.node.dtype) == dtype else f"{_type(dtype)}({value})"
+
+
 class _Writer:
     def __init__(self, stage: Stage, choice: Choice) -> None:
         self._text, self._choice, self._bounded = Text(stage, choice), choice, stage.bounded
@@ -238,20 +244,24 @@ class _Writer:
             self._hoist(total.operand, inner, [each.term for each in totals])
         running = {total.term: self._empty(total.term.node, self._text.shape(total.term)) for total in totals}
         with self._looping(inner, "0", stop := self._text.parameter("length", inner.length)) as counter:
-            fadings: dict[Term | None, str] = {None: ""}
+            fadings: dict[Term, str] = {}
             for total in totals:
                 term, name = total.term, running[total.term]
-                new = self._trip(total, name + fadings[total.peak], counter, stop)
+                faded = (
+                    f"{name} * {_converted(fadings[total.peak], total.peak, term)}" if total.peak else name
+                )
+                new = self._trip(total, faded, counter, stop)
                 if any(other.peak is term for other in totals):
                     # While all is -inf, as under a mask, the powers are to be 0 and not NaN.
                     lowest = _literal(float(np.finfo(term.node.dtype).min))
                     self._define(term, shift := self._text.assign(f"np.maximum({new}, {lowest})"))
-                    fadings[term] = " * " + self._text.assign(f"np.exp({name} - {shift})")
+                    fadings[term] = self._text.assign(f"np.exp({name} - {shift})")
                 self._text.line(f"{name} = {new}")
         for total in totals:
             name = running[total.term]
             if total.peak:  # NumPy's powers are NaN if the maximum is infinite.
-                name = self._text.assign(f"{name} + ({running[total.peak]} - {running[total.peak]})")
+                zero = f"({running[total.peak]} - {running[total.peak]})"
+                name = self._text.assign(f"{name} + {_converted(zero, total.peak, total.term)}")
             for function, factor in total.factors:
                 name = self._text.assign(
                     f"{function}({name}, {self._as(factor, computed(total.term.node.dtype))})"
