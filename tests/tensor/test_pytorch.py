@@ -1,6 +1,7 @@
 """PyTorch's tensors come in and go out. Their launches are replayed once addresses repeat."""
 
 import gc
+import warnings
 import weakref
 
 import numpy as np
@@ -89,6 +90,8 @@ def test_tensors_that_only_look_like_the_usual(place, monkeypatch):
             assert check(fused, given).device == given.device
     with pytest.raises(ValueError, match="negated"):
         [fused(given) for given in (x, x, x, x._neg_view())]
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="nested"):
+        [fused(given) for given in (x, x, x, torch.nested.as_nested_tensor(list(x)))]
     with torch.no_grad():
         for _ in range(4):
             fused(x.requires_grad_())

@@ -76,6 +76,7 @@ class _Writer:
                 yield self._require(name, value, _MEASURES[kind])
             elif kind is not Packed and (traits := inputs.traits_of(kind)) and traits(value):
                 self._tensors[name] = value
+                yield self._require(name, value, ["{}.is_nested"])  # The guard would abort the process.
             else:
                 yield None
 
