@@ -70,6 +70,15 @@ def test_totals_that_are_narrower_than_their_scores(device):
     check(device, function, *normal(*[(length_for(device), 4)] * 3), np.full(1, 2, np.float64))
 
 
+def test_weights_that_fit_a_float16_only_once_they_are_normalized(device):
+    def function(q, k, v):
+        scores = q @ k.T
+        return (models.softmax(scores / 100) * (scores + 1e5)).astype(np.float16) @ v
+
+    q, k, v = normal(*[(length_for(device), 4)] * 3)
+    check(device, function, q, k, (v / 100).astype(np.float16))
+
+
 def test_rows_that_are_masked_or_not_finite(device):
     length = length_for(device)
     q, k, v, bias = normal(*[(length, 4)] * 3, (length, length))

@@ -55,6 +55,8 @@ def _ways(total: Total, axis: Axis | None) -> Iterator[Total]:
         before, operand, after = term.operands[:side], term.operands[side], term.operands[side + 1 :]
         others = before + after
         for way in _ways(total._replace(operand=operand), axis):
+            if is_cast and _loses_range(term) and not peak_of(_unchanged(way.operand)):
+                continue  # Only a bare power is sure to fit, without its factors and before it has faded.
             if others and axis not in others[0].axes:
                 yield way._replace(factors=(*way.factors, (name, others[0])))
             else:
@@ -62,6 +64,10 @@ def _ways(total: Total, axis: Axis | None) -> Iterator[Total]:
                     term if way.operand is operand else replace(term, operands=(*before, way.operand, *after))
                 )
                 yield way._replace(operand=rest, needs=way.needs | _totals_in(others))
+
+
+def _loses_range(cast: Term) -> bool:
+    return cast.node.dtype.name == "float16" != cast.operands[0].node.dtype.name
 
 
 def peak_of(term: Term) -> Term | None:
