@@ -79,6 +79,16 @@ def test_weights_that_fit_a_float16_only_once_they_are_normalized(device):
     check(device, function, q, k, (v / 100).astype(np.float16))
 
 
+def test_scores_are_the_same_in_each_kernel_that_computes_them(device):
+    @pk.fuse
+    def function(q, k):
+        least = (scores := q @ k.mT / 0.37).min(-1, keepdims=True)
+        return (models.softmax(scores) * (scores == least)).sum(-1), least
+
+    weights, _ = function(*(on(device, each / 2) for each in normal(*[(2, length_for(device), 4)] * 2)))
+    assert weights.numpy().all()
+
+
 def test_rows_that_are_masked_or_not_finite(device):
     length = length_for(device)
     q, k, v, bias = normal(*[(length, 4)] * 3, (length, length))

@@ -15,7 +15,7 @@ from polykern.tensor.nodes import REDUCTIONS, DType, Node, Op, computed, is_floa
 from polykern.tensor.splitting import PART_MULTIPLE
 from polykern.tensor.terms import COLUMNS, ROWS, Axis, Span, Stage, Term
 from polykern.tensor.text import Source, Text
-from polykern.tensor.totals import Total, peak_of, together
+from polykern.tensor.totals import Total, together
 
 _COMBINING = {"sum": "np.add", "max": "np.maximum", "min": "np.minimum"}
 
@@ -52,7 +52,7 @@ class _Writer:
         self._names: ChainMap[Term, str] = ChainMap()
         self._shapes: dict[Term, tuple[int, ...]] = {}  # of the values, which may be broadcast or be no tiles
         self._totals = [term for term in stage.value.walk() if term.is_total]
-        self._has_softmax = any(map(peak_of, stage.value.walk()))
+        self._beside_softmax = stage.beside_softmax
         value = self._filled(stage.value, self._value(stage.value), self._text.shape(stage.result))
         text, result = self._text, stage.result
         text.line(f"pk.tile_store({text.array(result, 'out')}, {text.origin(result)}, {value})")
@@ -134,7 +134,7 @@ class _Writer:
     def _is_temperature(self, division: Term) -> bool:
         """Whether it scales a softmax's scores, whose last bit is a matter of the order of their sums."""
         scores, divisor = division.operands
-        return scores.does(Op.PRODUCT) and not self._shapes[divisor] and self._has_softmax
+        return scores.does(Op.PRODUCT) and not self._shapes[divisor] and division.node in self._beside_softmax
 
     def _as_factors(self, tile: str, number: str, kind: str) -> list[str]:
         """Of their quotient. A tiny number is scaled up first, since its reciprocal might overflow."""

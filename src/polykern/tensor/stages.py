@@ -11,6 +11,7 @@ from polykern.tensor.building import HEAVY, place_to_store, stage_of
 from polykern.tensor.nodes import REDUCTIONS, VIEWS, Node, Op, Role, base_of, in_order
 from polykern.tensor.profiles import Limits
 from polykern.tensor.terms import Stage
+from polykern.tensor.totals import peak_of
 
 _NUMBERS = Op.NUMBER, Op.LITERAL, Op.LENGTH
 _WITHOUT_KERNEL = Op.ARRAY, Op.JOIN
@@ -29,7 +30,9 @@ def divide(results: Sequence[Node], limits: Limits) -> list[Stage]:
     _bound_sizes(nodes, stored)
     stages = _rejoined(_settled(nodes, stored, limits), stored, required, limits)
     bounded = {_source(node.inputs[0]) for node in nodes if node.op in REDUCTIONS and node.data[0] != "sum"}
-    return [replace(stage, bounded=bounded) for stage in stages]
+    softmaxes = (stage.value for stage in stages if any(map(peak_of, stage.value.walk())))
+    beside = {term.node for value in softmaxes for term in value.walk() if not term.is_stored}
+    return [replace(stage, bounded=bounded, beside_softmax=beside) for stage in stages]
 
 
 def _settled(nodes: Sequence[Node], stored: set[Node], limits: Limits) -> list[Stage]:

@@ -94,6 +94,7 @@ class Stage:
     sides: list[Axis | None]
     merged: dict[Axis, list[Axis]] = field(default_factory=dict)  # the outer axes that an axis has taken in
     bounded: Collection[Node] = ()  # those of which a maximum or minimum is taken, in any stage
+    beside_softmax: Collection[Node] = ()  # those that any stage with a softmax computes
 
     @property
     def node(self) -> Node:
