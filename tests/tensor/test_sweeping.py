@@ -63,6 +63,32 @@ def test_other_floats(device, dtype, width):
     check(device, causal, *(each / 2 for each in normal(*[(length_for(device), width)] * 3, dtype=dtype)))
 
 
+def test_totals_that_are_narrower_than_their_scores(device):
+    def function(q, k, v, temperature):
+        return models.softmax(q @ k.T / temperature).astype(np.float32) @ v
+
+    check(device, function, *normal(*[(length_for(device), 4)] * 3), np.full(1, 2, np.float64))
+
+
+def test_weights_that_fit_a_float16_only_once_they_are_normalized(device):
+    def function(q, k, v):
+        scores = q @ k.T
+        return (models.softmax(scores / 100) * (scores + 1e5)).astype(np.float16) @ v
+
+    q, k, v = normal(*[(length_for(device), 4)] * 3)
+    check(device, function, q, k, (v / 100).astype(np.float16))
+
+
+def test_scores_are_the_same_in_each_kernel_that_computes_them(device):
+    @pk.fuse
+    def function(q, k):
+        least = (scores := q @ k.mT / 0.37).min(-1, keepdims=True)
+        return (models.softmax(scores) * (scores == least)).sum(-1), least
+
+    weights, _ = function(*(on(device, each / 2) for each in normal(*[(2, length_for(device), 4)] * 2)))
+    assert weights.numpy().all()
+
+
 def test_rows_that_are_masked_or_not_finite(device):
     length = length_for(device)
     q, k, v, bias = normal(*[(length, 4)] * 3, (length, length))
