@@ -66,6 +66,20 @@ def test_nothing_is_done_twice_for_a_large_float(device, in_place):
     np.testing.assert_array_equal(out.numpy(), x.astype(np.int64) + 1 + 2 * (4 * x).astype(np.int64))
 
 
+def test_nothing_is_done_twice_in_an_arm_that_turns_out_to_leave(device):
+    def count(x, calls, out):
+        i = pk.global_id(0)
+        if x[i] > 0:
+            out[i] = int(x[i])
+        else:
+            calls[i] += 1
+            if i >= 0:
+                return
+        out[i] += 1
+
+    check(device, count, 333, floats(np.float32, 3e9, 1e12, 1e12), *np.zeros((2, 333), np.int64))
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64])
 def test_quotients_just_under_and_at_a_whole_number(device, dtype):
     @pk.kernel

@@ -6,13 +6,11 @@ starts again in the first copy, so a conversion is hoped small only if all that 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
+from polykern.compiler.analysis.restarting import restartable
 from polykern.compiler.ir import places
-from polykern.compiler.ir.nodes import blocks_of
-from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, RETRY, SMALL, TILE_OPERATIONS, Effect
+from polykern.compiler.ir.operations import RETRY, SMALL, TILE_OPERATIONS
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
 
@@ -25,7 +23,7 @@ def hope_small(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
         return kernel
     if len(values) > _LONGEST_COPY or any(value.op in TILE_OPERATIONS for value in values):
         return kernel
-    if not (hoped := _early_conversions(kernel, Aliasing(settings.assumptions))):
+    if not (hoped := restartable(kernel, Aliasing(settings.assumptions), _is_conversion)):
         return kernel
     copy = _Hoping(hoped)
     hopeful = copy.nested(kernel.body)
@@ -36,32 +34,6 @@ def hope_small(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
 
 def _is_conversion(value: ir.Value) -> bool:
     return value.op == "to_integer" and value.type is ir.I64
-
-
-def _stages(block: ir.Block) -> Iterator[list[ir.Value]]:
-    """The instructions in the order in which a gang runs them. Those of a loop have none."""
-    for statement in block:
-        if isinstance(statement, ir.Value | ir.Loop):
-            yield list(ir.instructions([statement]))
-        else:
-            for inner in blocks_of(statement):
-                yield from _stages(inner)
-
-
-def _early_conversions(kernel: ir.Kernel, aliasing: Aliasing) -> set[ir.Value]:
-    """A store can be redone if the kernel never reads what it changed."""
-    read = {v.data for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.op != "store"}
-    hoped: set[ir.Value] = set()
-    effects: list[ir.Value] = []
-    for values in _stages(kernel.body):
-        effects += (v for v in values if OPERATIONS[v.op].effect is Effect.REQUIRED and v.op != "check")
-        if conversions := list(filter(_is_conversion, values)):
-            shared = (v for v in effects if v.op not in ("store", "allocate") or v.data.space != "private")
-            if not all(v.op == "store" and aliasing.apart(v.data, read) for v in shared):
-                break
-            hoped.update(conversions)
-            effects.clear()
-    return hoped
 
 
 def _checked_float(condition: ir.Value) -> ir.Value | None:

@@ -13,6 +13,7 @@ from polykern.compiler.analysis.counted_loops import counted
 from polykern.compiler.analysis.interior import Edge, Interior
 from polykern.compiler.analysis.interleaving import gathered_rows, interleaved_stores
 from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.restarting import retries_safely
 from polykern.compiler.analysis.rows import RowWalk, row_walks
 from polykern.compiler.analysis.speculation import split_shared
 from polykern.compiler.ir import places
@@ -64,17 +65,22 @@ class Bodies(NamedTuple):
     @staticmethod
     def of(kernel: ir.Kernel, aliasing: Aliasing) -> Bodies:
         if _hopes(kernel):
-            plain, hopeful = (usually(kernel, {places.is_hopeful(): truth}) for truth in (ir.FALSE, ir.TRUE))
-            general, usual = Body.of(plain, aliasing), Body.of(hopeful, aliasing)
-        else:
-            general = usual = Body.of(hopeful := kernel, aliasing)
-            if kernel.local_size or sum(1 for _ in ir.walk(kernel.body)) > _LONGEST_COPY:
-                return Bodies(general)
-        interior = Interior(hopeful.body, usual.lanes)
-        if interior.edges:
-            usual = Body.of(usually(hopeful, interior.usual), aliasing)
-        is_needed = usual is not general or _tests_its_mask_often(general)
-        return Bodies(general, usual if is_needed else None, tuple(interior.edges))
+            kernel, hopeful = (usually(kernel, {places.is_hopeful(): truth}) for truth in (ir.FALSE, ir.TRUE))
+            hopeful, edges = _between_edges(hopeful, Lanes(hopeful))
+            if retries_safely(hopeful, aliasing):
+                return Bodies(Body.of(kernel, aliasing), Body.of(hopeful, aliasing), edges)
+        general = Body.of(kernel, aliasing)
+        if kernel.local_size or sum(1 for _ in ir.walk(kernel.body)) > _LONGEST_COPY:
+            return Bodies(general)
+        usual, edges = _between_edges(kernel, general.lanes)
+        if edges:
+            return Bodies(general, Body.of(usual, aliasing), edges)
+        return Bodies(general, general if _tests_its_mask_often(general) else None)
+
+
+def _between_edges(kernel: ir.Kernel, lanes: Lanes) -> tuple[ir.Kernel, tuple[Edge, ...]]:
+    interior = Interior(kernel.body, lanes)
+    return usually(kernel, interior.usual) if interior.edges else kernel, tuple(interior.edges)
 
 
 def _hopes(kernel: ir.Kernel) -> bool:
