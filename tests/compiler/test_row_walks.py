@@ -108,3 +108,25 @@ def test_pieces_of_one_array(device, stop):
     x = random.integers(0, 99, 2700, np.int32)
     for n, length in (9, 2700), (9, 2605), (1, 100), (0, 9):
         check(device, kernel, 300, x, n, length, 0 * x, np.zeros(300, np.int64))
+
+
+def test_a_piece_whose_else_has_a_loop(device):
+    def kernel(x, n, out):
+        i = pk.global_id(0)
+        for t in range(i * n, (i + 1) * n):
+            out[i] += x[t]
+        else:
+            for t in range(n):
+                out[i] -= x[t]
+
+    check(device, kernel, 300, random.integers(0, 99, 2700, np.int32), 9, np.zeros(300, np.int32))
+
+
+def test_a_total_of_a_negative_counter(device):
+    def kernel(x, start, out):
+        i, total = pk.global_id(0), 0
+        for t in range(start, start + x.shape[1]):
+            total += min(t, 1) + int(x[i, t - start] & 1)
+        out[i] = total
+
+    check(device, kernel, 9, random.integers(0, 99, (9, 130), np.int32), -30_000, np.zeros(9, np.int64))

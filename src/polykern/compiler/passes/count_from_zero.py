@@ -66,7 +66,7 @@ def _loops(kernel: ir.Kernel) -> dict[ir.Scope, Counted]:
         for scope, loop in pairs
         if loop
         and loop.start.args
-        and not has_loops(loop.rest)
+        and not has_loops([*loop.loop.body, *scope.body[1:]])
         and len(list(ir.walk([scope]))) <= _LONGEST_COPY
     }
 

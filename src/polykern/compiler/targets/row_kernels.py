@@ -8,9 +8,8 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.demand import demanded_bits
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.analysis.rows import RowWalk
-from polykern.compiler.ir import places
 from polykern.compiler.ir.idioms import identity
-from polykern.compiler.ir.nodes import operands_of
+from polykern.compiler.ir.nodes import Leaf, leaf, operands_of
 from polykern.compiler.ir.rewriter import InPlace
 from polykern.compiler.ir.types import SIGNED
 
@@ -32,7 +31,8 @@ class RowKernel(NamedTuple):
         outside = (value for value in used if value not in counted.inside and value.op != "constant")
         given = {value: ir.Value("merge", value.type) for value in outside}
         copy.replacements = given | {total: identity(op, total.type) for total, op in walk.totals.items()}
-        copy.replacements[counted.counter] = builder.cast(places.global_id(0), counted.counter.type)
+        trip = leaf("global_id", ir.I64, Leaf(0, ir.I64.low, ir.I64.high))  # A counter may be negative.
+        copy.replacements[counted.counter] = builder.cast(trip, counted.counter.type)
         copy.block(counted.rest)
         kernel, totals = outer._replace(rank=1, order=(), body=builder.block), {}
         for total, following in zip(counted.loop.parameters, counted.loop.following, strict=True):
