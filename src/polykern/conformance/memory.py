@@ -136,6 +136,16 @@ def overlapping_copies(device: pk.Device) -> None:
     equal(x, expected)
 
 
+@cases_for(MEMORY_KINDS[1:])
+def copies_that_overlap_a_view_on_the_host(device: pk.Device, memory: str) -> None:
+    x, expected = pk.asarray(numbers(9999), **place(device, memory)), numbers(9999)
+    pk.copy(x[1:], np.asarray(x)[:-1])
+    pk.copy(np.asarray(x)[2:], x[:-2])
+    expected[1:] = expected[:-1]
+    expected[2:] = expected[:-2]
+    equal(x, expected)
+
+
 @case
 def assignment_broadcasts(device: pk.Device) -> None:
     x = pk.zeros((2, 3), np.float32, device=device)

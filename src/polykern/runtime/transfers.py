@@ -68,13 +68,13 @@ def _copy_directly(target: View, source: View, stream: Stream | None) -> bool:
     if not block or block.opened.is_host or not layout.size or layout.strides != source.layout.strides:
         return False
     if written and read:
-        if read.opened is not written.opened or target.overlaps(source):
+        if read.opened is not written.opened:
             return False
     elif (other := source if written else target).device or other.tensor is not None:
         return False
     last = block.writer if read and not written and block.writer and not block.writer.transient else None
     stream = stream or last or block.opened.streams.default
-    if stream.opened is not block.opened or not layout.is_dense:
+    if stream.opened is not block.opened or not layout.is_dense or target.overlaps(source):
         return False
     copy_bytes(stream, target, source)
     if not (written and read):
@@ -105,7 +105,7 @@ def _copy_on(stream: Stream, target: View, source: View) -> None:
     """Copy arrays of which one at least is on the stream's device, and the other there or on the host."""
     layout = contiguous(target.layout.dtype, target.layout.shape)
     within = not target.is_on_host and not source.is_on_host
-    overlapping = target.overlaps(source) and within
+    overlapping = target.overlaps(source)  # A host array may be a view of host or shared memory.
     if not layout.size:
         return
     if target.layout.strides == source.layout.strides and target.layout.is_dense and not overlapping:
