@@ -203,10 +203,11 @@ def test_atomics_leave_neighbours_alone(device, narrow):
         pk.atomic_max(x, 4, 42.0 - i)
         pk.atomic_max(x, 5, -1 - i)
         pk.atomic_min(x, 6, i - 9)
+        pk.atomic_max(x, 9, 42.0 - i)
 
-    x, tickets = np.array([7, 0, 0, 7, 0, -300, 0, 7], narrow), np.zeros(200)
+    x, tickets = np.array([7, 0, 0, 7, 0, -300, 0, 7, 7, 0], narrow), np.zeros(200)
     launch(device, kernel, 200, x, tickets)
-    assert x.astype(float).tolist() == [7, 200, 100, 7, 42, -1, -9, 7]
+    assert x.astype(float).tolist() == [7, 200, 100, 7, 42, -1, -9, 7, 7, 42]
     assert sorted(tickets) == list(range(200))
 
 
