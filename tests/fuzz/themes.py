@@ -243,7 +243,11 @@ class Rows(Writer):
         spans = [("columns", j)] * 3 + [("a, columns", j), ("1, columns", j, f"{j} - 1")]
         span, *columns = self.pick([*spans, ("columns - 1", j, f"{j} + 1"), ("min(columns, 64 + b)", j)])
         stop = self.pick(
-            ["(i + 1) * columns", "min(i * columns + columns, len(grid) - a)", "i * columns + a"]
+            [
+                "(i + 1) * columns",
+                "min(i * columns + columns, len(grid) - a)",
+                "i * columns + min(a, columns)",
+            ]
         )
         is_piece = self.is_flat and self.chance(2)
         head = f"for at{j} in range(i * columns, {stop}):" if is_piece else f"for {j} in range({span}):"
