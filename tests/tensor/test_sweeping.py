@@ -130,3 +130,15 @@ def test_scores_that_are_needed_whole_are_right(device):
         return weights @ v, weights, (scores - scores.max(-1)).sum(-1)
 
     check(device, function, *normal(*[(length_for(device), 4)] * 3))
+
+
+def test_a_work_item_that_is_asked_whether_to_stop_keeps_its_stack():
+    def function(q, k):
+        s = q @ k.mT * 0.37 + k.mT[..., :1, :]
+        least = s.min(-1, keepdims=True)
+        return (s == least).sum(-1, keepdims=True) + 0 * (models.softmax(s) @ k), least
+
+    q, k = np.random.default_rng(0).standard_normal((2, 2, 2100, 24), np.float32)
+    counts, least = pk.fuse(function)(q, k)
+    assert (counts >= 1).all()
+    np.testing.assert_allclose(least, function(q, k)[1], atol=1e-4)

@@ -20,7 +20,6 @@ _POLL_INTERVAL = 1 << 16
 _LONGEST_UNBROKEN = 48  # instructions
 _SCATTER_READ_AHEAD = 1024  # bytes
 _LINE_BYTES = 64
-_SAVING_CONVENTIONS = {256: "preserve_allcc", 512: "intel_ocl_bicc"}  # by the bits of x86's vectors
 _MARGIN = 512  # bytes around the scratch memory, for the lanes of a gang that are off
 _MOST_ON_STACK = 4096  # bytes of one private array
 
@@ -164,8 +163,9 @@ class Cpu(Machine):
     def _poll(self) -> Value:
         """Through a routine that saves vector registers. Otherwise LLVM keeps some of a loop's values on the
         stack throughout, for the sake of this rare call."""
-        f, convention = self.function, _SAVING_CONVENTIONS.get(self.unit.bits)
-        if not convention:
+        # Not `intel_ocl_bicc`, which saves more: LLVM misreads its own stack slots after such a call.
+        f, convention = self.function, "preserve_allcc"
+        if self.unit.bits < 256:
             return f.call(f.load(PTR, self._context), I32, self._context)
         if "poll" not in self.routines:
             # LLVM's own clearing of the registers' upper halves would come after they are restored.
