@@ -130,3 +130,42 @@ def test_a_total_of_a_negative_counter(device):
         out[i] = total
 
     check(device, kernel, 9, random.integers(0, 99, (9, 130), np.int32), -30_000, np.zeros(9, np.int64))
+
+
+FEW = {
+    "independent": "for t in range(x.shape[1]): y[i, t] = 3 * x[i, t] - i",
+    "totals": "for t in range(start, x.shape[1]): total += int(x[i, t]) - t",
+    "dependent": "for t in range(x.shape[1]): total = total // 2 + int(x[i, t]); y[i, t] = total",
+    "scattered": "for t in range(x.shape[1]): y[i, x[i, t]] += t",
+    "pieces": "for t in range(i * start, (i + 1) * start): total += int(x[0, t]); y[0, t] = i",
+}
+
+
+@pytest.mark.parametrize("name", FEW)
+def test_a_few_long_work_items(name):
+    kernel = define(f"""
+        def kernel(x, start, y, out):
+            i, total = pk.global_id(0), 7
+            {FEW[name]}
+            out[i] = total
+    """)
+    for items, start in (1, 0), (3, 200), (3, 290), (17, 5):
+        x, out = (
+            random.integers(0, 99, (items, 901 if items < 17 else 301), np.int32),
+            np.zeros(items, np.int64),
+        )
+        check(pk.device("cpu"), kernel, items, x, start, 0 * x, out)
+
+
+def test_only_long_work_items_are_run_alone():
+    @pk.kernel
+    def sums(x, out):
+        for element in x[pk.global_id(0)]:
+            out[pk.global_id(0)] += element
+
+    def lanes(rows, columns):
+        x, out = np.zeros((rows, columns), np.float32), np.zeros(rows, np.float32)
+        return int(sums.explain(x, out, global_size=rows, target="avx512").split("at once:")[1].split()[0])
+
+    assert (lanes(8, 5000), lanes(100, 5000)) == (1, 16)
+    assert lanes(8, 50) == lanes(1000, 5000) > 16

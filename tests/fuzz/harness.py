@@ -10,15 +10,16 @@ import numpy as np
 
 import polykern as pk
 from polykern.compiler import build
-from polykern.compiler.passes import count_from_zero, fold_short_rows, halve_integers
-from polykern.compiler.targets import gpu_alignment
+from polykern.compiler.passes import fold_short_rows, halve_integers
+from polykern.compiler.targets import cpu_few_items, gpu_alignment
 from tests.fuzz.emulation import faults_of
 from tests.fuzz.launches import knobs
 from tests.language import oracle
 
 _FOREIGN = ("avx512", "neon", "cuda", "spirv")
-ROUTES = (*["specialized"] * 12, *["narrow"] * 4, *["general"] * 3, "narrow general", *_FOREIGN)
-"""How a kernel is compiled. "narrow" is for 128-bit vectors; a target's name also compiles for that."""
+ROUTES = (*["specialized"] * 10, *["few"] * 2, *["narrow"] * 4, *["general"] * 3, "narrow general", *_FOREIGN)
+"""How a kernel is compiled. "narrow" is for 128-bit vectors, and "few" takes work-items to be long.
+A target's name also compiles for that."""
 
 _MOST_EDGES = 2
 _numbers = itertools.count()
@@ -156,7 +157,7 @@ def compare(device, case, made=None):
         mock.patch.object(build, "build", _builder(case)),
         # These are otherwise kept for launches too large for the oracle, and for kernels that they speed up.
         mock.patch.multiple(fold_short_rows, _SHORTEST_COLUMN=2, _FEWEST_ROWS=2),
-        mock.patch.object(count_from_zero, "_FEWEST_ITEMS", 2),
+        mock.patch.object(cpu_few_items, "_LONG", 0 if case.route == "few" else 1 << 30),
         mock.patch.object(gpu_alignment, "_FEWEST_ITEMS", 2),
         mock.patch.object(halve_integers, "_SHARE", 0),
     ):

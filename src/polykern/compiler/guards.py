@@ -124,6 +124,10 @@ class Assumptions:
         self._decided.append(condition if granted else condition.negated())
         return granted
 
+    def finds(self, condition: Condition) -> bool:
+        """A wish for what few launches have, which is denied unless the one at hand shows it."""
+        return self._words is not None and None not in self._words and self.wish(condition)
+
     @property
     def guard(self) -> Condition:
         return all_of(self._decided)

@@ -14,14 +14,11 @@ from polykern.compiler.analysis.counted_loops import Counted, counted
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.analysis.prover import Prover
 from polykern.compiler.analysis.ranges import Ranges
-from polykern.compiler.guards import at_least_zero
 from polykern.compiler.ir.idioms import when
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.ir.rewriter import Rewriter
 from polykern.compiler.passes.settings import Settings
-from polykern.spec import Word
 
-_FEWEST_ITEMS = 256  # Fewer long pieces are better shared among the threads one by one.
 _LONGEST_COPY = 150  # statements
 
 Terms: TypeAlias = list[tuple[int, list[ir.Value]]]
@@ -51,10 +48,7 @@ def count_from_zero(kernel: ir.Kernel, settings: Settings) -> ir.Kernel:
             fits = stop.type.holds(*map(sub, ranges.of(stop), ranges.of(loop.start)[::-1]))
             if fits and not any(lanes.varies(factor) for _, factors in trips for factor in factors):
                 found[scope] = _Even(loop, stop, trips)
-    sizes = tuple(Word.GLOBAL_SIZE + dimension for dimension in range(kernel.rank))
-    if found and settings.assumptions.wish(at_least_zero([(1, sizes), (-_FEWEST_ITEMS, ())])):
-        return _Counting(found).rewrite(kernel)
-    return kernel
+    return _Counting(found).rewrite(kernel) if found else kernel
 
 
 def _loops(kernel: ir.Kernel) -> dict[ir.Scope, Counted]:

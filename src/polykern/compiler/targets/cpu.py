@@ -15,6 +15,7 @@ from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
 from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.cpu_entry import Bodies, Entry, unit_counts, unit_shape
+from polykern.compiler.targets.cpu_few_items import for_few_items
 from polykern.compiler.targets.cpu_machine import Cpu
 from polykern.compiler.targets.gang_width import choose_gang, is_scattered
 from polykern.compiler.targets.interface import ENTRY, Compiled
@@ -78,6 +79,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     }
     rows = [*usual.gathered.values(), *(row for all in usual.interleaved.values() for row in rows_of(all))]
     gang = choose_gang(usual.kernel, usual.lanes, unit, in_blocks, {v: len(row) for row in rows for v in row})
+    gang = for_few_items(gang, usual, assumptions)
     if any(walk.in_next_row for walk in usual.walks.values()) and gang.lanes > 1 and not kernel.block:
         kernel = kernel._replace(block=(_ROWS_SHARING_A_WALK, 1))
     accesses = (

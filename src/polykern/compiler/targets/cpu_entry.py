@@ -23,6 +23,7 @@ from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.cpu_groups import GroupEmitter
 from polykern.compiler.targets.cpu_machine import Cpu, read_word
 from polykern.compiler.targets.llvm.gang_rows import RowEmitter
+from polykern.compiler.targets.llvm.row_trips import LoneEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors
 from polykern.compiler.targets.usual import usually
@@ -242,7 +243,7 @@ class Entry:
         self, body: Body, gang: Gang, count: Value | None, known: dict[ir.Value, Value]
     ) -> Emitter:
         machine = self._machine
-        emitter = Emitter(machine)
+        emitter: Emitter = LoneEmitter(machine, machine.unit, body.walks)
         if gang.lanes > 1:
             vectors = Vectors(self._f, machine.unit, gang)
             vectors.run_first(count)

@@ -18,6 +18,7 @@ _TRIPS = 16  # what a loop is taken to run
 _RARE = 0.001
 _WRONG_GUESS = 4  # instructions, on average for each branch
 _LATENCY = 6  # instructions, for each load that the next trip waits for
+_LANE_COSTS = {"store": 4}  # to move one lane's operands out of vectors, where it is not the usual
 _DIVISION_BITS = 128  # It takes as long as on elements this wide.
 _FEW_GATHERS = 2
 _LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
@@ -94,7 +95,7 @@ def choose_gang(
         one_by_one += runs * cost
         is_wide = value.op == "mulhi" or (value.op == "quotient" and not is_usually_small(value))
         if value in scattered or (is_wide and value.type.bits == 64 and lanes.varies(value)):
-            together += runs / use * (cost + 1.5) / sharing.get(value, 1)
+            together += runs / use * (cost + _LANE_COSTS.get(value.op, 1.5)) / sharing.get(value, 1)
         else:
             width = _DIVISION_BITS if value.op == "quotient" else value.type.bits
             together += runs / use * cost * (1 if lanes.is_scalar(value) else max(width / bits, 1)) / native

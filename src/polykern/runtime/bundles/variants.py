@@ -27,6 +27,7 @@ class _Granting(Assumptions):
     """A wish that is denied leaves no mark on the guard: the order of the variants says which is better."""
 
     def __init__(self, policy: Policy) -> None:
+        super().__init__(None)
         self.policy = policy
         self.answers: dict[Condition, bool] = {}
 

@@ -15,17 +15,14 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.interleaving import leave_no_gap, rows_of
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk
-from polykern.compiler.targets.gang_width import choose_gang
-from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
+from polykern.compiler.targets.llvm.row_trips import RowTrips, goes_by_row, trips_left
 from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
-from polykern.compiler.targets.llvm.vectors import Gang, Vectors, each
-from polykern.compiler.targets.row_kernels import LONGEST_RUN, RowKernel
-from polykern.native.builder import FALSE, I64, TRUE, Value, constant
+from polykern.compiler.targets.llvm.vectors import Vectors, each
+from polykern.native.builder import FALSE, I64, Value, constant
 
-_LONGEST_COPIED = 24  # in cost
 _MOST_KEPT_BYTES = 256 << 10
 
 
@@ -67,11 +64,7 @@ class RowEmitter(GangEmitter):
         walk = self._walks.get(loop)
         if not walk:
             return super().loop(loop)
-        self.declare(loop.parameters)
-        self.give(loop.parameters, loop.initial)
-        self.receive(loop.parameters)
-        is_long = self.f.compare("uge", self._left(walk), COLUMNS) if walk.totals else FALSE
-        for is_by_row in self.f.if_else(TRUE if walk.is_independent else is_long):
+        for is_by_row in self.f.if_else(goes_by_row(self, walk)):
             (self._row_by_row if is_by_row else self._block_by_block)(walk)
         self.receive(loop.parameters)
         return self.block(walk.counted.exit.then)
@@ -112,31 +105,23 @@ class RowEmitter(GangEmitter):
                 else:
                     Transposer(self.vectors).scatter(places[0], fields)
 
-    def _left(self, walk: RowWalk) -> Value:
-        """The trips still to run, which may not fit in the counter's own type."""
-        f, counted = self.f, walk.counted
-        stop, counter = (
-            self.widened(self.scalar(value), value.type) for value in (counted.stop, counted.counter)
-        )
-        return f.select(f.compare("sgt", stop, counter), f.sub(stop, counter), 0)
-
     def _block_by_block(self, walk: RowWalk) -> None:
         f, machine, loop, transposer = self.f, self.machine, walk.counted.loop, Transposer(self.vectors)
         self.receive(loop.parameters)
-        trips = self._left(walk)
+        trips = trips_left(self, walk)
         again = (access for access in walk.along if access in walk.in_next_trip | walk.in_next_row)
         kept = {key: self._kept(access, walk, trips) for key, access in _by_row(again).items()}
         with f.loop() as blocks:
             machine.before_trips()
             self.receive(loop.parameters)
-            count = f.intrinsic("umin", self._left(walk), COLUMNS)
+            count = f.intrinsic("umin", trips_left(self, walk), COLUMNS)
             f.jump_if(f.compare("eq", count, 0), blocks.exit)
             tiles: dict[tuple[ir.Buffer, ir.Value], _Tile] = {}
             for key, access in _by_row(walk.along).items():
                 self._compute_early(access.args[0], walk)
                 rows = self.addresses(access)
                 if own := kept.get(key):
-                    done = f.select(own.has_room, f.sub(trips, self._left(walk)), 0)
+                    done = f.select(own.has_room, f.sub(trips, trips_left(self, walk)), 0)
                     tiles[key] = _Tile(rows, transposer.column(rows, own.memory, done))
                     with f.if_(f.not_(own.is_there)):
                         transposer.move(*tiles[key], count, to_tile=True)
@@ -173,65 +158,16 @@ class RowEmitter(GangEmitter):
             self.instruction(offset)
 
     def _row_by_row(self, walk: RowWalk) -> None:
-        f, machine, vectors, counted = self.f, self.machine, self.vectors, walk.counted
-        self.receive(counted.loop.parameters)
-        start, trips = self.widened(self.scalar(counted.counter), counted.counter.type), self._left(walk)
-        row, ids, kernel = RowKernel.of(walk, machine.kernel), machine.ids, machine.kernel
-        memories = {total: vectors.allocate(stored_type(total.type)) for total in row.totals}
+        f, vectors = self.f, self.vectors
+        self.receive(walk.counted.loop.parameters)
+        trips = RowTrips(self, walk, vectors.unit, vectors.gang)
+        memories = {total: vectors.allocate(stored_type(total.type)) for total in trips.row.totals}
         for total, memory in memories.items():
             vectors.store(self.wide(total), memory)
         with vectors.each_running_lane() as lane:
-            known = {own: self.in_lane(value, lane) for value, own in row.given.items()}
-            machine.kernel, done = kernel._replace(order=()), f.variable(I64, 0)
-            with f.loop() as runs:
-                machine.before_trips()
-                stop = f.add(done.get(), f.intrinsic("umin", f.sub(trips, done.get()), LONGEST_RUN))
-                f.jump_if(f.compare("eq", done.get(), stop), runs.exit)
-                parts = self._run_trips(row, walk, known, f.add(start, done.get()), f.add(start, stop))
-                for total, part in parts.items():
-                    place = f.offset(memories[total], lane, element := stored_type(total.type))
-                    part = f.resize(part, element, signed=True)
-                    f.store(
-                        atomics.combine(f, walk.totals[total], total.type, f.load(element, place), part),
-                        place,
-                    )
-                machine.after_trip(COLUMNS)
-                done.set(stop)
-            machine.ids, machine.kernel = ids, kernel
+            for total, part in trips.runs({own: self.in_lane(v, lane) for v, own in trips.row.given.items()}):
+                place = f.offset(memories[total], lane, element := stored_type(total.type))
+                f.store(trips.combined(total, f.load(element, place), part), place)
         for total, memory in memories.items():
             self._merges[total].set(vectors.load(memory, stored_type(total.type)))
-        counter = self.variables[counted.counter]
-        counter.set(f.resize(f.add(start, trips), counter.type, signed=True))
-
-    def _run_trips(
-        self, row: RowKernel, walk: RowWalk, known: Mapping[ir.Value, Value], start: Value, stop: Value
-    ) -> dict[ir.Value, Value]:
-        """Gives their part of each total. A short body gets a loop without masks for its whole gangs."""
-        f, machine, lanes, unit = self.f, self.machine, Lanes(row.kernel), self.vectors.unit
-        own = choose_gang(row.kernel, lanes, unit, (), {}) if row.totals else None
-        gang = own if own and own.lanes > 1 else self.vectors.gang
-        for total, buffer in row.totals.items():
-            nothing = atomics.neutral(walk.totals[total], buffer.type, gang.width)
-            machine.totals[buffer] = [f.variable(nothing.type, nothing) for _ in range(gang.pieces)]
-
-        def run(gang: Gang, start: Value, end: Value, *, are_whole: bool) -> None:
-            with f.for_range(start, end, gang.lanes) as first:
-                machine.ids, vectors = [first], Vectors(f, unit, gang)
-                vectors.run_first(None if are_whole else f.sub(end, first))
-                emitter = GangEmitter(machine, lanes, vectors)
-                emitter.values |= known
-                emitter.is_aligned = False
-                emitter.block(row.kernel.body)
-
-        if ir.cost(row.kernel.body) <= _LONGEST_COPIED:
-            middle = f.sub(stop, f.binary("urem", f.sub(stop, start), gang.lanes))
-            run(gang, start, middle, are_whole=True)
-            run(gang._replace(pieces=1), middle, stop, are_whole=False)
-        else:
-            run(gang, start, stop, are_whole=False)
-        return {
-            total: atomics.combine_lanes(
-                f, walk.totals[total], buffer.type, [piece.get() for piece in machine.totals.pop(buffer)]
-            )
-            for total, buffer in row.totals.items()
-        }
+        trips.finish()
