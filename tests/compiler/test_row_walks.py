@@ -169,3 +169,45 @@ def test_only_long_work_items_are_run_alone():
 
     assert (lanes(8, 5000), lanes(100, 5000)) == (1, 16)
     assert lanes(8, 50) == lanes(1000, 5000) > 16
+
+
+TRIPS = {  # and whether they run side by side
+    "a store on a condition": ("if x[i, t] > 50: y[i, t] = t", True),
+    "every other element": ("y[i, t] = x[i, 2 * t] - x[i, 2 * t + 1] + x[i, t]", True),
+    "a checked conversion": ("y[i, t] += int(x[i, t] * 0.75)", True),
+    "a window": ("y[i, t] = sum(x[i, t + s] * s for s in range(x[0, 0] % 3, 9))", True),
+    "stores that meet": ("if x[i, t] > 50: y[i, t], y[i, t + 1] = t, -t", False),
+    "one that is read next": ("if x[i, t] > 9: y[i, t + 1] = y[i, t] + 1", False),
+    "one place": ("if x[i, t] > 9: y[i, 3] += t", False),
+    "mirrored": ("y[i, t] = y[i, y.shape[1] // 2 - t] + x[i, 2 * t]", False),
+}
+
+
+@pytest.mark.parametrize("name", TRIPS)
+def test_a_work_item_runs_the_trips_of_its_loop_side_by_side(name):
+    step, is_parallel = TRIPS[name]
+    kernel = define(f"""
+        def kernel(x, y):
+            i = pk.global_id(0)
+            for t in range(i % 3, x.shape[1] // 2):
+                {step}
+    """)
+    for columns in 141, 150, 299:
+        x = random.integers(0, 99, (5, columns), np.int32)
+        check(pk.device("cpu"), kernel, 5, x, 1 + 0 * x)
+    text = pk.kernel(kernel).explain(x, 0 * x, global_size=5, target="avx512")
+    assert ("at once: 1\n" in text and "zmm" in text.split("Assembly")[1]) == is_parallel
+
+
+def test_a_fault_among_trips_that_run_side_by_side():
+    @pk.kernel
+    def look_up(places, table, out):
+        i = pk.global_id(0)
+        for t in range(places.shape[1]):
+            out[i, t] += 2 * table[places[i, t]] * table[t] + t
+
+    places, out = np.zeros((4, 300), np.int32), np.zeros((4, 300), np.int32)
+    places[2, 150], places[2, 155] = 777, 888
+    with pytest.raises(IndexError, match=r"index 777 .* table .* work-item 2"):
+        look_up.launch(4, places, np.zeros(300, np.int32), out)
+    assert (out[2] == np.arange(300) * (np.arange(300) < 150)).all()

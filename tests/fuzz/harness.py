@@ -11,7 +11,7 @@ import numpy as np
 import polykern as pk
 from polykern.compiler import build
 from polykern.compiler.passes import fold_short_rows, halve_integers
-from polykern.compiler.targets import cpu_few_items, gpu_alignment
+from polykern.compiler.targets import cpu_lone_items, gpu_alignment
 from tests.fuzz.emulation import faults_of
 from tests.fuzz.launches import knobs
 from tests.language import oracle
@@ -157,7 +157,7 @@ def compare(device, case, made=None):
         mock.patch.object(build, "build", _builder(case)),
         # These are otherwise kept for launches too large for the oracle, and for kernels that they speed up.
         mock.patch.multiple(fold_short_rows, _SHORTEST_COLUMN=2, _FEWEST_ROWS=2),
-        mock.patch.object(cpu_few_items, "_LONG", 0 if case.route == "few" else 1 << 30),
+        mock.patch.multiple(cpu_lone_items, _LONG=0 if case.route == "few" else 1 << 30, _ENOUGH_TRIPS=9),
         mock.patch.object(gpu_alignment, "_FEWEST_ITEMS", 2),
         mock.patch.object(halve_integers, "_SHARE", 0),
     ):

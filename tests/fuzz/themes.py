@@ -241,6 +241,8 @@ class Rows(Writer):
     def walk(self):
         j = self.fresh("j")
         spans = [("columns", j)] * 3 + [("a, columns", j), ("1, columns", j, f"{j} - 1")]
+        spans += ("i % 5, columns", j), ("columns // 2", f"2 * {j}", f"2 * {j} + 1", j)
+        spans += (("columns", j, j, f"columns - 1 - {j}", f"({j} + 1) % columns"),)
         span, *columns = self.pick([*spans, ("columns - 1", j, f"{j} + 1"), ("min(columns, 64 + b)", j)])
         stop = self.pick(
             [
@@ -261,12 +263,21 @@ class Rows(Writer):
                 self.put_and_add(j)
             for _ in range(self.number(0, 2) + self.lines[-1].endswith((":", "columns"))):
                 source = self.cell(self.pick(["grid", "grid", "plane", "plane_twin"]), self.pick(columns))
+                source = self.window(j) if self.chance(8) else source
                 self.one_of(
                     lambda source=source: self.put(source, self.pick(columns)),
                     lambda source=source: self.use(source),
                 )
             if self.chance(6):
                 self.one_of(self.leave, self.assign)
+
+    def window(self, column):
+        """A loop within the walk."""
+        name, tap = self.fresh("w"), self.fresh("j")
+        self.say(f"{name} = np.int32(0)")
+        with self.nested(f"for {tap} in range({self.pick(['a', f'{column} % 3'])}):", is_loop=True):
+            self.say(f"{name} += np.int32({self.cell('grid', f'({column} + {tap}) % columns').text} > 2)")
+        return Name(name, "int32")
 
     def total(self):
         """Of integers, which may be taken in any order."""
@@ -304,7 +315,7 @@ class Rows(Writer):
         text = source.text if source.type[0] != "f" or place.type[0] == "f" else f"{source.text} > 2"
         other = self.pick([self.literal(place.type), self.leaf(place.type), self.value(place.type, 1)])
         line = f"{place.text} {self.pick(['=', '=', '+='])} np.{place.type}({text}) + {other}"
-        if self.chance(8):
+        if self.chance(4):
             with self.nested(f"if {self.condition(0)}:"):
                 return self.say(line)
         return self.say(line)

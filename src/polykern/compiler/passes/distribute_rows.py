@@ -47,7 +47,9 @@ def _split(walk: RowWalk) -> _Split | None:
     counted = walk.counted
     stores = [value for value in ir.instructions(counted.rest) if value.op == "store"]
     is_straight = all(isinstance(statement, ir.Value) for statement in counted.rest)
-    if walk.is_independent or not (stores and is_straight and all(store in walk.along for store in stores)):
+    if len(counted.loop.parameters) == 1 or not (
+        stores and is_straight and all(store in walk.along for store in stores)
+    ):
         return None
     split, written = _Split(walk), {store.data for store in stores}
     is_apart = split.first.isdisjoint(set(counted.loop.parameters) - {counted.counter})

@@ -14,13 +14,14 @@ from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Target
 from polykern.compiler.targets import cpu_streaming
-from polykern.compiler.targets.cpu_entry import Bodies, Entry, unit_counts, unit_shape
-from polykern.compiler.targets.cpu_few_items import for_few_items
+from polykern.compiler.targets.cpu_entry import Bodies, Body, Entry, unit_counts, unit_shape
+from polykern.compiler.targets.cpu_lone_items import Decision
 from polykern.compiler.targets.cpu_machine import Cpu
-from polykern.compiler.targets.gang_width import choose_gang, is_scattered
+from polykern.compiler.targets.gang_width import Weighed, is_scattered, weigh
 from polykern.compiler.targets.interface import ENTRY, Compiled
 from polykern.compiler.targets.llvm.gang_butterflies import is_butterfly
-from polykern.compiler.targets.llvm.vectors import VectorUnit
+from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
+from polykern.compiler.targets.parallel_loops import Parallel, ParallelLoops
 from polykern.native import toolchain
 from polykern.native.builder import I32, I64, PTR, Module
 from polykern.spec import ImageFormat
@@ -67,19 +68,41 @@ def vector_unit(target: Target) -> VectorUnit:
     return VectorUnit(128, *((16, "x") if is_x86 else (32, "w")), converts_64_bits=not is_x86)
 
 
+def _in_blocks(body: Body, unit: VectorUnit) -> set[ir.Value]:
+    """The accesses that a gang makes a block at a time, though their elements are not side by side."""
+    lanes, values = body.lanes, list(ir.instructions(body.kernel.body))
+    found = {access for walk in body.walks.values() for access in walk.along}
+    found |= {store for store, all in body.interleaved.items() if leave_no_gap(all, lanes)}
+    found |= {v for v in values if is_butterfly(v, lanes, body.kernel, unit)}
+    return found | {v for v in values if v.op == "load" and unit.permutes and lanes.rises_slowly(v.args[0])}
+
+
+def _shaped(bodies: Bodies, unit: VectorUnit, assumptions: Assumptions) -> tuple[Gang, Bodies]:
+    """A work-item that runs alone has its parallel loops for walks."""
+
+    def study(body: Body) -> tuple[Weighed, list[Parallel]]:
+        rows = [*body.gathered.values(), *(row for all in body.interleaved.values() for row in rows_of(all))]
+        sharing = {access: len(row) for row in rows for access in row}
+        weighed = weigh(body.kernel, body.lanes, unit, _in_blocks(body, unit), sharing)
+        loops = ParallelLoops(body.kernel, body.walks, weighed.trips, unit, Aliasing(assumptions))
+        return weighed, loops.best() if weighed.trips else []
+
+    def alone(body: Body) -> Body:
+        found = parallel if body is usual else study(body)[1]
+        return body._replace(walks={walk.counted.loop: walk for walk, _ in found})
+
+    weighed, parallel = study(usual := bodies.usual or bodies.general)
+    if (gang := Decision(usual, weighed, parallel, assumptions).gang()).lanes > 1:
+        return gang, bodies
+    own = None if usual is bodies.general else alone(usual)
+    return gang, bodies._replace(general=alone(bodies.general), usual=own)
+
+
 def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Compiled:
     unit, bodies, module = vector_unit(target), Bodies.of(kernel, Aliasing(assumptions)), Module()
     usual = bodies.usual or bodies.general
-    in_blocks = {access for walk in usual.walks.values() for access in walk.along}
-    in_blocks |= {store for store, all in usual.interleaved.items() if leave_no_gap(all, usual.lanes)}
-    values = list(ir.instructions(usual.kernel.body))
-    in_blocks |= {v for v in values if is_butterfly(v, usual.lanes, kernel, unit)}
-    in_blocks |= {
-        v for v in values if v.op == "load" and unit.permutes and usual.lanes.rises_slowly(v.args[0])
-    }
-    rows = [*usual.gathered.values(), *(row for all in usual.interleaved.values() for row in rows_of(all))]
-    gang = choose_gang(usual.kernel, usual.lanes, unit, in_blocks, {v: len(row) for row in rows for v in row})
-    gang = for_few_items(gang, usual, assumptions)
+    values, in_blocks = list(ir.instructions(usual.kernel.body)), _in_blocks(usual, unit)
+    gang, bodies = _shaped(bodies, unit, assumptions)
     if any(walk.in_next_row for walk in usual.walks.values()) and gang.lanes > 1 and not kernel.block:
         kernel = kernel._replace(block=(_ROWS_SHARING_A_WALK, 1))
     accesses = (

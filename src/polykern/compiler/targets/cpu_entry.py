@@ -194,8 +194,6 @@ class Entry:
         end = f.intrinsic("smin", f.mul(stop, gang.lanes), self._size(-1))
         machine.ids = [*outer, f.mul(start, gang.lanes)]
         position = f.variable(I64, machine.ids[-1])
-        if gang.lanes == 1 and usual is general:
-            usual = None
         low, limit = self._interior(end)
         high, machine.retry = f.variable(I64, limit), f.block()
         with f.loop() as row:

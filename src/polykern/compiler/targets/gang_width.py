@@ -64,22 +64,31 @@ def element_bits(kernel: ir.Kernel) -> int:
     return 64 if any(value.type is ir.F64 for value in ir.instructions(kernel.body)) else 32
 
 
-def choose_gang(
+class Weighed(NamedTuple):
+    """The costs are in instructions for each work-item. `trips` has the loops that are not rare."""
+
+    gang: Gang
+    one_by_one: float = 0
+    together: float = 0
+    trips: Mapping[ir.Loop, float] = {}
+
+
+def weigh(
     kernel: ir.Kernel,
     lanes: Lanes,
     unit: VectorUnit,
     in_blocks: Collection[ir.Value],
     sharing: Mapping[ir.Value, int],
-) -> Gang:
+) -> Weighed:
     """`sharing` says how many accesses a lane makes with one instruction."""
     if kernel.is_team and kernel.local_size:  # The gang is the team.
         bits, size = element_bits(kernel), kernel.local_size[-1]
-        return Gang(width := min(unit.bits // bits, size), size // width, bits)
+        return Weighed(Gang(width := min(unit.bits // bits, size), size // width, bits))
     weighted = list(_weighted(kernel.body, lanes))
     values = [(s, runs, use) for s, runs, use in weighted if isinstance(s, ir.Value)]
     loops = (statement for statement, _, _ in weighted if isinstance(statement, ir.Loop))
     if any(value.op in _CAN_WAIT for loop in loops for value in ir.instructions(loop.body)):
-        return Gang(1)  # lanes run in step, so one that waits for another's lock would wait for ever
+        return Weighed(Gang(1))  # Lanes run in step, so one that waits for another's lock would never get it.
     widths: Counter[int] = Counter()
     for value, runs, _ in values:
         if not lanes.is_scalar(value) and value.type.bits > 1:
@@ -106,8 +115,9 @@ def choose_gang(
     )
     waits = sum(runs * _TRIPS * _chased(s, lanes) for s, runs, _ in weighted if isinstance(s, ir.Loop))
     one_by_one += _WRONG_GUESS * sum(guesses) + _LATENCY * waits
+    trips = {s: runs * _TRIPS for s, runs, _ in weighted if isinstance(s, ir.Loop) and runs >= _RARE * _TRIPS}
     if one_by_one < together:
-        return Gang(1)
+        return Weighed(Gang(1), one_by_one, together, trips)
     pieces = min(_pieces(weighted, lanes, unit), _MOST_LANES // native)
     if gathers := {access for access in scattered if access.op not in ATOMICS}:
         # Other vectors fill the time that a loop waits. Without one, they would only lengthen the code.
@@ -117,7 +127,7 @@ def choose_gang(
         row = kernel.local_size[-1]
         native = min(native, 1 << (row - 1).bit_length())
         pieces = max(count for count in range(1, pieces + 1) if -(-row // native) % count == 0)
-    return Gang(native, pieces, bits) if native > 1 else Gang(1)
+    return Weighed(Gang(native, pieces, bits) if native > 1 else Gang(1), one_by_one, together, trips)
 
 
 def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:

@@ -10,6 +10,7 @@ from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.analysis.rows import RowWalk
 from polykern.compiler.ir.idioms import identity
 from polykern.compiler.ir.nodes import Leaf, leaf, operands_of
+from polykern.compiler.ir.operations import RETRY
 from polykern.compiler.ir.rewriter import InPlace
 from polykern.compiler.ir.types import SIGNED
 
@@ -26,13 +27,12 @@ class RowKernel(NamedTuple):
 
     @staticmethod
     def of(walk: RowWalk, outer: ir.Kernel) -> RowKernel:
-        counted, copy = walk.counted, InPlace(builder := ir.Builder())
+        counted, copy = walk.counted, _Trip(builder := ir.Builder(), walk.counted.counter)
         used = (value for statement in ir.walk(counted.rest) for value in operands_of(statement))
         outside = (value for value in used if value not in counted.inside and value.op != "constant")
         given = {value: ir.Value("merge", value.type) for value in outside}
         copy.replacements = given | {total: identity(op, total.type) for total, op in walk.totals.items()}
-        trip = leaf("global_id", ir.I64, Leaf(0, ir.I64.low, ir.I64.high))  # A counter may be negative.
-        copy.replacements[counted.counter] = builder.cast(trip, counted.counter.type)
+        copy.replacements[counted.counter] = builder.cast(copy.id, counted.counter.type)
         copy.block(counted.rest)
         kernel, totals = outer._replace(rank=1, order=(), body=builder.block), {}
         for total, following in zip(counted.loop.parameters, counted.loop.following, strict=True):
@@ -47,6 +47,21 @@ class RowKernel(NamedTuple):
         live = demanded_bits(kernel)
         body = [s for s in kernel.body if not isinstance(s, ir.Value) or s in live]
         return RowKernel(kernel._replace(body=body), given, totals)
+
+
+class _Trip(InPlace):
+    """A check that fails gives the trips back to the loop as written, which reports the fault."""
+
+    def __init__(self, builder: ir.Builder, counter: ir.Value) -> None:
+        super().__init__(builder)
+        self._counter = counter
+        self.id = leaf("global_id", ir.I64, Leaf(0, ir.I64.low, ir.I64.high))  # A counter may be negative.
+
+    def instruction(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
+        if old.op == "check":
+            return self.builder.emit("check", ir.VOID, args[:1], RETRY)
+        is_id = old.op == "cast" and old.type is ir.I64 and old.args[0] is self._counter
+        return self.id if is_id else super().instruction(old, args)
 
 
 def _cast(builder: ir.Builder, value: ir.Value, type: ir.Type) -> ir.Value:

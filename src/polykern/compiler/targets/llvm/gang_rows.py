@@ -18,10 +18,10 @@ from polykern.compiler.analysis.rows import RowWalk
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
-from polykern.compiler.targets.llvm.row_trips import RowTrips, goes_by_row, trips_left
+from polykern.compiler.targets.llvm.row_trips import RowTrips, trips_left
 from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
 from polykern.compiler.targets.llvm.vectors import Vectors, each
-from polykern.native.builder import FALSE, I64, Value, constant
+from polykern.native.builder import FALSE, I64, TRUE, Value, constant
 
 _MOST_KEPT_BYTES = 256 << 10
 
@@ -64,7 +64,11 @@ class RowEmitter(GangEmitter):
         walk = self._walks.get(loop)
         if not walk:
             return super().loop(loop)
-        for is_by_row in self.f.if_else(goes_by_row(self, walk)):
+        self.declare(loop.parameters)
+        self.give(loop.parameters, loop.initial)
+        self.receive(loop.parameters)
+        is_long = self.f.compare("uge", trips_left(self, walk), COLUMNS) if walk.totals else FALSE
+        for is_by_row in self.f.if_else(TRUE if walk.is_independent else is_long):
             (self._row_by_row if is_by_row else self._block_by_block)(walk)
         self.receive(loop.parameters)
         return self.block(walk.counted.exit.then)

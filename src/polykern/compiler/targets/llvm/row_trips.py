@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk
-from polykern.compiler.targets.gang_width import choose_gang
+from polykern.compiler.targets.gang_width import weigh
 from polykern.compiler.targets.llvm import atomics
 from polykern.compiler.targets.llvm.gang import GangEmitter
 from polykern.compiler.targets.llvm.machine import Machine
@@ -15,9 +15,10 @@ from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.transposing import COLUMNS
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors, VectorUnit
 from polykern.compiler.targets.row_kernels import LONGEST_RUN, RowKernel
-from polykern.native.builder import FALSE, I64, TRUE, Value
+from polykern.native.builder import I64, Value
 
 _LONGEST_COPIED = 24  # in cost
+_FEWEST_TRIPS = 6
 
 
 def trips_left(emitter: Emitter, walk: RowWalk) -> Value:
@@ -27,17 +28,6 @@ def trips_left(emitter: Emitter, walk: RowWalk) -> Value:
         emitter.widened(emitter.scalar(end), end.type) for end in (counted.stop, counted.counter)
     )
     return f.select(f.compare("sgt", stop, counter), f.sub(stop, counter), 0)
-
-
-def goes_by_row(emitter: Emitter, walk: RowWalk) -> Value:
-    """Starts the loop. Totals repay the combining of their lanes only in a long row."""
-    loop = walk.counted.loop
-    emitter.declare(loop.parameters)
-    emitter.give(loop.parameters, loop.initial)
-    emitter.receive(loop.parameters)
-    if walk.totals:
-        return emitter.f.compare("uge", trips_left(emitter, walk), COLUMNS)
-    return TRUE if walk.is_independent else FALSE
 
 
 class RowTrips:
@@ -52,10 +42,8 @@ class RowTrips:
         )
         self.row = RowKernel.of(walk, emitter.machine.kernel)
         self._lanes = Lanes(self.row.kernel)
-        own = (
-            gang if gang and not self.row.totals else choose_gang(self.row.kernel, self._lanes, unit, (), {})
-        )
-        self._gang = own if own.lanes > 1 else gang or Gang(unit.bits // 32)
+        own = gang if gang and not self.row.totals else weigh(self.row.kernel, self._lanes, unit, (), {}).gang
+        self._gang = own if own.lanes > 1 else gang or own
 
     def runs(self, known: Mapping[ir.Value, Value]) -> Iterator[tuple[ir.Value, Value]]:
         """Run them, with polls between. Each total is yielded with a run's part of it, to be added there."""
@@ -77,8 +65,11 @@ class RowTrips:
         return atomics.combine(f, self._walk.totals[total], total.type, so_far, part)
 
     def finish(self) -> None:
-        f, counter = self._emitter.f, self._emitter.variables[self._walk.counted.counter]
-        counter.set(f.resize(f.add(self._start, self._count), counter.type, signed=True))
+        self._count_to(self._emitter.f.add(self._start, self._count))
+
+    def _count_to(self, trip: Value) -> None:
+        counter = self._emitter.variables[self._walk.counted.counter]
+        counter.set(self._emitter.f.resize(trip, counter.type, signed=True))
 
     def _run(self, known: Mapping[ir.Value, Value], start: Value, stop: Value) -> dict[ir.Value, Value]:
         """Gives their part of each total. A short body gets a loop without masks for its whole gangs."""
@@ -95,6 +86,7 @@ class RowTrips:
 
         def run(gang: Gang, start: Value, end: Value, *, are_whole: bool) -> None:
             with f.for_range(start, end, gang.lanes) as first:
+                self._count_to(first)
                 machine.ids, vectors = [first], Vectors(f, self._unit, gang)
                 vectors.run_first(None if are_whole else f.sub(end, first))
                 emitter = GangEmitter(machine, self._lanes, vectors)
@@ -123,19 +115,18 @@ class LoneEmitter(Emitter):
         super().__init__(machine)
         self._unit, self._walks = unit, walks
 
-    def loop(self, loop: ir.Loop) -> None:
-        walk = self._walks.get(loop)
-        if not walk or not (walk.is_independent or walk.totals):
-            return super().loop(loop)
-        for is_by_row in self.f.if_else(goes_by_row(self, walk)):
-            if not is_by_row:
-                super().loop(loop)
-                self.f.terminate("unreachable")
-                continue
-            trips = RowTrips(self, walk, self._unit, None)
-            for total, part in trips.runs({own: self.scalar(v) for v, own in trips.row.given.items()}):
-                self.variables[total].set(trips.combined(total, self.variables[total].get(), part))
-            trips.finish()
+    def trips(self, loop: ir.Loop) -> None:
+        """The loop as written takes those that are left: of a short row, or from a failed check on."""
+        if walk := self._walks.get(loop):
+            f, machine, retry = self.f, self.machine, self.machine.retry
             self.receive(loop.parameters)
-            self.block(walk.counted.exit.then)
-        return None
+            is_long = f.compare("uge", trips_left(self, walk), COLUMNS if walk.totals else _FEWEST_TRIPS)
+            machine.retry = f.block()
+            with f.if_(f.and_(is_long, f.compare("sge", self.scalar(walk.counted.counter), 0))):
+                trips = RowTrips(self, walk, self._unit, None)
+                for total, part in trips.runs({own: self.scalar(v) for v, own in trips.row.given.items()}):
+                    self.variables[total].set(trips.combined(total, self.variables[total].get(), part))
+                trips.finish()
+                f.start(machine.retry)
+            machine.retry = retry
+        super().trips(loop)

@@ -151,11 +151,14 @@ class Emitter:
         self.f.jump(self._ends[jump.scope])
 
     def loop(self, loop: ir.Loop) -> None:
-        """A machine may break off a long run of trips, do something rare, and enter the loop again."""
-        f = self.f
-        again, head = f.block(), f.block()
         self.declare(loop.parameters)
         self.give(loop.parameters, loop.initial)
+        self.trips(loop)
+
+    def trips(self, loop: ir.Loop) -> None:
+        """A machine may break off a long run of them, do something rare, and enter the loop again."""
+        f = self.f
+        again, head = f.block(), f.block()
         walk = self.machine.runs_unbroken(loop)
         if walk := walk if walk and self.is_uniform(walk.counter) and self.is_uniform(walk.stop) else None:
             start, stop = (self.widened(self.scalar(end), end.type) for end in (walk.start, walk.stop))

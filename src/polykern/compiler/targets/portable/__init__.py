@@ -17,7 +17,7 @@ from polykern.compiler.passes.place_work_items import items_per_thread, place_wo
 from polykern.compiler.passes.remove_dead import remove_dead
 from polykern.compiler.passes.settings import Settings
 from polykern.compiler.plan import Ability, Target
-from polykern.compiler.targets.gang_width import choose_gang, is_scattered
+from polykern.compiler.targets.gang_width import is_scattered, weigh
 from polykern.compiler.targets.interface import Compiled
 from polykern.compiler.targets.llvm.vectors import VectorUnit
 from polykern.compiler.targets.portable.entry import ENTRY, Entry
@@ -87,7 +87,7 @@ def _vector_width(kernel: ir.Kernel) -> int:
     loads = {v for branch in branches for v in ir.instructions([branch]) if v.op == "load" and v.data.words}
     if sum(not lanes.varies(load) for load in loads) > 1:
         return 1
-    if choose_gang(kernel, lanes, VectorUnit(256, 16, ""), (), {}).lanes == 1:
+    if weigh(kernel, lanes, VectorUnit(256, 16, ""), (), {}).gang.lanes == 1:
         return 1
     scattered = sum(
         value.op in ACCESSES and bool(value.data.words) and is_scattered(value, lanes) for value in values
