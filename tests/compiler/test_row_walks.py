@@ -176,6 +176,8 @@ TRIPS = {  # and whether they run side by side
     "every other element": ("y[i, t] = x[i, 2 * t] - x[i, 2 * t + 1] + x[i, t]", True),
     "a checked conversion": ("y[i, t] += int(x[i, t] * 0.75)", True),
     "a window": ("y[i, t] = sum(x[i, t + s] * s for s in range(x[0, 0] % 3, 9))", True),
+    "fields": ("if x[i, t] > 9: y[i, 2 * t], y[i, 2 * t + 1] = t, x[i, t]", True),
+    "a store before a check": ("y[i, t] = t; x[i, t] = int(x[i, t] * 0.5)", True),
     "stores that meet": ("if x[i, t] > 50: y[i, t], y[i, t + 1] = t, -t", False),
     "one that is read next": ("if x[i, t] > 9: y[i, t + 1] = y[i, t] + 1", False),
     "one place": ("if x[i, t] > 9: y[i, 3] += t", False),

@@ -6,8 +6,9 @@ take one access for each lane and each 128 bits, whether the records lie in orde
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import count, islice, takewhile
+from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing, unchanging
@@ -16,6 +17,27 @@ from polykern.compiler.ir.nodes import blocks_of, escapes
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
 
 _ROW_BITS = 128
+
+
+class Records(NamedTuple):
+    """For each access to a field, those that are made together with it."""
+
+    stores: Mapping[ir.Value, Sequence[ir.Value]]
+    loads: Mapping[ir.Value, Sequence[ir.Value]]
+
+    @staticmethod
+    def of(kernel: ir.Kernel, lanes: Lanes, aliasing: Aliasing, walking: Container[ir.Value] = ()) -> Records:
+        return Records(
+            *(find(kernel, lanes, aliasing, walking) for find in (interleaved_stores, _gathered_rows))
+        )
+
+    def contiguous(self, lanes: Lanes) -> set[ir.Value]:
+        return {store for store, all in self.stores.items() if leave_no_gap(all, lanes)}
+
+    def sharing(self) -> dict[ir.Value, int]:
+        """How many accesses a lane makes with the one instruction that makes each."""
+        rows = [*self.loads.values(), *(row for all in self.stores.values() for row in rows_of(all))]
+        return {access: len(row) for row in rows for access in row}
 
 
 def interleaved_stores(
@@ -48,7 +70,7 @@ def leave_no_gap(ordered: Sequence[ir.Value], lanes: Lanes) -> bool:
     return 1 < len(ordered) == span <= LONGEST_SHUFFLED_STEP and lanes.steps.get(offset) == span
 
 
-def gathered_rows(
+def _gathered_rows(
     kernel: ir.Kernel, lanes: Lanes, aliasing: Aliasing, walking: Container[ir.Value]
 ) -> dict[ir.Value, list[ir.Value]]:
     """For each such load, those that belong with it, by element. All can be made with the first of them."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
-from polykern.compiler.analysis.interleaving import leave_no_gap, rows_of
 from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.passes.settings import Settings
@@ -72,7 +71,7 @@ def _in_blocks(body: Body, unit: VectorUnit) -> set[ir.Value]:
     """The accesses that a gang makes a block at a time, though their elements are not side by side."""
     lanes, values = body.lanes, list(ir.instructions(body.kernel.body))
     found = {access for walk in body.walks.values() for access in walk.along}
-    found |= {store for store, all in body.interleaved.items() if leave_no_gap(all, lanes)}
+    found |= body.records.contiguous(lanes)
     found |= {v for v in values if is_butterfly(v, lanes, body.kernel, unit)}
     return found | {v for v in values if v.op == "load" and unit.permutes and lanes.rises_slowly(v.args[0])}
 
@@ -81,9 +80,7 @@ def _shaped(bodies: Bodies, unit: VectorUnit, assumptions: Assumptions) -> tuple
     """A work-item that runs alone has its parallel loops for walks."""
 
     def study(body: Body) -> tuple[Weighed, list[Parallel]]:
-        rows = [*body.gathered.values(), *(row for all in body.interleaved.values() for row in rows_of(all))]
-        sharing = {access: len(row) for row in rows for access in row}
-        weighed = weigh(body.kernel, body.lanes, unit, _in_blocks(body, unit), sharing)
+        weighed = weigh(body.kernel, body.lanes, unit, _in_blocks(body, unit), body.records.sharing())
         loops = ParallelLoops(body.kernel, body.walks, weighed.trips, unit, Aliasing(assumptions))
         return weighed, loops.best() if weighed.trips else []
 
@@ -124,7 +121,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
         machine.lead(cpu_streaming.leaders(usual.kernel))
         cpu_streaming.start(
             machine,
-            cpu_streaming.streamed(usual.kernel._replace(block=kernel.block), target, usual.interleaved),
+            cpu_streaming.streamed(usual.kernel._replace(block=kernel.block), target, usual.records.stores),
         )
     Entry(machine, bodies).write()
     if len(machine.function.lines) > LONGEST_FUNCTION and not kernel.is_team:

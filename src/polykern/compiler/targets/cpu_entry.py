@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.counted_loops import counted
 from polykern.compiler.analysis.interior import Edge, Interior
-from polykern.compiler.analysis.interleaving import gathered_rows, interleaved_stores
+from polykern.compiler.analysis.interleaving import Records
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.restarting import retries_safely
 from polykern.compiler.analysis.rows import RowWalk, row_walks
@@ -42,8 +42,7 @@ class Body(NamedTuple):
     shared: ir.Block
     lanes: Lanes
     walks: Mapping[ir.Loop, RowWalk]
-    interleaved: Mapping[ir.Value, Sequence[ir.Value]]
-    gathered: Mapping[ir.Value, Sequence[ir.Value]]
+    records: Records
 
     @staticmethod
     def of(kernel: ir.Kernel, aliasing: Aliasing) -> Body:
@@ -51,8 +50,9 @@ class Body(NamedTuple):
         shared, rest = split_shared(kernel.body, partial(lanes.is_same_everywhere, in_group=False))
         walks = row_walks(kernel, lanes, aliasing)
         walking = {access for walk in walks.values() for access in walk.along}
-        records = (find(kernel, lanes, aliasing, walking) for find in (interleaved_stores, gathered_rows))
-        return Body(kernel._replace(body=rest), shared, lanes, walks, *records)
+        return Body(
+            kernel._replace(body=rest), shared, lanes, walks, Records.of(kernel, lanes, aliasing, walking)
+        )
 
 
 class Bodies(NamedTuple):
@@ -245,6 +245,6 @@ class Entry:
         if gang.lanes > 1:
             vectors = Vectors(self._f, machine.unit, gang)
             vectors.run_first(count)
-            emitter = RowEmitter(machine, body.lanes, vectors, body.walks, body.interleaved, body.gathered)
+            emitter = RowEmitter(machine, body.lanes, vectors, body.records, body.walks)
         emitter.values |= known
         return emitter

@@ -14,7 +14,6 @@ from polykern.compiler.analysis.totals import totals_of
 from polykern.compiler.ir.idioms import distance
 from polykern.compiler.ir.nodes import blocks_of
 from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, Effect
-from polykern.compiler.targets.gang_width import weigh
 from polykern.compiler.targets.llvm.vectors import VectorUnit
 from polykern.compiler.targets.row_kernels import RowKernel
 
@@ -62,15 +61,18 @@ class ParallelLoops:
 
     def _parallel(self, loop: Counted, least_saving: float) -> Parallel | None:
         totals = totals_of(loop)
+        loop = loop._replace(rest=_with_stores_last(loop.rest))
         if len(totals) + 1 < len(loop.loop.parameters) or not _has_plain_effects(loop.rest):
             return None
-        row = RowKernel.of(walk := RowWalk(loop, [], not totals, totals), self._kernel).kernel
-        weighed = weigh(row, lanes := Lanes(row), self._unit, (), {})
+        row = RowKernel.of(walk := RowWalk(loop, [], not totals, totals), self._kernel)
+        weighed = row.weighed(self._unit)
         saving = self._trips[loop.loop] * (weighed.one_by_one + _COUNTING - weighed.together)
         if weighed.gang.lanes == 1 or saving <= least_saving:
             return None
         known = self._walks.get(loop.loop)
-        is_apart = (known and (known.is_independent or known.totals)) or self._trips_stay_apart(row, lanes)
+        is_apart = (known and (known.is_independent or known.totals)) or self._trips_stay_apart(
+            row.kernel, row.lanes
+        )
         return Parallel(walk, saving) if is_apart else None
 
     def _trips_stay_apart(self, row: ir.Kernel, lanes: Lanes) -> bool:
@@ -81,6 +83,17 @@ class ParallelLoops:
         return all(_lie_within_a_step(own, lanes) for own in offsets) and all(
             self._aliasing.apart(buffer, buffers - {buffer}) for buffer in stored
         )
+
+
+def _with_stores_last(body: ir.Block) -> ir.Block:
+    """A store waits for later checks, unless its array has other accesses after it."""
+    values = list(ir.instructions(body))
+    last = {value.data: value for value in values if value.op in ACCESSES}
+    checks = [place for place, value in enumerate(values) if value.op == "check"]
+    waiting = [
+        v for v in values[: max(checks, default=0)] if v.op == "store" and last[v.data] is v and v in body
+    ]
+    return [*(statement for statement in body if statement not in waiting), *waiting]
 
 
 def _has_plain_effects(body: ir.Block) -> bool:

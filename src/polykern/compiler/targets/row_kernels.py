@@ -5,14 +5,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from polykern.compiler import ir
+from polykern.compiler.analysis.aliasing import Aliasing
 from polykern.compiler.analysis.demand import demanded_bits
+from polykern.compiler.analysis.interleaving import Records
+from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.ranges import Ranges
 from polykern.compiler.analysis.rows import RowWalk
+from polykern.compiler.guards import Assumptions
 from polykern.compiler.ir.idioms import identity
 from polykern.compiler.ir.nodes import Leaf, leaf, operands_of
 from polykern.compiler.ir.operations import RETRY
 from polykern.compiler.ir.rewriter import InPlace
 from polykern.compiler.ir.types import SIGNED
+from polykern.compiler.targets.gang_width import Weighed, weigh
+from polykern.compiler.targets.llvm.vectors import VectorUnit
 
 LONGEST_RUN = 3 << 12  # trips between two polls; a multiple of the lanes of any gang
 
@@ -24,6 +30,8 @@ class RowKernel(NamedTuple):
     kernel: ir.Kernel
     given: dict[ir.Value, ir.Value]
     totals: dict[ir.Value, ir.Buffer]
+    lanes: Lanes
+    records: Records
 
     @staticmethod
     def of(walk: RowWalk, outer: ir.Kernel) -> RowKernel:
@@ -46,7 +54,14 @@ class RowKernel(NamedTuple):
                 builder.emit("accumulate", ir.VOID, (part,), (totals[total], op))
         live = demanded_bits(kernel)
         body = [s for s in kernel.body if not isinstance(s, ir.Value) or s in live]
-        return RowKernel(kernel._replace(body=body), given, totals)
+        lanes = Lanes(kernel := kernel._replace(body=body))
+        apart = Aliasing(Assumptions([None] * kernel.words))  # or the trips could not run side by side
+        return RowKernel(kernel, given, totals, lanes, Records.of(kernel, lanes, apart))
+
+    def weighed(self, unit: VectorUnit) -> Weighed:
+        return weigh(
+            self.kernel, self.lanes, unit, self.records.contiguous(self.lanes), self.records.sharing()
+        )
 
 
 class _Trip(InPlace):

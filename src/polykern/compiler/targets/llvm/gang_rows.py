@@ -3,20 +3,20 @@
 Where trips depend on each other, as in a sum of floats, they must keep their order. The rows are then
 transposed into tiles, a block at a time, in which each trip's elements lie side by side; those of rows that
 are walked again are kept. Otherwise, and for integer totals of long rows, the rows run one after the other,
-with the trips in the lanes. Rows of a few elements are stored whole.
+with the trips in the lanes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.interleaving import leave_no_gap, rows_of
+from polykern.compiler.analysis.interleaving import Records
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk
-from polykern.compiler.targets.llvm.gang import GangEmitter
-from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
+from polykern.compiler.targets.llvm.gang_memory import Addresses
+from polykern.compiler.targets.llvm.gang_records import RecordEmitter
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.row_trips import RowTrips, trips_left
 from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
@@ -45,19 +45,17 @@ def _by_row(accesses: Iterable[ir.Value]) -> dict[tuple[ir.Buffer, ir.Value], ir
     return rows
 
 
-class RowEmitter(GangEmitter):
+class RowEmitter(RecordEmitter):
     def __init__(
         self,
         machine: Machine,
         lanes: Lanes,
         vectors: Vectors,
+        records: Records,
         walks: Mapping[ir.Loop, RowWalk],
-        interleaved: Mapping[ir.Value, Sequence[ir.Value]],
-        gathered: Mapping[ir.Value, Sequence[ir.Value]],
     ) -> None:
-        super().__init__(machine, lanes, vectors)
+        super().__init__(machine, lanes, vectors, records)
         self._walks = walks
-        self._stored_together, self._gathered_together = interleaved, gathered
         self._columns: dict[ir.Value, Value] = {}  # where the accesses of the running trip go
 
     def loop(self, loop: ir.Loop) -> None:
@@ -74,40 +72,13 @@ class RowEmitter(GangEmitter):
         return self.block(walk.counted.exit.then)
 
     def instruction(self, value: ir.Value) -> None:
-        if stores := self._stored_together.get(value):
-            if value.serial == max(store.serial for store in stores):
-                self._store_together(stores)
-        elif (loads := self._gathered_together.get(value)) and self._can_transpose(value):
-            if value.serial == min(load.serial for load in loads):
-                at, skipped = self.addresses(value), loads.index(value)
-                fields = Transposer(self.vectors).gather(at, skipped, len(loads))
-                for load, field in zip(loads, fields, strict=True):
-                    self.define(load, field)
-        elif value not in self._columns:
+        if value not in self._columns:
             super().instruction(value)
         elif value.op == "load":
             loaded = self.vectors.load(self._columns[value], stored_type(value.type))
             self.define(value, [self.from_memory(piece, value.type) for piece in loaded])
         else:
             self.vectors.store(each(self.to_memory, self.operand(value.args[1])), self._columns[value])
-
-    def _can_transpose(self, access: ir.Value) -> bool:
-        return bool(self.vectors.gang.width * access.data.type.bits >= SHUFFLED_BITS)
-
-    def _store_together(self, stores: Sequence[ir.Value]) -> None:
-        is_contiguous = leave_no_gap(stores, self.lanes)
-        for row in [stores] if is_contiguous else rows_of(stores):
-            places = list(map(self.addresses, row))
-            fields = [each(self.to_memory, self.operand(store.args[1])) for store in row]
-            is_whole = is_contiguous or (len(row) > 1 and self._can_transpose(row[0]))
-            for is_full in self.f.if_else(self.vectors.is_full if is_whole else FALSE, likely=True):
-                if not is_full:
-                    for at, values in zip(places, fields, strict=True):
-                        (self.memory.store_each_running if is_whole else self.memory.store)(at, values)
-                elif is_contiguous:
-                    self.memory.store_interleaved(places[0], fields)
-                else:
-                    Transposer(self.vectors).scatter(places[0], fields)
 
     def _block_by_block(self, walk: RowWalk) -> None:
         f, machine, loop, transposer = self.f, self.machine, walk.counted.loop, Transposer(self.vectors)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from polykern.compiler import ir
-from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk
-from polykern.compiler.targets.gang_width import weigh
 from polykern.compiler.targets.llvm import atomics
-from polykern.compiler.targets.llvm.gang import GangEmitter
+from polykern.compiler.targets.llvm.gang_records import RecordEmitter
 from polykern.compiler.targets.llvm.machine import Machine
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.transposing import COLUMNS
@@ -41,8 +39,7 @@ class RowTrips:
             trips_left(emitter, walk),
         )
         self.row = RowKernel.of(walk, emitter.machine.kernel)
-        self._lanes = Lanes(self.row.kernel)
-        own = gang if gang and not self.row.totals else weigh(self.row.kernel, self._lanes, unit, (), {}).gang
+        own = gang if gang and not self.row.totals else self.row.weighed(unit).gang
         self._gang = own if own.lanes > 1 else gang or own
 
     def runs(self, known: Mapping[ir.Value, Value]) -> Iterator[tuple[ir.Value, Value]]:
@@ -89,7 +86,7 @@ class RowTrips:
                 self._count_to(first)
                 machine.ids, vectors = [first], Vectors(f, self._unit, gang)
                 vectors.run_first(None if are_whole else f.sub(end, first))
-                emitter = GangEmitter(machine, self._lanes, vectors)
+                emitter = RecordEmitter(machine, row.lanes, vectors, row.records)
                 emitter.values |= known
                 emitter.is_aligned = False
                 emitter.block(row.kernel.body)
