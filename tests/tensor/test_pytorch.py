@@ -190,3 +190,15 @@ def test_a_tensor_that_is_used_and_then_overwritten():
     bias = torch.ones(3)
     with pytest.raises(pk.CompileError, match="changed an array after using it"):
         pk.fuse(lambda x: (x + bias, bias.zero_())[0])(torch.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
+@pytest.mark.parametrize("warm_calls", [0, 40])
+def test_derivatives_and_transforms_are_refused(warm_calls):
+    fused, x, forward = pk.fuse(lambda x: 2 * x), torch.ones(3), torch.autograd.forward_ad
+    for _ in range(warm_calls):
+        fused(x)
+    with forward.dual_level(), pytest.raises(ValueError, match="forward-mode"):
+        fused(forward.make_dual(x, x))
+    with pytest.raises(ValueError, match=r"torch\.func"):
+        torch.vmap(fused)(torch.ones(2, 3))

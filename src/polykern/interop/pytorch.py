@@ -131,3 +131,8 @@ def lease(tensor: Any, stream: Stream) -> Lease | None:
     granted.key, granted.address, granted.versioned, granted.stream = key, address, versioned, stream
     _leases[key] = granted
     return granted
+
+
+def has_tangent(torch: Any, tensor: Any) -> bool:
+    forward = torch.autograd.forward_ad
+    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from polykern.errors import ArgumentValueError
+from polykern.interop.pytorch import has_tangent
 from polykern.language.tiles import Packed
 from polykern.runtime import creation, ordering
 from polykern.runtime.array import Array, allocate
@@ -91,6 +92,10 @@ def _tensor_traits(value: Any) -> tuple[Any, ...] | None:
     if value.requires_grad and torch.is_grad_enabled():
         raise ArgumentValueError(
             "a fused function computes no gradients: call it under torch.no_grad(), or with .detach()"
+        )
+    if torch._C._functorch.is_functorch_wrapped_tensor(value) or has_tangent(torch, value):
+        raise ArgumentValueError(
+            "a fused function takes no part in torch.func or in forward-mode derivatives"
         )
     if value.layout is not torch.strided or value.is_nested or value.is_neg():
         return None

@@ -306,3 +306,10 @@ def reduced(name: str, operand: Node, axis: int, part: int = 0) -> Node:
         raise ArgumentValueError(f"zero-size array to reduction operation {name}imum which has no identity")
     shape[axis] = max(-(-shape[axis] // part), 1) if part else 1
     return Node(Op.REDUCE, [operand], shape, operand.dtype, (name, axis, part))
+
+
+def is_transposed(matrix: Node) -> bool:
+    """As it is written, through element-wise functions."""
+    while matrix.op in ELEMENT_WISE:
+        matrix = max(matrix.inputs, key=lambda each: (len(each.shape), each.size))
+    return matrix.op is Op.ARRANGE and matrix.data == (1, 0)

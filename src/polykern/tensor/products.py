@@ -21,10 +21,10 @@ from polykern.tensor.nodes import (
     cast,
     is_float,
     is_narrow,
+    is_transposed,
     resolved,
 )
 from polykern.tensor.reductions import summed
-from polykern.tensor.splitting import is_transposed
 
 _SUBSCRIPTS = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 

@@ -95,5 +95,6 @@ class _Writer:
             yield None
             return
         yield f"if not {self._name(guards.check)}({', '.join(self._tensors)}): return"
+        yield f"if {self._name(torch.autograd.forward_ad)}._current_level >= 0: return"  # It misses tangents.
         if any(each.requires_grad for each in tensors):
             yield f"if {self._name(torch.is_grad_enabled)}(): return"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from polykern.tensor import nodes
-from polykern.tensor.nodes import Node, Op, arranged, cast
+from polykern.tensor.nodes import Node, Op, arranged, cast, is_transposed
 from polykern.tensor.profiles import Limits
 
 PART_MULTIPLE = 64  # of the length of parts, so that each starts as aligned as the first
@@ -49,13 +49,6 @@ def _is_deep(product: Node) -> bool:
     if len(product.shape) == 2 and is_transposed(left) and not is_transposed(right):
         return product.size <= _FEW_OUTPUTS
     return left.shape[-1] > _LONGEST_DEPTH and product.shape[-1] <= _FEW_COLUMNS
-
-
-def is_transposed(matrix: Node) -> bool:
-    """As it is written, through element-wise functions."""
-    while matrix.op in nodes.ELEMENT_WISE:
-        matrix = max(matrix.inputs, key=lambda each: (len(each.shape), each.size))
-    return matrix.op is Op.ARRANGE and matrix.data == (1, 0)
 
 
 def _turned(node: Node, levels: int = 4) -> Node:
