@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.aliasing import Aliasing
@@ -13,19 +13,35 @@ from polykern.compiler.ir.operations import ACCESSES, OPERATIONS, RETRY, Effect
 def restartable(
     kernel: ir.Kernel, aliasing: Aliasing, is_wanted: Callable[[ir.Value], bool]
 ) -> set[ir.Value]:
-    """Those of the wanted instructions. A store can be redone if the kernel never reads what it changed."""
-    read = {v.data for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.op != "store"}
+    """Those of the wanted instructions."""
+    read = _read(kernel)
     found: set[ir.Value] = set()
-    effects: list[ir.Value] = []
+    done: list[ir.Value] = []
     for values in _stages(kernel.body):
-        effects += (v for v in values if OPERATIONS[v.op].effect is Effect.REQUIRED and v.op != "check")
+        done += values
         if wanted := list(filter(is_wanted, values)):
-            shared = (v for v in effects if v.op not in ("store", "allocate") or v.data.space != "private")
-            if not all(v.op == "store" and aliasing.apart(v.data, read) for v in shared):
+            if not _can_be_redone(done, read, aliasing):
                 break
             found.update(wanted)
-            effects.clear()
+            done.clear()
     return found
+
+
+def may_run_twice(kernel: ir.Kernel, aliasing: Aliasing) -> bool:
+    """Whether that would go unnoticed, for any work-item."""
+    return _can_be_redone(ir.instructions(kernel.body), _read(kernel), aliasing)
+
+
+def _read(kernel: ir.Kernel) -> set[ir.Buffer]:
+    return {v.data for v in ir.instructions(kernel.body) if v.op in ACCESSES and v.op != "store"}
+
+
+def _can_be_redone(values: Iterable[ir.Value], read: set[ir.Buffer], aliasing: Aliasing) -> bool:
+    """A store can, if the kernel never reads what it changed."""
+    effects = (v for v in values if OPERATIONS[v.op].effect is Effect.REQUIRED and v.op != "check")
+    shared = [v for v in effects if v.op not in ("store", "allocate") or v.data.space != "private"]
+    is_plain = all(v.op == "store" and v.data not in read for v in shared)
+    return is_plain and all(aliasing.apart(v.data, read) for v in shared)
 
 
 def retries_safely(kernel: ir.Kernel, aliasing: Aliasing) -> bool:

@@ -123,7 +123,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
             machine,
             cpu_streaming.streamed(usual.kernel._replace(block=kernel.block), target, usual.records.stores),
         )
-    Entry(machine, bodies).write()
+    Entry(machine, bodies, Aliasing(assumptions)).write()
     if len(machine.function.lines) > LONGEST_FUNCTION and not kernel.is_team:
         from polykern.native.outlining import cut
 

@@ -13,7 +13,7 @@ from polykern.compiler.analysis.counted_loops import counted
 from polykern.compiler.analysis.interior import Edge, Interior
 from polykern.compiler.analysis.interleaving import Records
 from polykern.compiler.analysis.lanes import Lanes
-from polykern.compiler.analysis.restarting import retries_safely
+from polykern.compiler.analysis.restarting import may_run_twice, retries_safely
 from polykern.compiler.analysis.rows import RowWalk, row_walks
 from polykern.compiler.analysis.speculation import split_shared
 from polykern.compiler.ir import places
@@ -22,12 +22,13 @@ from polykern.compiler.ir.operations import ACCESSES
 from polykern.compiler.targets import cpu_streaming
 from polykern.compiler.targets.cpu_groups import GroupEmitter
 from polykern.compiler.targets.cpu_machine import Cpu, read_word
+from polykern.compiler.targets.llvm.gang_butterflies import is_butterfly
 from polykern.compiler.targets.llvm.gang_rows import RowEmitter
 from polykern.compiler.targets.llvm.row_trips import LoneEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors
 from polykern.compiler.targets.usual import usually
-from polykern.native.builder import I64, Function, Value, constant
+from polykern.native.builder import I64, Function, Value, Variable, constant
 from polykern.spec import Word
 
 _LONGEST_COPY = 600  # instructions
@@ -122,10 +123,11 @@ def unit_counts(f: Function, kernel: ir.Kernel, gang: Gang) -> list[Value]:
 class Entry:
     """The units lie row after row. Each row's run of them is one tight loop."""
 
-    def __init__(self, machine: Cpu, bodies: Bodies) -> None:
+    def __init__(self, machine: Cpu, bodies: Bodies, aliasing: Aliasing) -> None:
         self._machine = machine
         self._f = machine.function
         self._bodies = bodies
+        self._aliasing = aliasing
         self._once = Emitter(machine)
 
     def write(self) -> None:
@@ -192,26 +194,57 @@ class Entry:
         f, machine, (general, usual, _) = self._f, self._machine, self._bodies
         gang, known = machine.gang, self._once.values
         end = f.intrinsic("smin", f.mul(stop, gang.lanes), self._size(-1))
-        machine.ids = [*outer, f.mul(start, gang.lanes)]
-        position = f.variable(I64, machine.ids[-1])
+        machine.ids = [*outer, beginning := f.mul(start, gang.lanes)]
+        position, may_step_back = f.variable(I64, beginning), self._may_step_back()
         low, limit = self._interior(end)
         high, machine.retry = f.variable(I64, limit), f.block()
         with f.loop() as row:
             if usual:
-                with f.if_(f.compare("sge", position.get(), low)), f.loop() as whole:
-                    machine.ids[-1] = first = position.get()
-                    f.jump_if(f.compare("sgt", following := f.add(first, gang.lanes), high.get()), whole.exit)
-                    self._start_gang(usual, gang, None, known).block(usual.kernel.body)
-                    position.set(following)
-                    f.jump(whole.next)
-                    f.start(machine.retry)  # Its neighbours would probably fare no better.
-                    high.set(0)
-                    f.jump(whole.exit)
+                with f.if_(f.compare("sge", position.get(), low)):
+                    self._run_whole_gangs(usual, position, high)
+                    if may_step_back:
+                        last = f.sub(high.get(), gang.lanes)
+                        with f.if_(f.and_(f.compare("sge", last, low), self._is_long(position, high, end))):
+                            position.set(last)
+                            f.jump(row.next)
                 gang = gang._replace(pieces=1)
-            machine.ids[-1] = first = position.get()
-            f.jump_if(f.compare("sge", first, end), row.exit)
+            f.jump_if(f.compare("sge", first := position.get(), end), row.exit)
+            if may_step_back:
+                first = f.intrinsic("smin", first, f.intrinsic("smax", f.sub(end, gang.lanes), beginning))
+            machine.ids[-1] = first
             self._start_gang(general, gang, f.sub(end, first), known).block(general.kernel.body)
             position.set(f.add(first, gang.lanes))
+
+    def _run_whole_gangs(self, usual: Body, position: Variable, high: Variable) -> None:
+        f, machine = self._f, self._machine
+        with f.loop() as whole:
+            machine.ids[-1] = first = position.get()
+            f.jump_if(f.compare("sgt", following := f.add(first, machine.gang.lanes), high.get()), whole.exit)
+            self._start_gang(usual, machine.gang, None, self._once.values).block(usual.kernel.body)
+            position.set(following)
+            f.jump(whole.next)
+            f.start(machine.retry)  # Its neighbours would probably fare no better.
+            high.set(0)
+            f.jump(whole.exit)
+
+    def _may_step_back(self) -> bool:
+        """Whether a row may end in a gang that overlaps the one before, which spares it the masks."""
+        machine, (general, usual, _) = self._machine, self._bodies
+        if not usual or len(machine.kernel.dimensions) == 1 or machine.gang.lanes == 1:
+            return False
+        must_be_aligned = any(
+            is_butterfly(value, body.lanes, body.kernel, machine.unit)
+            for body in (general, usual)
+            for value in ir.instructions(body.kernel.body)
+        )
+        return not must_be_aligned and may_run_twice(general.kernel, self._aliasing)
+
+    def _is_long(self, position: Variable, high: Variable, end: Value) -> Value:
+        """Whether the rest of a row would take longer a vector at a time. Each costs about two of a gang's."""
+        f, gang = self._f, self._machine.gang
+        short = gang.width if self._bodies.edges or gang.pieces > 2 else 0
+        is_inside = f.compare("slt", position.get(), high.get())
+        return f.and_(is_inside, f.compare("sgt", f.sub(end, position.get()), short))
 
     def _interior(self, end: Value) -> tuple[Value, Value]:
         """The ids, from the machine's own up to `end`, for which all edges hold and no moving value wraps."""

@@ -22,6 +22,7 @@ _LANE_COSTS = {"store": 4}  # to move one lane's operands out of vectors, where 
 _DIVISION_BITS = 128  # It takes as long as on elements this wide.
 _FEW_GATHERS = 2
 _LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
+_ENOUGH_CHAINS = 3  # side by side in one vector's work, to keep a core busy
 _MOST_LANES, _MOST_GATHERING_LANES = 64, 32
 _CAN_WAIT = ("atomic_cas", "atomic_exchange", "atomic_load")
 
@@ -138,10 +139,10 @@ def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:
         if isinstance(s, ir.Loop) and runs >= _RARE * _TRIPS and not _has_regions(s)
     ]
     if not loops:
-        work = sum(
-            min(runs, 1) for s, runs, _ in weighted if isinstance(s, ir.Value) and not lanes.is_scalar(s)
-        )
-        has_chain = work >= _LONG_CHAIN or any(
+        vectors = {s: min(runs, 1) for s, runs, _ in weighted if isinstance(s, ir.Value)}
+        vectors = {value: runs for value, runs in vectors.items() if not lanes.is_scalar(value)}
+        work = sum(vectors.values())
+        has_chain = _LONG_CHAIN <= work < _ENOUGH_CHAINS * _longest_chain(vectors) or any(
             isinstance(s, ir.Value) and s.op == "accumulate" for s, _, _ in weighted
         )
         return 4 if has_chain and work <= _LONG_KERNEL else 2
@@ -150,6 +151,17 @@ def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:
     if _ways_apart(hottest, lanes):  # it also carries a mask and a result
         return min(max((unit.registers - 4) // (carried + 2), 2), 4)
     return 4 if 4 * carried <= unit.registers // 2 else 2
+
+
+def _longest_chain(runs: Mapping[ir.Value, float]) -> float:
+    """Of instructions that wait for each other. A merge is taken to wait for all before it."""
+    ends: dict[ir.Value, float] = {}
+    longest = 0.0
+    for value, share in runs.items():
+        waits = (ends.setdefault(arg, longest if arg.op == "merge" else 0) for arg in value.args)
+        ends[value] = max(waits, default=0) + share
+        longest = max(longest, ends[value])
+    return longest
 
 
 def _has_regions(loop: ir.Loop) -> bool:

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP
-from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined, permuted
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined, permuted, tied
 from polykern.native.builder import (
     FALSE,
     I32,
@@ -122,12 +122,13 @@ class GangMemory:
     def _spaced(self, at: Addresses, lanes: int) -> list[Value]:
         """The address of every so many lanes."""
         assert at.first
-        f = self._f
-        distance = at.step * lanes if isinstance(at.step, int) else f.mul(at.step, lanes)
-        addresses = [at.first]
+        f, distance, addresses = self._f, self._times(at.step, lanes), [at.first]
         while len(addresses) * lanes < self._vectors.gang.lanes:
             addresses.append(f.offset(addresses[-1], distance, at.element))
         return addresses
+
+    def _times(self, step: int | Value, lanes: int) -> int | Value:
+        return step * lanes if isinstance(step, int) else self._f.mul(step, lanes)
 
     # Loads
 
@@ -173,8 +174,10 @@ class GangMemory:
 
     def _lie_within(self, at: Addresses, low: Value, high: Value) -> Value:
         """Whether the first and the last lane's elements do, and so all between them."""
-        f, addresses = self._f, self._spaced(at, 1)
-        ends = (f.sub(f.cast("ptrtoint", end, I64), low) for end in (addresses[0], addresses[-1]))
+        f = self._f
+        assert at.first
+        last = f.offset(at.first, self._times(at.step, self._vectors.gang.lanes - 1), at.element)
+        ends = (f.sub(f.cast("ptrtoint", end, I64), low) for end in (at.first, last))
         tests = [f.compare("ult", end, f.sub(high, low)) for end in ends]
         if isinstance(at.step, Value):  # A huge one could wrap around, back into the array.
             tests.append(f.compare("ult", f.add(at.step, 2**31), 2**32))
@@ -201,8 +204,9 @@ class GangMemory:
 
         def picked(first: Value, places: Value) -> Value:
             loaded = f.load(vectors.type(at.element), first, extra=at.notes)
-            if are_few_bytes:
-                return permuted(f, loaded, f.resize(places, at.element, signed=False))
+            if are_few_bytes:  # If LLVM saw the wider places, it would move each byte by itself.
+                narrow = f.resize(places, at.element, signed=False)
+                return permuted(f, loaded, *tied(f, [narrow], vectors.unit.register_class))
             if at.element.bits >= 32:
                 return permuted(f, loaded, places)
             return f.resize(
