@@ -1,6 +1,7 @@
 """Assumes what nearly every launch has: modest sizes, a unit stride, positive divisors and steps.
 
-Later passes then find that most arithmetic cannot overflow and fits in 32 bits. Only records get an exact size.
+Later passes then find that most arithmetic cannot overflow and fits in 32 bits. Only records get an exact
+size.
 """
 
 from __future__ import annotations

@@ -240,7 +240,7 @@ class Entry:
         return not must_be_aligned and may_run_twice(general.kernel, self._aliasing)
 
     def _is_long(self, position: Variable, high: Variable, end: Value) -> Value:
-        """Whether the rest of a row would take longer a vector at a time. Each costs about two of a gang's."""
+        """Whether the rest of a row would take longer a vector at a time, each at twice the cost."""
         f, gang = self._f, self._machine.gang
         short = gang.width if self._bodies.edges or gang.pieces > 2 else 0
         is_inside = f.compare("slt", position.get(), high.get())

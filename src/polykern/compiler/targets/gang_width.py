@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
+from polykern.compiler.analysis.ragged_loops import loads_in_lanes, ways_apart
 from polykern.compiler.ir.nodes import escapes, expectation, has_loops
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, OPERATIONS
 from polykern.compiler.targets.llvm.gang_arithmetic import is_usually_small
@@ -38,7 +39,7 @@ def _weighted(block: ir.Block, lanes: Lanes, runs: float = 1, use: float = 1) ->
     for statement in block:
         yield _Weighted(statement, runs, use)
         if isinstance(statement, ir.Loop):
-            share = 0.5 ** len(_ways_apart(statement, lanes))
+            share = 0.5 ** len(ways_apart(statement, lanes))
             yield from _weighted(statement.body, lanes, runs * _TRIPS, use * share)
         elif isinstance(statement, ir.Scope):
             yield from _weighted(statement.body, lanes, runs, use)
@@ -148,8 +149,8 @@ def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:
         return 4 if has_chain and work <= _LONG_KERNEL else 2
     _, hottest = max(loops, key=lambda pair: pair[0])
     carried = sum(not lanes.is_scalar(parameter) for parameter in hottest.parameters)
-    if _ways_apart(hottest, lanes):  # it also carries a mask and a result
-        return min(max((unit.registers - 4) // (carried + 2), 2), 4)
+    if ways_apart(hottest, lanes):  # it also carries a mask and a result
+        return min(max((unit.registers - 4) // (carried + 2), 3 if loads_in_lanes(hottest, lanes) else 2), 4)
     return 4 if 4 * carried <= unit.registers // 2 else 2
 
 
@@ -166,11 +167,6 @@ def _longest_chain(runs: Mapping[ir.Value, float]) -> float:
 
 def _has_regions(loop: ir.Loop) -> bool:
     return any(isinstance(s, ir.If) and s.condition.op == "each_item" for s in ir.walk(loop.body))
-
-
-def _ways_apart(loop: ir.Loop, lanes: Lanes) -> list[ir.If]:
-    """The ways out that only some lanes may take."""
-    return [s for s in loop.body if isinstance(s, ir.If) and lanes.varies(s.condition) and escapes([s])]
 
 
 def _chased(loop: ir.Loop, lanes: Lanes) -> int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import Lanes
+from polykern.compiler.analysis.ragged_loops import carried_results
 from polykern.compiler.analysis.speculation import can_speculate
 from polykern.compiler.ir.nodes import defined_in, escapes, exits, expectation, operands_of
 from polykern.compiler.ir.operations import OPERATIONS, Effect
@@ -49,6 +50,8 @@ class GangEmitter(GangValues):
         self._tested_late: set[ir.Statement] = set()
         # A jump may also give its values to lanes that go on, since a later jump gives them theirs.
         self._overwritable: dict[ir.Jump, Wide] = {}
+        self._carried: dict[ir.Value, ir.Value] = {}  # results that a loop's parameter holds for all lanes
+        self._defaults: dict[ir.Value, ir.Value] = {}  # what results are in the lanes that are off
 
     # Merges
 
@@ -85,7 +88,7 @@ class GangEmitter(GangValues):
     # Statements
 
     def loop(self, loop: ir.Loop) -> None:
-        """Lanes that have left go on computing garbage, which is cheaper than masking the parameters."""
+        """Lanes that have left go on computing garbage, except in the parameters that are also results."""
         # If only arithmetic follows the last way out, a trip is one basic block with its test at the end.
         tail = list(takewhile(lambda s: can_speculate([s], _LONGEST_IDLE_TRIP), reversed(loop.body)))
         last = loop.body[-len(tail) - 1] if len(tail) < len(loop.body) else None
@@ -97,6 +100,16 @@ class GangEmitter(GangValues):
         super().loop(loop)
         self.vectors.is_in_masked_loop = before
         self._loop_depth -= 1
+
+    def go_round(self, loop: ir.Loop) -> None:
+        super().go_round(loop)
+        settled = takewhile(lambda statement: not escapes([statement]), reversed(loop.body))
+        merges = {result for scope in settled if isinstance(scope, ir.Scope) for result in scope.results}
+        for parameter, following in zip(loop.parameters, loop.following, strict=True):
+            is_kept = following in merges and self._defaults.get(following) is parameter
+            if parameter in self._carried.values() and not is_kept:
+                kept = self.vectors.select(self.vectors.mask, self.wide(following), self.wide(parameter))
+                self._merges[parameter].set(kept)
 
     def repeat(self, loop: ir.Loop, goes_on: Value | None, head: str, again: str) -> None:
         if loop not in self._tested_late:
@@ -172,10 +185,12 @@ class GangEmitter(GangValues):
             assert isinstance(exception, ir.If) and isinstance(default, ir.Jump)
             self.block(start)
             self.give(scope.results, default.values)
+            self._defaults.update(zip(scope.results, default.values, strict=True))
             waiting.is_empty = False
             if not self._lane_by_lane(scope, exception):
                 self._arm(exception, True, entering, None)
         else:
+            self._carried |= carried_results(scope, self.lanes)
             self._run(scope.body, self.f.block())
         if waiting.mask:
             self._go_on_with(waiting.mask.get())
@@ -230,7 +245,8 @@ class GangEmitter(GangValues):
         is_first = waiting.is_empty and waiting.loop_depth == self._loop_depth
         for result, value in zip(jump.scope.results, jump.values, strict=True):
             variable, new = self._merges[result], self.wide(value)
-            variable.set(new if is_first else self.vectors.select(given, new, variable.get()))
+            is_for_all = is_first or result in self._carried
+            variable.set(new if is_for_all else self.vectors.select(given, new, variable.get()))
         if waiting.mask:
             self._add_running(waiting.mask)
         waiting.is_empty = False

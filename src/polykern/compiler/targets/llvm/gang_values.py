@@ -245,14 +245,14 @@ class GangValues(Emitter):
         at = at._replace(is_own=machine.owns_local_memory and buffer.space in ("local", "private"))
         if buffer.space == "private":
             return self._interleaved(at, offset)
+        if buffer.words and buffer in machine.kernel.small and not self.vectors.unit.is_simulated:
+            at = at._replace(extent=(machine.word(buffer.words.low), machine.word(buffer.words.high)))
         line = self.line(offset)
         if not line or (offset.type.bits < 64 and not isinstance(line.step, int)):
             return at._replace(is_bunched=self.vectors.unit.permutes and self.lanes.rises_slowly(offset))
         first = self.element_address(buffer, line.first)
         if isinstance(line.step, int) and buffer.words:
             machine.read_ahead(access, first, line.step, self.vectors.gang.lanes)
-        if buffer.words and buffer in machine.kernel.small and not self.vectors.unit.is_simulated:
-            at = at._replace(extent=(machine.word(buffer.words.low), machine.word(buffer.words.high)))
         if line.holds and line.step == 1 and self.vectors.gang.pieces == 1:  # as at a clamped edge
             at = at._replace(is_bunched=self.vectors.unit.permutes)
         return at._replace(

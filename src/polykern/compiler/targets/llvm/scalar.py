@@ -169,8 +169,11 @@ class Emitter:
         self.receive(loop.parameters)
         self.block(loop.body)
         if not ir.terminates(loop.body):
-            self.give(loop.parameters, loop.following)
+            self.go_round(loop)
             self.repeat(loop, None if walk else self.machine.after_trip(), head, again)
+
+    def go_round(self, loop: ir.Loop) -> None:
+        self.give(loop.parameters, loop.following)
 
     def repeat(self, loop: ir.Loop, goes_on: Value | None, head: str, again: str) -> None:
         if goes_on:

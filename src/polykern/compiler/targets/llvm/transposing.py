@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
-from polykern.compiler.targets.llvm.vectors import Vectors, Wide, joined
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined
 from polykern.native.builder import I64, TRUE, Function, Value, constant, undefined, vector
 
 COLUMNS = 128
+_AWKWARD = 3  # fields, which take three instructions to load where four take one
 
 
 class Transposer:
@@ -55,18 +57,39 @@ class Transposer:
 
         The lanes that are off read the array's first ones.
         """
-        f, vectors, side = self._f, self._vectors, SHUFFLED_BITS // at.element.bits
-        starts = self._starts(at, skipped, is_full=vectors.is_full is TRUE)
-        loaded = (f.load(vector(at.element, count), start, extra=at.notes) for start in starts)
-        rows, width = (
-            [f.shuffle(row, [min(n, count) for n in range(side)]) for row in loaded],
-            vectors.gang.width,
+        vectors, is_full = self._vectors, self._vectors.is_full is TRUE
+
+        def fields(length: int) -> Wide:
+            return self._fields(at, self._starts(at, skipped, is_full=is_full), count, length)
+
+        has_room = self._has_room(at, skipped, count + 1) if count == _AWKWARD and not at.first else None
+        found = (
+            vectors.either(has_room, lambda: fields(count + 1), lambda: fields(count))
+            if has_room
+            else fields(count)
         )
-        pieces = [
+        return [found[n::count] for n in range(count)]
+
+    def _has_room(self, at: Addresses, skipped: int, length: int) -> Value | None:
+        """Whether so many elements from each lane's start lie within the array."""
+        if not at.extent:
+            return None
+        f, vectors = self._f, self._vectors
+        offsets = self._offsets(at, skipped, is_full=vectors.is_full is TRUE)
+        room = f.binary("udiv", f.sub(at.extent[1], f.cast("ptrtoint", at.base, I64)), at.element.bits // 8)
+        last = vectors.splat(f.resize(f.sub(room, length), offsets[0].type.element, signed=True))
+        return f.not_(vectors.any(vectors.from_bools(each(partial(f.compare, "sgt"), offsets, last))))
+
+    def _fields(self, at: Addresses, starts: Iterable[Value], count: int, length: int) -> Wide:
+        """The first `count` of each vector, from loads of `length` elements."""
+        f, width, side = self._f, self._vectors.gang.width, SHUFFLED_BITS // at.element.bits
+        loaded = (f.load(vector(at.element, length), start, extra=at.notes) for start in starts)
+        rows = [f.shuffle(row, [min(n, length) for n in range(side)]) for row in loaded]
+        pieces = (
             transposed(f, [joined(f, rows[start + n : start + width : side]) for n in range(side)])
             for start in range(0, len(rows), width)
-        ]
-        return [[piece[n] for piece in pieces] for n in range(count)]
+        )
+        return [field for piece in pieces for field in piece[:count]]
 
     def scatter(self, at: Addresses, fields: Sequence[Wide]) -> None:
         """Stores neighbouring elements for every lane, from `at` on."""
@@ -83,12 +106,13 @@ class Transposer:
         if is_full and at.first and not at.is_even:
             rows = (self._row(at, constant(I64, lane)) for lane in range(vectors.gang.lanes))
             return (f.offset(row, -skipped, at.element) for row in rows)
-        offsets: Wide = [f.sub(piece, skipped) for piece in at.offsets()]
-        if not is_full:
-            offsets = vectors.select(
-                vectors.mask, offsets, vectors.splat(constant(offsets[0].type.element, 0))
-            )
-        return (f.offset(at.base, offset, at.element) for offset in vectors.scalars(offsets))
+        offsets = vectors.scalars(self._offsets(at, skipped, is_full=is_full))
+        return (f.offset(at.base, offset, at.element) for offset in offsets)
+
+    def _offsets(self, at: Addresses, skipped: int, *, is_full: bool) -> Wide:
+        vectors, offsets = self._vectors, [self._f.sub(piece, skipped) for piece in at.offsets()]
+        zeros = vectors.splat(constant(offsets[0].type.element, 0))
+        return offsets if is_full else vectors.select(vectors.mask, offsets, zeros)
 
     def _row(self, rows: Addresses, lane: Value) -> Value:
         assert rows.first

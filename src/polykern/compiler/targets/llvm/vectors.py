@@ -97,8 +97,11 @@ class Gang(NamedTuple):
 
 
 class WideVariable:
-    def __init__(self, vectors: Vectors, element: Type) -> None:
-        self._pieces = [vectors.f.variable(vectors.type(element)) for _ in range(vectors.gang.pieces)]
+    def __init__(self, vectors: Vectors, element: Type, count: int = 0) -> None:
+        """It holds `count` vectors, or else a gang's."""
+        self._pieces = [
+            vectors.f.variable(vectors.type(element)) for _ in range(count or vectors.gang.pieces)
+        ]
 
     def get(self) -> Wide:
         return [piece.get() for piece in self._pieces]
@@ -280,7 +283,7 @@ class Vectors:
         result = None
         for taken in self.f.if_else(condition, likely=True):
             value = usual() if taken else otherwise()
-            result = result or WideVariable(self, value[0].type.element)
+            result = result or WideVariable(self, value[0].type.element, len(value))
             result.set(value)
         assert result
         return result.get()
