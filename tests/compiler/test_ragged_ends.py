@@ -1,5 +1,7 @@
 """Rows that are no multiple of a gang, and loops that its lanes leave at different times."""
 
+import math
+
 import numpy as np
 import pytest
 from language.oracle import check, define
@@ -53,11 +55,11 @@ def test_a_row_that_is_updated_through_another_name(device):
 def test_partners_at_the_end_of_a_row(device):
     def kernel(x, distance, out):
         i, j = pk.global_id()
-        out[i, j] = x[i, j ^ distance]
+        out[i, j] = x[j ^ distance] + i
 
-    x = random.random((2, 128), np.float32)
+    x = random.random(128, np.float32)
     for width in 45, 93:
-        check(device, kernel, (2, width), x, 5, np.zeros_like(x))
+        check(device, kernel, (2, width), x, 5, np.zeros((2, width), np.float32))
 
 
 @pytest.mark.parametrize(
@@ -67,14 +69,6 @@ def test_partners_at_the_end_of_a_row(device):
         ["if x[i, k] > 2:", "    total += math.sqrt(x[i, k]) / (x[i, k] + total)"],
         ["if x[i, k] > 7:", "    break", "total += x[i, k]"],
         ["total += x[i, k]", "if total > 20:", "    break"],
-        [
-            "old = total",
-            "if x[i, k] > 2:",
-            "    total += 1 / x[i, k]",
-            "if k + i == 40:",
-            "    total = old",
-            "    break",
-        ],
         ["if x[i, k] == 9:", "    return", "for _ in range(counts[k]):", "    total += x[i, k] * gain"],
     ],
 )
@@ -89,6 +83,22 @@ def test_totals_of_lists_of_any_length(device, steps):
     """)
     x, counts = random.integers(0, 10, (77, 12)).astype(np.float32), random.integers(0, 13, 77)
     check(device, kernel, 77, x, counts.astype(np.int32), np.zeros(77, np.float32))
+
+
+def test_a_way_out_that_gives_the_total_from_before_the_trip(device):
+    def kernel(x, limits, out):
+        i, total = pk.global_id(0), np.float32(1)
+        for k in range(len(x)):
+            before = total
+            if x[k, i] > 2:
+                total += math.sqrt(x[k, i]) / total / x[k, i] + math.sqrt(total) / x[k, i]
+            if total > limits[i]:
+                total = before
+                break
+        out[i] = total
+
+    x, limits = random.integers(0, 10, (12, 77)).astype(np.float32), 5 * random.random(77, np.float32)
+    check(device, kernel, 77, x, limits, np.zeros(77, np.float32))
 
 
 def test_the_last_of_three_coordinates_may_end_a_page():

@@ -32,3 +32,19 @@ def test_a_numpy_float64_that_becomes_a_python_float_meets_narrower_ones(device)
         half[i] += t.item()
 
     check(device, kernel, 4, np.float64(0.1), 7, np.ones(4, np.float32), np.ones(4, np.float16))
+
+
+def test_a_counter_that_nothing_reads(device):
+    def kernel(x, out):
+        i, unread = pk.global_id(0), int(x[0]) % 7 - 3
+        for _ in range(1, 1 - i, -1):
+            j, end = i << 1, (i << 1) + 3
+            while j < end:
+                j += 2
+                unread += i % 3
+            if x[unread % 3] > 2:
+                pass
+            out[i] = j
+            return
+
+    check(device, kernel, 17, np.arange(3), np.zeros(17, np.int32))

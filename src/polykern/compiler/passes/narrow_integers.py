@@ -142,9 +142,11 @@ class _Narrowing(Rewriter):
     def loop(self, old: ir.Loop) -> None:
         """Told that a counter's sums do not wrap, LLVM can count the trips and fold steps into addresses."""
         for parameter, following in zip(old.parameters, old.following, strict=True):
-            if self._ranges.steps.get(parameter) and _is_wide(self.merge_type(parameter)):
+            if not (self.keeps(parameter) and self._ranges.steps.get(parameter)):
+                continue
+            if _is_wide(self.merge_type(parameter)):
                 self._wide_steps.add(following)
-            if self._ranges.steps.get(parameter) and following in self._ranges.faithful and not self._lanes:
+            if following in self._ranges.faithful and not self._lanes:
                 bounds = self._ranges.of(following), *self._ranges.operands[following]
                 if _narrow_type(*bounds) is ir.I32:
                     self._steps.add(following)
