@@ -29,6 +29,37 @@ def test_each_work_item_of_a_row_counts_once(device, statement, dtype):
         check(device, kernel, x.shape, x, width, out)
 
 
+@pk.kernel
+def differences(x, out):
+    i, j, k = pk.global_id()
+    out[i, j, k] = x[i, j, min(k + 1, x.shape[2] - 1)] - x[i, j, k]
+
+
+@pk.kernel
+def sums_so_far(x, out):
+    i, j, k = pk.global_id()
+    for m in range(x.shape[2]):
+        out[i, j, k] += x[i, j, m] if m <= k else 0
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_many_short_rows(dtype):
+    for width in 5, 11, 23, 47:
+        x = walled(random.integers(0, 4, (37, 29, width)).astype(dtype), at_end=True)
+        for kernel, expected in (differences, np.diff(x, append=x[..., -1:])), (sums_so_far, x.cumsum(2)):
+            out = np.zeros((37, 30, width + 1), dtype)
+            kernel.launch(x.shape, x, out)
+            np.testing.assert_array_equal(out, np.pad(expected, ((0, 0), (0, 1), (0, 1))))
+
+
+def test_edges_that_move_from_row_to_row(device):
+    def kernel(x, out):
+        i, j = pk.global_id()
+        out[i, j] = x[max(j - i, 0)] if j < 2 * i else -1
+
+    check(device, kernel, (60, 90), np.arange(90, dtype=np.float32), np.zeros((60, 90), np.float32))
+
+
 def test_each_atomic_of_a_row_counts_once(device):
     @pk.kernel
     def count(each, total):

@@ -20,7 +20,7 @@ from polykern.compiler.targets.llvm.vectors import Gang
 from polykern.spec import Word
 
 if TYPE_CHECKING:
-    from polykern.compiler.targets.cpu_entry import Body
+    from polykern.compiler.targets.cpu_bodies import Body
     from polykern.compiler.targets.parallel_loops import Parallel
 
 _HANDFUL, _FEW = 16, 512  # work-items

@@ -306,9 +306,12 @@ class GangMemory:
             if vectors.is_full is not TRUE:
                 values = each(vectors.blended, vectors.to_bools(vectors.mask), values, self._load_all(at))
             return self._store_all(at, values)
+        has_masks = vectors.unit.mask_registers or vectors.unit.is_simulated
         for is_full in f.if_else(self._moves_whole(at), likely=True):
             if is_full:
                 self._store_all(at, values)
+            elif (count := vectors.leading) and at.step == len(values) == 1 and not has_masks:
+                self._store_leading(at, values, count)
             elif self._has_masked_access(at):
                 addresses = [aligned(address, at.element) for address in self._spaced(at, self._width)]
                 pieces = values, addresses, vectors.to_bools(vectors.mask)
@@ -316,6 +319,17 @@ class GangMemory:
             else:
                 self.store_each_running(at, values)
         return None
+
+    def _store_leading(self, at: Addresses, values: Wide, count: Value) -> None:
+        """A part for each bit of the count. AVX2's masked store is slower, and holds up the next load."""
+        f, memory = self._f, self._vectors.allocate(at.element)
+        assert at.first
+        self._vectors.store(values, memory)
+        for length in (1 << bit for bit in reversed(range(self._width.bit_length() - 1))):
+            with f.if_(f.compare("ne", f.and_(count, length), 0)):
+                done = f.and_(count, self._width - 2 * length)
+                part = f.load(vector(at.element, length), f.offset(memory, done, at.element))
+                f.store(part, f.offset(at.first, done, at.element), extra=at.notes)
 
     def _store_all(self, at: Addresses, values: Wide) -> None:
         f, width = self._f, self._width

@@ -127,7 +127,8 @@ class Vectors:
         self._mask = WideVariable(self, self.flag)
         self._is_full = f.variable(I1)
         self.is_in_masked_loop = False  # so lanes are often off
-        self._is_surely_full = False  # then no code is emitted for any other case
+        self._start: tuple[Value, Value | None] = TRUE, None  # whether it began full, and with how many lanes
+        self._is_as_begun = False  # then no code is emitted for any other case
 
     def type(self, element: Type) -> Type:
         return vector(element, self.gang.width)
@@ -203,26 +204,33 @@ class Vectors:
 
     @property
     def is_full(self) -> Value:
-        return TRUE if self._is_surely_full else self._is_full.get()
+        return self._start[0] if self._is_as_begun else self._is_full.get()
+
+    @property
+    def leading(self) -> Value | None:
+        """How many lanes are on unless all are, if those are known to be the first."""
+        return self._start[1] if self._is_as_begun else None
 
     def set_mask(self, mask: Wide, is_full: Value | None = None) -> None:
         self._mask.set(mask)
         self._is_full.set(is_full or self.all(mask))
-        self._is_surely_full = is_full is TRUE
+        self._is_as_begun = is_full is self._start[0]
 
     def may_lose_lanes(self) -> None:
         """Say that code from here on can be reached again with fewer lanes, as in a loop."""
-        self._is_surely_full = False
+        self._is_as_begun = False
 
     def run_first(self, count: Value | None) -> None:
         """Turn on the first `count` lanes; all of them if there are no more, or if it is None."""
         f, lanes = self.f, self.gang.lanes
         if count is None:
+            self._start = TRUE, None
             return self.set_mask(self.splat(constant(self.flag, -1)), TRUE)
         element = I32 if self.flag is I1 else self.flag
         limit = self.splat(f.resize(f.intrinsic("smin", count, lanes), element, signed=True))
         on = each(partial(f.compare, "slt"), self.numbers(element), limit)
-        return self.set_mask(self.from_bools(on), f.compare("sge", count, lanes))
+        self._start = f.compare("sge", count, lanes), count
+        return self.set_mask(self.from_bools(on), self._start[0])
 
     def from_bools(self, bools: Wide) -> Wide:
         return [self.f.cast("sext", piece, self.type(self.flag)) for piece in bools]
