@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from groups.grouping import run
 from language.oracle import check, define
+from tiles.tiling import walled
 
 import polykern as pk
 
@@ -38,6 +39,21 @@ def test_totals(device, name):
     for columns in 9, 128, 129, 211:
         x, w = (random.integers(-128, 128, shape, np.int8) for shape in ((19, columns), columns))
         check(device, kernel, 19, x, w, 0 * x, np.zeros((19, 2), np.int64))
+
+
+@pytest.mark.parametrize("other", [np.float32, np.float64])
+def test_sums_of_floats_keep_their_order(other):
+    @pk.kernel(strict=True)
+    def dots(x, y, out):
+        i, total = pk.global_id(0), out[0] * 0
+        for t in range(1, x.shape[1]):
+            total += x[i, t] * y[i, t - 1]
+        out[i + 1] = total
+
+    for columns in 2, 6, 43, 256, 1100:
+        x, y = (walled(random.random((1100, columns), dtype), at_end=True) for dtype in (np.float32, other))
+        dots.launch(1100, x, y[::-1], out := np.zeros(1101, other))
+        np.testing.assert_array_equal(out[1:], np.cumsum(x[:, 1:] * y[::-1, :-1], 1)[:, -1])
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32])

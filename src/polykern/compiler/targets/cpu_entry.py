@@ -17,12 +17,12 @@ from polykern.compiler.targets.cpu_machine import Cpu, read_word
 from polykern.compiler.targets.llvm.gang_rows import RowEmitter
 from polykern.compiler.targets.llvm.row_trips import LoneEmitter
 from polykern.compiler.targets.llvm.scalar import Emitter
+from polykern.compiler.targets.llvm.transposing import COLLIDING_BYTES
 from polykern.compiler.targets.llvm.vectors import Gang, Vectors
 from polykern.native.builder import I64, TRUE, Function, Value, Variable, constant
 from polykern.spec import Word
 
 _NARROW_STRIP = 16  # work-items
-_COLLIDING_BYTES = 1024  # rows that lie a multiple of this apart share a few of the cache's sets
 
 
 def unit_shape(kernel: ir.Kernel, gang: Gang) -> tuple[int, ...]:
@@ -137,7 +137,7 @@ class Entry:
         strip = constant(I64, gangs := columns // lanes)
         for buffer in machine.kernel.crossed:
             for stride in buffer.words.strides if buffer.words else ():
-                apart = f.and_(f.mul(machine.word(stride), buffer.type.bytes), _COLLIDING_BYTES - 1)
+                apart = f.and_(f.mul(machine.word(stride), buffer.type.bytes), COLLIDING_BYTES - 1)
                 strip = f.select(
                     f.compare("ne", apart, 0), strip, math.gcd(gangs, -(-_NARROW_STRIP // lanes))
                 )

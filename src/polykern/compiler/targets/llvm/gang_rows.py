@@ -1,9 +1,9 @@
 """Emits the loops in which each lane of a gang walks along a row of its own.
 
 Where trips depend on each other, as in a sum of floats, they must keep their order. The rows are then
-transposed into tiles, a block at a time, in which each trip's elements lie side by side; those of rows that
-are walked again are kept. Otherwise, and for integer totals of long rows, the rows run one after the other,
-with the trips in the lanes.
+transposed, so that each trip's elements lie side by side: in registers, or else into tiles, a block at a
+time. The tiles of rows that are walked again are kept. Otherwise, and for integer totals of long rows, the
+rows run one after the other, with the trips in the lanes.
 """
 
 from __future__ import annotations
@@ -15,15 +15,18 @@ from polykern.compiler import ir
 from polykern.compiler.analysis.interleaving import Records
 from polykern.compiler.analysis.lanes import Lanes
 from polykern.compiler.analysis.rows import RowWalk
-from polykern.compiler.targets.llvm.gang_memory import Addresses
+from polykern.compiler.ir.nodes import has_loops
+from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
 from polykern.compiler.targets.llvm.gang_records import RecordEmitter
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.row_trips import RowTrips, trips_left
-from polykern.compiler.targets.llvm.transposing import COLUMNS, Transposer
-from polykern.compiler.targets.llvm.vectors import Vectors, each
+from polykern.compiler.targets.llvm.transposing import COLUMNS, ColumnReader, Transposer
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
 from polykern.native.builder import FALSE, I64, TRUE, Value, constant
 
 _MOST_KEPT_BYTES = 256 << 10
+_LONGEST_WRITTEN_OUT = 16  # in cost
+_LONGEST_RUN = 1024  # trips between polls
 
 
 class _Tile(NamedTuple):
@@ -57,6 +60,7 @@ class RowEmitter(RecordEmitter):
         super().__init__(machine, lanes, vectors, records)
         self._walks = walks
         self._columns: dict[ir.Value, Value] = {}  # where the accesses of the running trip go
+        self._loaded: dict[ir.Value, Wide] = {}  # or what they give
 
     def loop(self, loop: ir.Loop) -> None:
         walk = self._walks.get(loop)
@@ -72,7 +76,9 @@ class RowEmitter(RecordEmitter):
         return self.block(walk.counted.exit.then)
 
     def instruction(self, value: ir.Value) -> None:
-        if value not in self._columns:
+        if value in self._loaded:
+            self.define(value, self._loaded[value])
+        elif value not in self._columns:
             super().instruction(value)
         elif value.op == "load":
             loaded = self.vectors.load(self._columns[value], stored_type(value.type))
@@ -82,6 +88,8 @@ class RowEmitter(RecordEmitter):
 
     def _block_by_block(self, walk: RowWalk) -> None:
         f, machine, loop, transposer = self.f, self.machine, walk.counted.loop, Transposer(self.vectors)
+        if self._suits_squares(walk):
+            self._square_by_square(walk)
         self.receive(loop.parameters)
         trips = trips_left(self, walk)
         again = (access for access in walk.along if access in walk.in_next_trip | walk.in_next_row)
@@ -112,6 +120,39 @@ class RowEmitter(RecordEmitter):
             for key in _by_row(access for access in walk.along if access.op == "store"):
                 transposer.move(*tiles[key], count, to_tile=False)
             machine.after_trip(COLUMNS)
+
+    def _suits_squares(self, walk: RowWalk) -> bool:
+        """Whether its trips are short enough to be written out, and only read their rows, once."""
+        trip = walk.counted.rest
+        return (
+            ir.cost(trip) <= _LONGEST_WRITTEN_OUT
+            and not (has_loops(trip) or walk.in_next_trip or walk.in_next_row)
+            and all(a.op == "load" and a.type.bits >= 32 and self._can_transpose(a) for a in walk.along)
+        )
+
+    def _square_by_square(self, walk: RowWalk) -> None:
+        """Runs as many trips as it can on columns that go from the rows straight into registers."""
+        f, loop, loads = self.f, walk.counted.loop, _by_row(walk.along)
+        side = SHUFFLED_BITS // max(load.type.bits for load in walk.along)
+        with f.if_(self.vectors.is_full), f.loop() as runs:
+            self.machine.before_trips()
+            self.receive(loop.parameters)
+            count = f.and_(f.intrinsic("umin", trips_left(self, walk), _LONGEST_RUN), -side)
+            f.jump_if(f.compare("eq", count, 0), runs.exit)
+            readers = {}
+            for key, load in loads.items():
+                self._compute_early(load.args[0], walk)
+                readers[key] = ColumnReader(self.vectors, self.addresses(load))
+                f.jump_if(readers[key].rows_collide(), runs.exit)
+            with f.for_range(0, count, side):
+                columns = {key: reader.take(side) for key, reader in readers.items()}
+                for trip in range(side):
+                    self.receive(loop.parameters)
+                    self._loaded = {a: columns[a.data, a.args[0]][trip] for a in walk.along}
+                    self.block(walk.counted.rest)
+                    self.give(loop.parameters, loop.following)
+            self._loaded = {}
+            self.machine.after_trip(_LONGEST_RUN)
 
     def _kept(self, load: ir.Value, walk: RowWalk, trips: Value) -> _Kept:
         """Room for all the tiles of a row, with a note of which rows were last moved there."""

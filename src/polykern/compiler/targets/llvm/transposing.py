@@ -1,4 +1,4 @@
-"""Moves a block of columns between the rows of a gang's lanes and a tile, where each column is one vector."""
+"""Moves a block of columns between the rows of a gang's lanes and vectors, each of which holds one column."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS, Addresses
-from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined
-from polykern.native.builder import I64, TRUE, Function, Value, constant, undefined, vector
+from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each, joined, tied
+from polykern.native.builder import I64, PTR, TRUE, Function, Value, constant, undefined, vector
 
 COLUMNS = 128
+COLLIDING_BYTES = 1024  # rows that lie a multiple of this apart share a few of the cache's sets
+_SHARING = 8  # rows that are reached from one pointer
 _AWKWARD = 3  # fields, which take three instructions to load where four take one
 
 
@@ -60,7 +62,7 @@ class Transposer:
         vectors, is_full = self._vectors, self._vectors.is_full is TRUE
 
         def fields(length: int) -> Wide:
-            return self._fields(at, self._starts(at, skipped, is_full=is_full), count, length)
+            return _fields(vectors, at, self._starts(at, skipped, is_full=is_full), count, length)
 
         has_room = self._has_room(at, skipped, count + 1) if count == _AWKWARD and not at.first else None
         found = (
@@ -79,17 +81,6 @@ class Transposer:
         room = f.binary("udiv", f.sub(at.extent[1], f.cast("ptrtoint", at.base, I64)), at.element.bits // 8)
         last = vectors.splat(f.resize(f.sub(room, length), offsets[0].type.element, signed=True))
         return f.not_(vectors.any(vectors.from_bools(each(partial(f.compare, "sgt"), offsets, last))))
-
-    def _fields(self, at: Addresses, starts: Iterable[Value], count: int, length: int) -> Wide:
-        """The first `count` of each vector, from loads of `length` elements."""
-        f, width, side = self._f, self._vectors.gang.width, SHUFFLED_BITS // at.element.bits
-        loaded = (f.load(vector(at.element, length), start, extra=at.notes) for start in starts)
-        rows = [f.shuffle(row, [min(n, length) for n in range(side)]) for row in loaded]
-        pieces = (
-            transposed(f, [joined(f, rows[start + n : start + width : side]) for n in range(side)])
-            for start in range(0, len(rows), width)
-        )
-        return [field for piece in pieces for field in piece[:count]]
 
     def scatter(self, at: Addresses, fields: Sequence[Wide]) -> None:
         """Stores neighbouring elements for every lane, from `at` on."""
@@ -135,6 +126,48 @@ class Transposer:
         for lane, start in enumerate(starts):
             part = lane - lane % side
             f.store(f.shuffle(turned[lane % side], range(part, part + side)), start)
+
+
+class ColumnReader:
+    """Goes along the rows of a whole gang, a few columns at a time."""
+
+    def __init__(self, vectors: Vectors, rows: Addresses) -> None:
+        f, step = vectors.f, constant(I64, rows.step) if isinstance(rows.step, int) else rows.step
+        assert rows.first
+        self._vectors, self._rows = vectors, rows
+        self._apart = f.mul(step, rows.element.bits // 8)
+        self._distances = [f.mul(self._apart, row) for row in range(min(vectors.gang.width, _SHARING))]
+        self._pointers = [
+            f.variable(PTR, f.offset(rows.first, f.mul(self._apart, row)))
+            for row in range(0, vectors.gang.lanes, len(self._distances))
+        ]
+
+    def rows_collide(self) -> Value:
+        """Whether the cache could not hold a line of each, since they lie in a few of its sets."""
+        f, near = self._vectors.f, SHUFFLED_BITS // 8 - 1
+        return f.compare("ule", f.and_(f.add(self._apart, near), COLLIDING_BYTES - 1), 2 * near)
+
+    def take(self, count: int) -> list[Wide]:
+        """LLVM is kept from giving each row a pointer of its own, for which it has too few registers."""
+        f, starts = self._vectors.f, list[Value]()
+        for pointer in self._pointers:
+            (first,) = tied(f, [pointer.get()], "r")
+            starts += (f.offset(first, distance) for distance in self._distances)
+            pointer.set(f.offset(first, count, self._rows.element))
+        found = _fields(self._vectors, self._rows, starts, count, count)
+        return [found[column::count] for column in range(count)]
+
+
+def _fields(vectors: Vectors, at: Addresses, starts: Iterable[Value], count: int, length: int) -> Wide:
+    """The first `count` of each vector, from loads of `length` elements."""
+    f, width, side = vectors.f, vectors.gang.width, SHUFFLED_BITS // at.element.bits
+    loaded = (f.load(vector(at.element, length), start, extra=at.notes) for start in starts)
+    rows = [f.shuffle(row, [min(n, length) for n in range(side)]) for row in loaded]
+    pieces = (
+        transposed(f, [joined(f, rows[start + n : start + width : side]) for n in range(side)])
+        for start in range(0, len(rows), width)
+    )
+    return [field for piece in pieces for field in piece[:count]]
 
 
 def transposed(f: Function, rows: list[Value]) -> list[Value]:
