@@ -210,3 +210,14 @@ def test_only_a_negative_index_counts_from_the_end_however_the_call_is_written(d
         pk.atomic_add(x, index=-1, value=10)
 
     assert run(device, kernel, 2, np.zeros(3, np.int32))[0].tolist() == [-1, -1, 20]
+
+
+def test_a_negative_constant_beside_a_negative_literal_is_out_of_bounds(device):
+    @pk.kernel
+    def kernel(x, row: pk.Const):
+        rows = (row,)
+        pk.atomic_add(x, (*rows, -1), -1)
+
+    assert run(device, kernel, 1, np.zeros((2, 2), np.int32), 0)[0].tolist() == [[0, -1], [0, 0]]
+    with pytest.raises(IndexError):
+        run(device, kernel, 1, np.zeros((2, 2), np.int32), -1)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from polykern.compiler import ir
 from polykern.compiler.frontend import complex_numbers, elements, indexing, prelude
 from polykern.compiler.frontend.context import Context
 from polykern.compiler.frontend.dtypes import NarrowType, is_complex, part_types
-from polykern.compiler.frontend.numbers import Kind, as_kind, constant_of, kind_of
+from polykern.compiler.frontend.numbers import Kind, as_kind, kind_of
 from polykern.compiler.frontend.values import NONE, Known, Operand, Tuple, View, describe
 from polykern.language import atomics
 
@@ -21,21 +22,27 @@ _ON_BITS = ("exchange", "cas", "load", "store")
 _BY_SWAPPING = {"add": np.add, "min": prelude.least, "max": prelude.greatest}
 
 
-def _literals(node: ast.AST) -> list[int]:
-    """The negative numbers that a call spells out where its index may be. Only those count from the end."""
-    if not isinstance(node, ast.Call):
-        return []
-    given = *node.args[:2], *(keyword.value for keyword in node.keywords if keyword.arg == "index")
-    items = (item for each in given for item in (each.elts if isinstance(each, ast.Tuple) else [each]))
-    return [ast.literal_eval(item) for item in items if indexing.is_negative_literal(item)]
+def _literal_places(call: ast.AST, count: int) -> set[int]:
+    """Which of an index's items the call spells as negative numbers. Only those count from the end."""
+
+    def placed(nodes: Iterable[ast.expr]) -> list[ast.expr]:
+        return list(takewhile(lambda node: not isinstance(node, ast.Starred), nodes))
+
+    if not isinstance(call, ast.Call):
+        return set()
+    given = *placed(call.args)[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "index")
+    items = [item for each in given for item in (each.elts if isinstance(each, ast.Tuple) else [each])]
+    last = placed(items[::-1])[::-1]
+    known = *enumerate(placed(items)), *enumerate(last, count - len(last))
+    return {place for place, item in known if indexing.is_negative_literal(item)}
 
 
 def _element(context: Context, array: Operand, index: Operand) -> View:
     if not isinstance(array, View):
         context.fail(f"an atomic operation takes an array and then an index, not {describe(array)}")
     operands = index.items if isinstance(index, Tuple) else (index,)
-    literals = _literals(context.node)
-    indices = [indexing.Index(operand, constant_of(operand) in literals) for operand in operands]
+    literals = _literal_places(context.node, len(operands))
+    indices = [indexing.Index(operand, place in literals) for place, operand in enumerate(operands)]
     element = indexing.subscript(context, array, indices)
     if element.shape or element.dtype.names:
         context.fail(f"an atomic operation needs one number, and this index leaves {describe(element)}")
