@@ -40,7 +40,7 @@ def _can_be_redone(values: Iterable[ir.Value], read: set[ir.Buffer], aliasing: A
     """A store can, if the kernel never reads what it changed."""
     effects = (v for v in values if OPERATIONS[v.op].effect is Effect.REQUIRED and v.op != "check")
     shared = [v for v in effects if v.op not in ("store", "allocate") or v.data.space != "private"]
-    is_plain = all(v.op == "store" and v.data not in read for v in shared)
+    is_plain = all(v.op == "store" and v.data not in read for v in shared)  # first, to make no idle wish
     return is_plain and all(aliasing.apart(v.data, read) for v in shared)
 
 

@@ -17,7 +17,8 @@ from polykern.compiler.targets.cpu_bodies import Bodies, Body
 from polykern.compiler.targets.cpu_entry import Entry, unit_counts, unit_shape
 from polykern.compiler.targets.cpu_lone_items import Decision
 from polykern.compiler.targets.cpu_machine import Cpu
-from polykern.compiler.targets.gang_width import Weighed, for_short_rows, is_scattered, weigh
+from polykern.compiler.targets.cpu_short_rows import for_short_rows
+from polykern.compiler.targets.gang_width import Weighed, is_scattered, weigh
 from polykern.compiler.targets.interface import ENTRY, Compiled
 from polykern.compiler.targets.llvm.gang_butterflies import is_butterfly
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
@@ -102,8 +103,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     values, in_blocks = list(ir.instructions(usual.kernel.body)), _in_blocks(usual, unit)
     gang, bodies = _shaped(bodies, unit, assumptions)
     may_step_back = gang.lanes > 1 and bodies.may_step_back(unit, Aliasing(assumptions))
-    if may_step_back or not bodies.usual:
-        gang = for_short_rows(gang, kernel, bool(bodies.edges), assumptions, steps_back=may_step_back)
+    gang = for_short_rows(gang, bodies, assumptions, steps_back=may_step_back)
     if any(walk.in_next_row for walk in usual.walks.values()) and gang.lanes > 1 and not kernel.block:
         kernel = kernel._replace(block=(_ROWS_SHARING_A_WALK, 1))
     accesses = (

@@ -54,7 +54,10 @@ class _Rows(NamedTuple):
 
 
 class _Interior(NamedTuple):
-    """Whole gangs may start from `low` to `last`. One that would start later, but `before`, steps back."""
+    """Whole gangs may start from `low` to `last`. One that would start later, but `before`, steps back.
+
+    Where no whole gang fits, `before` is 0.
+    """
 
     low: Value
     last: Value
@@ -150,6 +153,7 @@ class Entry:
             self._run_gangs(_Rows([*outer[:-1], top], count, first, f.add(first, strip)))
 
     def _run_gangs(self, rows: _Rows) -> None:
+        """Whole gangs take a row's interior, and single vectors the rest, the last no later than `latest`."""
         f, machine, (general, usual, edges) = self._f, self._machine, self._bodies
         gang, known = machine.gang._replace(pieces=1) if usual else machine.gang, self._once.values
         start = f.mul(rows.start, machine.gang.lanes)
@@ -179,8 +183,8 @@ class Entry:
                 self._start_gang(usual, machine.gang, None, self._once.values).block(usual.kernel.body)
                 position.set(f.add(first, machine.gang.lanes))
                 f.jump(whole.next)
-                f.start(machine.retry)  # Its neighbours would probably fare no better.
-                last.set(-1)
+                f.start(machine.retry)
+                last.set(-1)  # no more whole gangs in this row, which would probably fare no better
                 f.jump(runs.exit)
             steps_back = f.and_(f.compare("slt", position.get(), before), f.compare("sge", last.get(), 0))
             f.jump_if(f.not_(steps_back) if self._may_step_back else TRUE, runs.exit)
@@ -234,5 +238,6 @@ class Entry:
             vectors = Vectors(self._f, machine.unit, gang)
             vectors.run_first(count)
             emitter = RowEmitter(machine, body.lanes, vectors, body.records, body.walks)
+            emitter.is_aligned = not self._may_step_back
         emitter.values |= known
         return emitter

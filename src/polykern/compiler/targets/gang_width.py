@@ -10,13 +10,10 @@ from typing import NamedTuple
 from polykern.compiler import ir
 from polykern.compiler.analysis.lanes import LONGEST_SHUFFLED_STEP, Lanes
 from polykern.compiler.analysis.ragged_loops import loads_in_lanes, ways_apart
-from polykern.compiler.guards import Assumptions, all_of, at_least_zero, between
 from polykern.compiler.ir.nodes import escapes, expectation, has_loops
 from polykern.compiler.ir.operations import ACCESSES, ATOMICS, OPERATIONS
 from polykern.compiler.targets.llvm.gang_arithmetic import is_usually_small
-from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
-from polykern.spec import Word
 
 _TRIPS = 16  # what a loop is taken to run
 _RARE = 0.001
@@ -28,7 +25,6 @@ _FEW_GATHERS = 2
 _LONG_CHAIN, _LONG_KERNEL = 24, 400  # in vector instructions
 _ENOUGH_CHAINS = 3  # side by side in one vector's work, to keep a core busy
 _MOST_LANES, _MOST_GATHERING_LANES = 64, 32
-_FEWEST_ROWS = 512  # A smaller launch is not worth a variant of its own.
 _CAN_WAIT = ("atomic_cas", "atomic_exchange", "atomic_load")
 
 
@@ -134,27 +130,6 @@ def weigh(
         native = min(native, 1 << (row - 1).bit_length())
         pieces = max(count for count in range(1, pieces + 1) if -(-row // native) % count == 0)
     return Weighed(Gang(native, pieces, bits) if native > 1 else Gang(1), one_by_one, together, trips)
-
-
-def for_short_rows(
-    gang: Gang, kernel: ir.Kernel, has_edges: bool, assumptions: Assumptions, *, steps_back: bool
-) -> Gang:
-    """One that fits between a row's edges, if it `steps_back`; otherwise the least that covers the row."""
-    *heights, width = (Word.GLOBAL_SIZE + dimension for dimension in kernel.dimensions)
-    if kernel.local_size or not heights:
-        return gang
-    are_many = at_least_zero([(1, tuple(heights)), (-_FEWEST_ROWS, ())])
-    # In a loop, two narrow vectors would each wait as long as one that is masked.
-    narrowest = (
-        SHUFFLED_BITS // gang.element_bits if steps_back and not has_loops(kernel.body) else gang.width
-    )
-    while gang.pieces > 1 or gang.width > narrowest:
-        longest = gang.lanes - 1 + has_edges * (gang.width + 1) if steps_back else gang.lanes // 2
-        if not assumptions.finds(all_of([between(width, 1, longest), are_many])):
-            break
-        half = {"pieces": -(-gang.pieces // 2)} if gang.pieces > 1 else {"width": gang.width // 2}
-        gang = gang._replace(**half)
-    return gang
 
 
 def _pieces(weighted: list[_Weighted], lanes: Lanes, unit: VectorUnit) -> int:

@@ -113,13 +113,16 @@ class RowEmitter(RecordEmitter):
                     if access.op == "load":
                         transposer.move(*tiles[key], count, to_tile=True)
             with f.for_range(0, count) as column:
-                self.receive(loop.parameters)
                 self._columns |= {a: transposer.column(*tiles[a.data, a.args[0]], column) for a in walk.along}
-                self.block(walk.counted.rest)
-                self.give(loop.parameters, loop.following)
+                self._trip(walk)
             for key in _by_row(access for access in walk.along if access.op == "store"):
                 transposer.move(*tiles[key], count, to_tile=False)
             machine.after_trip(COLUMNS)
+
+    def _trip(self, walk: RowWalk) -> None:
+        self.receive(walk.counted.loop.parameters)
+        self.block(walk.counted.rest)
+        self.go_round(walk.counted.loop)
 
     def _suits_squares(self, walk: RowWalk) -> bool:
         """Whether its trips are short enough to be written out, and only read their rows, once."""
@@ -135,7 +138,6 @@ class RowEmitter(RecordEmitter):
         f, loop, loads = self.f, walk.counted.loop, _by_row(walk.along)
         side = SHUFFLED_BITS // max(load.type.bits for load in walk.along)
         with f.if_(self.vectors.is_full), f.loop() as runs:
-            self.machine.before_trips()
             self.receive(loop.parameters)
             count = f.and_(f.intrinsic("umin", trips_left(self, walk), _LONGEST_RUN), -side)
             f.jump_if(f.compare("eq", count, 0), runs.exit)
@@ -147,12 +149,11 @@ class RowEmitter(RecordEmitter):
             with f.for_range(0, count, side):
                 columns = {key: reader.take(side) for key, reader in readers.items()}
                 for trip in range(side):
-                    self.receive(loop.parameters)
                     self._loaded = {a: columns[a.data, a.args[0]][trip] for a in walk.along}
-                    self.block(walk.counted.rest)
-                    self.give(loop.parameters, loop.following)
+                    self._trip(walk)
             self._loaded = {}
-            self.machine.after_trip(_LONGEST_RUN)
+            self.machine.spend(count)
+            self.machine.before_trips()
 
     def _kept(self, load: ir.Value, walk: RowWalk, trips: Value) -> _Kept:
         """Room for all the tiles of a row, with a note of which rows were last moved there."""

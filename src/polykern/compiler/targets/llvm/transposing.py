@@ -64,18 +64,16 @@ class Transposer:
         def fields(length: int) -> Wide:
             return _fields(vectors, at, self._starts(at, skipped, is_full=is_full), count, length)
 
-        has_room = self._has_room(at, skipped, count + 1) if count == _AWKWARD and not at.first else None
-        found = (
-            vectors.either(has_room, lambda: fields(count + 1), lambda: fields(count))
-            if has_room
-            else fields(count)
-        )
+        if count == _AWKWARD and at.extent and not at.first:
+            has_room = self._has_room(at, skipped, count + 1)
+            found = vectors.either(has_room, lambda: fields(count + 1), lambda: fields(count))
+        else:
+            found = fields(count)
         return [found[n::count] for n in range(count)]
 
-    def _has_room(self, at: Addresses, skipped: int, length: int) -> Value | None:
+    def _has_room(self, at: Addresses, skipped: int, length: int) -> Value:
         """Whether so many elements from each lane's start lie within the array."""
-        if not at.extent:
-            return None
+        assert at.extent
         f, vectors = self._f, self._vectors
         offsets = self._offsets(at, skipped, is_full=vectors.is_full is TRUE)
         room = f.binary("udiv", f.sub(at.extent[1], f.cast("ptrtoint", at.base, I64)), at.element.bits // 8)
@@ -117,9 +115,7 @@ class Transposer:
         columns = [f.offset(first, n * self._vectors.gang.lanes, rows.element) for n in range(side)]
         if to_tile:
             parts = [f.load(vector(rows.element, side), start, extra=rows.notes) for start in starts]
-            for column, values in zip(
-                columns, transposed(f, [joined(f, parts[n::side]) for n in range(side)]), strict=True
-            ):
+            for column, values in zip(columns, _columns(f, parts), strict=True):
                 f.store(values, column)
             return
         turned = transposed(f, [f.load(vector(rows.element, width), column) for column in columns])
@@ -163,11 +159,14 @@ def _fields(vectors: Vectors, at: Addresses, starts: Iterable[Value], count: int
     f, width, side = vectors.f, vectors.gang.width, SHUFFLED_BITS // at.element.bits
     loaded = (f.load(vector(at.element, length), start, extra=at.notes) for start in starts)
     rows = [f.shuffle(row, [min(n, length) for n in range(side)]) for row in loaded]
-    pieces = (
-        transposed(f, [joined(f, rows[start + n : start + width : side]) for n in range(side)])
-        for start in range(0, len(rows), width)
-    )
+    pieces = (_columns(f, rows[start : start + width]) for start in range(0, len(rows), width))
     return [field for piece in pieces for field in piece[:count]]
+
+
+def _columns(f: Function, rows: Sequence[Value]) -> list[Value]:
+    """Of a short vector for each lane."""
+    side = rows[0].type.lanes
+    return transposed(f, [joined(f, rows[n::side]) for n in range(side)])
 
 
 def transposed(f: Function, rows: list[Value]) -> list[Value]:

@@ -127,7 +127,8 @@ class Vectors:
         self._mask = WideVariable(self, self.flag)
         self._is_full = f.variable(I1)
         self.is_in_masked_loop = False  # so lanes are often off
-        self._start: tuple[Value, Value | None] = TRUE, None  # whether it began full, and with how many lanes
+        self._began_full = TRUE  # `set_mask` is given this very value with the mask that the gang began with
+        self._first_count: Value | None = None
         self._is_as_begun = False  # then no code is emitted for any other case
 
     def type(self, element: Type) -> Type:
@@ -204,17 +205,17 @@ class Vectors:
 
     @property
     def is_full(self) -> Value:
-        return self._start[0] if self._is_as_begun else self._is_full.get()
+        return self._began_full if self._is_as_begun else self._is_full.get()
 
     @property
     def leading(self) -> Value | None:
         """How many lanes are on unless all are, if those are known to be the first."""
-        return self._start[1] if self._is_as_begun else None
+        return self._first_count if self._is_as_begun else None
 
     def set_mask(self, mask: Wide, is_full: Value | None = None) -> None:
         self._mask.set(mask)
         self._is_full.set(is_full or self.all(mask))
-        self._is_as_begun = is_full is self._start[0]
+        self._is_as_begun = is_full is self._began_full
 
     def may_lose_lanes(self) -> None:
         """Say that code from here on can be reached again with fewer lanes, as in a loop."""
@@ -223,14 +224,13 @@ class Vectors:
     def run_first(self, count: Value | None) -> None:
         """Turn on the first `count` lanes; all of them if there are no more, or if it is None."""
         f, lanes = self.f, self.gang.lanes
+        self._began_full, self._first_count = f.compare("sge", count, lanes) if count else TRUE, count
         if count is None:
-            self._start = TRUE, None
             return self.set_mask(self.splat(constant(self.flag, -1)), TRUE)
         element = I32 if self.flag is I1 else self.flag
         limit = self.splat(f.resize(f.intrinsic("smin", count, lanes), element, signed=True))
         on = each(partial(f.compare, "slt"), self.numbers(element), limit)
-        self._start = f.compare("sge", count, lanes), count
-        return self.set_mask(self.from_bools(on), self._start[0])
+        return self.set_mask(self.from_bools(on), self._began_full)
 
     def from_bools(self, bools: Wide) -> Wide:
         return [self.f.cast("sext", piece, self.type(self.flag)) for piece in bools]
