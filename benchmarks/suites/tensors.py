@@ -36,6 +36,7 @@ from benchmarks.suites.tensor_jobs import (
     with_prepacked,
     with_torch,
 )
+from polykern.compiler.build import named_target
 
 BFLOAT16 = ml_dtypes.bfloat16
 LAYERS = [
@@ -162,11 +163,13 @@ def _cpu_rows(width: int, is_quick: bool) -> list[Row]:
         [Job.of_layers(batch, [width] * 4, dtype)]
         for batch, dtype in ((256, np.float32), (16, np.float32), (256, BFLOAT16))
     )
+    # Without the instructions, PyTorch's products of bfloat16 take seconds, and oneDNN refuses them.
+    with_bfloat16 = (eager, dnn) if named_target("cpu").has("avx512bf16") else ()
     chain, plain = _normalized(4 * width, width), (own, numpy, eager)
     rows = [
         _row("mlp", "batch 256", large, (*layers, tensors, *slow), at_peak, peak=True),
         _row("mlp", "batch 16", small, (*layers, *slow), twice),
-        _row("mlp_bfloat16", "batch 256", narrow, (own, unpacked, eager, dnn), [faster(1.2, "torch*")]),
+        _row("mlp_bfloat16", "batch 256", narrow, (own, unpacked, *with_bfloat16), [faster(1.2, "torch*")]),
         _shaped_row("attention", _attention(width // 16, 8, 32, 64), (*attends, *slow), twice),
         _shaped_row("normalized", chain, (*plain, *slow), [faster(5, "numpy"), twice[1]]),
         _memory_row(_attention(1, 2, 4 * width, 64), (*plain, its_own)),
