@@ -21,6 +21,7 @@ from polykern.compiler.targets.cpu_short_rows import for_short_rows
 from polykern.compiler.targets.gang_width import Weighed, is_scattered, weigh
 from polykern.compiler.targets.interface import ENTRY, Compiled
 from polykern.compiler.targets.llvm.gang_butterflies import is_butterfly
+from polykern.compiler.targets.llvm.gang_rows import for_pairs_of_rows
 from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 from polykern.compiler.targets.parallel_loops import Parallel, ParallelLoops
 from polykern.native import toolchain
@@ -92,7 +93,7 @@ def _shaped(bodies: Bodies, unit: VectorUnit, assumptions: Assumptions) -> tuple
 
     weighed, parallel = study(usual := bodies.usual or bodies.general)
     if (gang := Decision(usual, weighed, parallel, assumptions).gang()).lanes > 1:
-        return gang, bodies
+        return for_pairs_of_rows(gang, usual.walks.values()), bodies
     own = None if usual is bodies.general else alone(usual)
     return gang, bodies._replace(general=alone(bodies.general), usual=own)
 
@@ -103,7 +104,7 @@ def compile(kernel: ir.Kernel, target: Target, assumptions: Assumptions) -> Comp
     values, in_blocks = list(ir.instructions(usual.kernel.body)), _in_blocks(usual, unit)
     gang, bodies = _shaped(bodies, unit, assumptions)
     may_step_back = gang.lanes > 1 and bodies.may_step_back(unit, Aliasing(assumptions))
-    gang = for_short_rows(gang, bodies, assumptions, steps_back=may_step_back)
+    gang = for_short_rows(gang, bodies, unit, assumptions, steps_back=may_step_back)
     if any(walk.in_next_row for walk in usual.walks.values()) and gang.lanes > 1 and not kernel.block:
         kernel = kernel._replace(block=(_ROWS_SHARING_A_WALK, 1))
     accesses = (

@@ -158,23 +158,25 @@ class Entry:
         gang, known = machine.gang._replace(pieces=1) if usual else machine.gang, self._once.values
         start = f.mul(rows.start, machine.gang.lanes)
         end = f.intrinsic("smin", f.mul(rows.stop, machine.gang.lanes), self._size(-1))
+        avoids_masks = self._may_step_back and not machine.unit.mask_registers
         latest = f.intrinsic("smax", f.sub(end, gang.lanes), start)
         machine.ids = [*rows.outer, start]
         shared = None if self._edges_move() else self._interior(end)
         with self._each(rows) as outer:
             machine.ids, position = [*outer, start], f.variable(I64, start)
             interior = shared or self._interior(end)
-            last, machine.retry = f.variable(I64, interior.last), f.block()
+            last, before = (f.variable(I64, limit) for limit in interior[1:])
+            machine.retry = f.block()
             with f.loop() as row:
                 if usual:
                     with f.if_(f.compare("sge", position.get(), interior.low) if edges else TRUE):
-                        self._run_whole_gangs(usual, position, last, interior.before)
+                        self._run_whole_gangs(usual, position, last, before)
                 f.jump_if(f.compare("sge", first := position.get(), end), row.exit)
-                machine.ids[-1] = first = f.intrinsic("smin", first, latest) if self._may_step_back else first
+                machine.ids[-1] = first = f.intrinsic("smin", first, latest) if avoids_masks else first
                 self._start_gang(general, gang, f.sub(end, first), known).block(general.kernel.body)
                 position.set(f.add(first, gang.lanes))
 
-    def _run_whole_gangs(self, usual: Body, position: Variable, last: Variable, before: Value) -> None:
+    def _run_whole_gangs(self, usual: Body, position: Variable, last: Variable, before: Variable) -> None:
         f, machine = self._f, self._machine
         with f.loop() as runs:
             with f.loop() as whole:
@@ -185,9 +187,10 @@ class Entry:
                 f.jump(whole.next)
                 f.start(machine.retry)
                 last.set(-1)  # no more whole gangs in this row, which would probably fare no better
+                before.set(0)
                 f.jump(runs.exit)
-            steps_back = f.and_(f.compare("slt", position.get(), before), f.compare("sge", last.get(), 0))
-            f.jump_if(f.not_(steps_back) if self._may_step_back else TRUE, runs.exit)
+            is_done = f.compare("sge", position.get(), before.get()) if self._may_step_back else TRUE
+            f.jump_if(is_done, runs.exit)
             position.set(last.get())
 
     def _edges_move(self) -> bool:

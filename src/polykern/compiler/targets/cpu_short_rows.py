@@ -6,13 +6,15 @@ from polykern.compiler.guards import Assumptions, all_of, at_least_zero, between
 from polykern.compiler.ir.nodes import has_loops
 from polykern.compiler.targets.cpu_bodies import Bodies
 from polykern.compiler.targets.llvm.gang_memory import SHUFFLED_BITS
-from polykern.compiler.targets.llvm.vectors import Gang
+from polykern.compiler.targets.llvm.vectors import Gang, VectorUnit
 from polykern.spec import Word
 
 _FEWEST_ROWS = 512  # A smaller launch is not worth a variant of its own.
 
 
-def for_short_rows(gang: Gang, bodies: Bodies, assumptions: Assumptions, *, steps_back: bool) -> Gang:
+def for_short_rows(
+    gang: Gang, bodies: Bodies, unit: VectorUnit, assumptions: Assumptions, *, steps_back: bool
+) -> Gang:
     """One that fits between a row's edges, if it `steps_back`; otherwise the least that covers the row."""
     kernel = bodies.general.kernel
     *heights, width = (Word.GLOBAL_SIZE + dimension for dimension in kernel.dimensions)
@@ -20,8 +22,8 @@ def for_short_rows(gang: Gang, bodies: Bodies, assumptions: Assumptions, *, step
     if kernel.local_size or not heights or goes_by_vectors:
         return gang
     are_many = at_least_zero([(1, tuple(heights)), (-_FEWEST_ROWS, ())])
-    # In a loop, two narrow vectors would each wait as long as one that is masked.
-    may_split_vectors = steps_back and not has_loops(kernel.body)
+    # Two narrow vectors take longer than one that is masked, in a loop or with registers for masks.
+    may_split_vectors = steps_back and not (has_loops(kernel.body) or unit.mask_registers)
     while gang.pieces > 1 or (may_split_vectors and gang.width * gang.element_bits > SHUFFLED_BITS):
         edges = gang.width + 1 if bodies.edges else 0  # a vector at the start, and an element at the end
         longest = gang.lanes + edges - 1 if steps_back else gang.lanes // 2

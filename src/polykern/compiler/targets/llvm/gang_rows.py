@@ -21,11 +21,12 @@ from polykern.compiler.targets.llvm.gang_records import RecordEmitter
 from polykern.compiler.targets.llvm.machine import Machine, stored_type
 from polykern.compiler.targets.llvm.row_trips import RowTrips, trips_left
 from polykern.compiler.targets.llvm.transposing import COLUMNS, ColumnReader, Transposer
-from polykern.compiler.targets.llvm.vectors import Vectors, Wide, each
+from polykern.compiler.targets.llvm.vectors import Gang, Vectors, Wide, each
 from polykern.native.builder import FALSE, I64, TRUE, Value, constant
 
 _MOST_KEPT_BYTES = 256 << 10
 _LONGEST_WRITTEN_OUT = 16  # in cost
+_MOST_STREAMS = 32  # rows that are read at once. A core's prefetcher follows no more.
 _LONGEST_RUN = 1024  # trips between polls
 
 
@@ -46,6 +47,28 @@ def _by_row(accesses: Iterable[ir.Value]) -> dict[tuple[ir.Buffer, ir.Value], ir
     for access in accesses:
         rows.setdefault((access.data, access.args[0]), access)
     return rows
+
+
+def _suits_squares(walk: RowWalk, gang: Gang) -> bool:
+    """Whether its trips are short enough to be written out, and only read their rows, once."""
+    trip = walk.counted.rest
+    return (
+        ir.cost(trip) <= _LONGEST_WRITTEN_OUT
+        and len(_by_row(walk.along)) * gang.lanes <= _MOST_STREAMS
+        and not (has_loops(trip) or walk.is_independent or walk.in_next_trip or walk.in_next_row)
+        and all(a.op == "load" and a.type.bits >= max(32, SHUFFLED_BITS // gang.width) for a in walk.along)
+    )
+
+
+def for_pairs_of_rows(gang: Gang, walks: Iterable[RowWalk]) -> Gang:
+    """Two vectors, if only then a walk such as a dot product can go square by square."""
+    fewer = gang._replace(pieces=min(gang.pieces, 2))
+    pairs = (walk for walk in walks if len(_by_row(walk.along)) > 1)
+    return (
+        fewer
+        if any(_suits_squares(walk, fewer) and not _suits_squares(walk, gang) for walk in pairs)
+        else gang
+    )
 
 
 class RowEmitter(RecordEmitter):
@@ -88,7 +111,7 @@ class RowEmitter(RecordEmitter):
 
     def _block_by_block(self, walk: RowWalk) -> None:
         f, machine, loop, transposer = self.f, self.machine, walk.counted.loop, Transposer(self.vectors)
-        if self._suits_squares(walk):
+        if _suits_squares(walk, self.vectors.gang):
             self._square_by_square(walk)
         self.receive(loop.parameters)
         trips = trips_left(self, walk)
@@ -123,15 +146,6 @@ class RowEmitter(RecordEmitter):
         self.receive(walk.counted.loop.parameters)
         self.block(walk.counted.rest)
         self.go_round(walk.counted.loop)
-
-    def _suits_squares(self, walk: RowWalk) -> bool:
-        """Whether its trips are short enough to be written out, and only read their rows, once."""
-        trip = walk.counted.rest
-        return (
-            ir.cost(trip) <= _LONGEST_WRITTEN_OUT
-            and not (has_loops(trip) or walk.in_next_trip or walk.in_next_row)
-            and all(a.op == "load" and a.type.bits >= 32 and self._can_transpose(a) for a in walk.along)
-        )
 
     def _square_by_square(self, walk: RowWalk) -> None:
         """Runs as many trips as it can on columns that go from the rows straight into registers."""
