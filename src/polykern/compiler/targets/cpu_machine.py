@@ -18,7 +18,7 @@ from polykern.native.builder import I32, I64, PTR, VOID, Function, Type, Value, 
 
 _POLL_INTERVAL = 1 << 16
 _LONGEST_UNBROKEN = 48  # instructions
-_SCATTER_READ_AHEAD = 1024  # bytes
+_GROUP_READ_AHEAD, _SCATTER_READ_AHEAD = 4096, 1024  # bytes
 _LINE_BYTES = 64
 _MARGIN = 512  # bytes around the scratch memory, for the lanes of a gang that are off
 _MOST_ON_STACK = 4096  # bytes of one private array
@@ -141,7 +141,7 @@ class Cpu(Machine):
         accesses crowd them out."""
         apart = step * access.data.type.bytes
         if step == 1 and self.kernel.local_size:
-            first = self.function.offset(first, cpu_streaming.READ_AHEAD)
+            first = self.function.offset(first, _GROUP_READ_AHEAD)
         elif access in self._leads and 0 < apart <= 2 * _LINE_BYTES:
             first = self.function.offset(first, self._leads[access])
         elif step == 1 and self.scatters:

@@ -20,7 +20,7 @@ from polykern.compiler.targets.llvm.machine import Machine
 from polykern.native.builder import I64, VOID, Value, constant
 from polykern.spec import Word
 
-READ_AHEAD = 4096  # bytes
+_LEAD = 2048  # bytes
 _LEAST_READ_BYTES, _LEAST_BYTES = 8 << 20, 24 << 20
 _MOST_STREAMS = 2  # through one array. Those behind them are a stencil's, and find their lines in the cache.
 _LARGE, _SOME_ID = 1 << 20, 10
@@ -62,7 +62,7 @@ def lead(machine: Machine, loads: Sequence[ir.Value]) -> Value:
     f, arrays = machine.function, dict.fromkeys(load.data.words for load in loads)
     sizes = (f.sub(machine.word(words.high), machine.word(words.low)) for words in arrays)
     is_large = f.compare("sge", reduce(f.add, sizes, constant(I64, 0)), _LEAST_READ_BYTES)
-    return f.select(is_large, constant(I64, READ_AHEAD), 0)
+    return f.select(is_large, constant(I64, _LEAD), 0)
 
 
 def streamed(
