@@ -349,6 +349,23 @@ def test_outputs_that_are_written_past_the_cache(monkeypatch, skipped):
     np.testing.assert_array_equal(points[skipped:][: x.size], np.stack([x, -x, 0 * x + 7], 1))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_rows_with_edges_that_are_written_past_the_cache(monkeypatch, dtype):
+    for limit in "_LEAST_BYTES", "_LEAST_ROW_BYTES":
+        monkeypatch.setattr(f"polykern.compiler.targets.cpu_streaming.{limit}", 1)
+
+    @pk.kernel
+    def beside(x, out):
+        i, j = pk.global_id()
+        out[i, j] = x[i, max(j - 1, 0)] + x[i, min(j + 2, x.shape[1] - 1)]
+
+    for width in range(1, 300):
+        x, out = random.integers(1, 99, (3, width)).astype(dtype), np.zeros((3, 304), dtype)
+        beside.launch(x.shape, x, out)
+        padded = np.pad(x, ((0, 0), (1, 2)), "edge")
+        np.testing.assert_array_equal(out, np.pad(padded[:, :-3] + padded[:, 3:], ((0, 0), (0, 304 - width))))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.float64])
 def test_rows_that_each_work_item_picks(device, dtype):
     @pk.kernel

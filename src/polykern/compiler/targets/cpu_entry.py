@@ -218,7 +218,8 @@ class Entry:
                 skipped = f.intrinsic("smax", skipped, reach)
                 reach = f.intrinsic("ssub.sat", constant(I64, edge.moving.type.high), highest)
             length = f.intrinsic("smin", length, f.intrinsic("sadd.sat", reach, 1))
-        low, high = f.intrinsic("sadd.sat", start, skipped), f.add(start, f.intrinsic("smax", length, 0))
+        low = f.intrinsic("sadd.sat", start, skipped)
+        high = cpu_streaming.aligned(self._machine, f.add(start, f.intrinsic("smax", length, 0)))
         # A lone vector costs about two of a gang's, and one runs in any case at an edge.
         short = gang.width if self._bodies.edges or gang.pieces > 2 else 0
         last, before = f.sub(high, gang.lanes), f.intrinsic("smin", high, f.sub(end, short))

@@ -1,7 +1,8 @@
 """Arrays that stream through a CPU: inputs that are asked for early, and outputs that bypass the cache.
 
 The cache then need not read each line before it is overwritten. That pays only for an array that is larger
-than the cache, and is written line after whole line.
+than the cache, and is written line after whole line: a plain store to a line that has just bypassed the cache
+waits for it to come back from memory.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _LEAST_READ_BYTES, _LEAST_BYTES = 8 << 20, 24 << 20
 _MOST_STREAMS = 2  # through one array. Those behind them are a stencil's, and find their lines in the cache.
 _LARGE, _SOME_ID = 1 << 20, 10
 _GUESSED = ("add", "sub", "mul", "min", "max", "modulo", "cast")
-_LEAST_ROW_BYTES = 1024  # The ends of a row go through the cache.
+_LEAST_ROW_BYTES, _LEAST_RAGGED_ROW_BYTES = 1 << 10, 16 << 10  # The ends of a row may go through the cache.
 
 
 def leaders(kernel: ir.Kernel) -> list[ir.Value]:
@@ -95,14 +96,29 @@ def start(machine: Machine, buffers: Sequence[ir.Buffer]) -> None:
     for buffer in buffers:
         assert buffer.words
         low, high = machine.word(buffer.words.low), machine.word(buffer.words.high)
+        strides = map(machine.word, buffer.words.strides[: len(machine.kernel.dimensions) - 1])
+        is_ragged = f.compare("ne", f.and_(reduce(f.or_, strides, row), _aligned_items(buffer) - 1), 0)
+        least = f.select(is_ragged, constant(I64, _LEAST_RAGGED_ROW_BYTES), _LEAST_ROW_BYTES)
         tests = [
             f.compare("sge", f.sub(high, low), _LEAST_BYTES),
-            f.compare("sge", row, _LEAST_ROW_BYTES // buffer.type.bytes),
+            f.compare("sge", f.mul(row, buffer.type.bytes), least),
         ]
         for other in filter(None, read):  # What is updated in place is in the cache already.
             ends = (machine.word(other.high), low), (high, machine.word(other.low))
             tests.append(f.or_(*(f.compare("ule", end, start) for end, start in ends)))
         machine.bypasses[buffer] = f.select(reduce(f.and_, tests), constant(I64, STREAMING_ALIGNMENT - 1), -1)
+
+
+def aligned(machine: Machine, end: Value) -> Value:
+    """Where whole gangs must end, so that one which steps back bypasses the cache like those under it."""
+    f = machine.function
+    for buffer, bits in machine.bypasses.items():
+        end = f.and_(end, f.select(f.compare("ne", bits, -1), constant(I64, -_aligned_items(buffer)), -1))
+    return end
+
+
+def _aligned_items(buffer: ir.Buffer) -> int:
+    return STREAMING_ALIGNMENT // buffer.type.bytes
 
 
 def finish(machine: Machine) -> None:
