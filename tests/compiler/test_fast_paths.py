@@ -351,7 +351,7 @@ def test_outputs_that_are_written_past_the_cache(monkeypatch, skipped):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 def test_rows_with_edges_that_are_written_past_the_cache(monkeypatch, dtype):
-    for limit in "_LEAST_BYTES", "_LEAST_ROW_BYTES":
+    for limit in "_LEAST_BYTES", "_LEAST_ROW_BYTES", "_LEAST_RAGGED_ROW_BYTES":
         monkeypatch.setattr(f"polykern.compiler.targets.cpu_streaming.{limit}", 1)
 
     @pk.kernel
